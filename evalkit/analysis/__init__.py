@@ -1,0 +1,1 @@
+"""Tables in, tables out. Nothing here can call a model."""

@@ -1,0 +1,132 @@
+"""Variants against a baseline, paired by case."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from evalkit.analysis.stats import Interval, padded_t, wilson
+from evalkit.errors import EvalkitError, suggest
+from evalkit.store import RunData
+
+SUMMARY_COLUMNS = [
+    *("baseline", "variant", "scorer", "n", "baseline_mean", "mean"),
+    *("diff", "se", "ci_low", "ci_high", "p", "detectable", "verdict"),
+]
+_ROUNDING = 1e-12  # Averaging the same repeats in another order is no change.
+
+
+class Paired:
+    """A run seen as `variants` against `baseline`; by default all the others against the first."""
+
+    def __init__(self, data: RunData, baseline: str | None = None, variants: Sequence[str] = ()) -> None:
+        self.data = data
+        self.scales = data.scales
+        self.headline = next(iter(self.scales))
+        self.baseline = data.variants[0] if baseline is None else str(baseline)
+        self.variants = list(dict.fromkeys(variants)) or [v for v in data.variants if v != self.baseline]
+        for name in (self.baseline, *self.variants):
+            if name not in data.variants:
+                raise EvalkitError(f"there is no variant '{name}'. {suggest(name, data.variants)}")
+        if self.baseline in self.variants:
+            raise EvalkitError(f"'{self.baseline}' cannot be compared with itself.")
+        fixed = [name for name, scale in self.scales.items() if scale.against_baseline]
+        if fixed and self.baseline != data.variants[0]:
+            raise EvalkitError(
+                f"'{fixed[0]}' judged each answer against '{data.variants[0]}', so that is the baseline."
+            )
+
+    @cached_property
+    def means(self) -> dict[str, pd.DataFrame]:
+        """For each scorer, case by variant, with repeats averaged. NaN is a case with no score."""
+        scores = self.data["scores"]
+        table = scores.groupby(["scorer", "case_id", "variant"], sort=False)["score"].mean().unstack("variant")
+        table = table.reindex(columns=self.data.variants)
+        present = set(table.index.unique("scorer"))
+        nothing = pd.DataFrame(columns=table.columns, index=pd.Index([], name="case_id", dtype=str), dtype=float)
+        return {name: pd.DataFrame(table.loc[name]) if name in present else nothing for name in self.scales}
+
+    def differences(self, scorer: str, variant: str) -> "pd.Series[float]":
+        """By case_id, for the cases that both sides have a score for."""
+        means = self.means[scorer]
+        difference = (means[variant] - means[self.baseline]).dropna()
+        return difference.mask(difference.abs() < _ROUNDING, 0.0)
+
+    def test(self, scorer: str, variant: str) -> Interval:
+        span = self.scales[scorer].span
+        return padded_t(self.differences(scorer, variant), -span, span, len(self.variants))
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        rows = []
+        for variant in self.variants:
+            for scorer in self.scales:
+                test = self.test(scorer, variant)
+                both = self.means[scorer][[self.baseline, variant]].dropna().mean()
+                sizes = (test.mean, test.se, test.low, test.high, test.p, test.detectable)
+                rows.append((self.baseline, variant, scorer, test.n, *both, *sizes, test.verdict))
+        return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
+
+    @property
+    def verdict(self) -> str:
+        """On the headline scorer: worse if any variant is, else better if any is."""
+        found = set(self.summary["verdict"][self.summary["scorer"] == self.headline])
+        return next((verdict for verdict in ("worse", "better") if verdict in found), "inconclusive")
+
+    def changed(self, sign: int, scorer: str | None = None) -> pd.DataFrame:
+        """The cases that fell (-1) or rose (1), the largest change first."""
+        scorer = scorer or self.headline
+        means, frames = self.means[scorer], []
+        for variant in self.variants:
+            moved = self.differences(scorer, variant).loc[lambda d: np.sign(d) == sign]
+            sides = {"baseline_score": means[self.baseline], "score": means[variant]}
+            frame = pd.DataFrame({name: side[moved.index] for name, side in sides.items()} | {"diff": moved})
+            frames.append(frame.reset_index().assign(variant=variant, scorer=scorer))
+        columns = ["case_id", "variant", "scorer", "baseline_score", "score", "diff"]
+        found = pd.concat(frames)[columns] if frames else pd.DataFrame(columns=columns)
+        return found.sort_values(["diff", "case_id"], ascending=[sign < 0, True], ignore_index=True)
+
+    @cached_property
+    def levels(self) -> pd.DataFrame:
+        """Each variant by itself: its mean and its rate of acceptable cases, with their intervals."""
+        counts = self.data["scores"].groupby(["scorer", "variant", "status"]).size().to_dict()
+        rows = []
+        for scorer, scale in self.scales.items():
+            for variant in (self.baseline, *self.variants):
+                values = self.means[scorer][variant].dropna()
+                passed = int((values >= scale.pass_at - _ROUNDING).sum())
+                mean, rate = padded_t(values, scale.low, scale.high), wilson(passed, len(values))
+                low, high = (mean.low, mean.high)
+                if (scale.low, scale.high) == (0, 1) and values.isin((0, 1)).all():
+                    low, high = wilson(float(values.sum()), len(values))
+                rows.append(
+                    {"variant": variant, "scorer": scorer, "n": mean.n, "mean": mean.mean, "ci_low": low}
+                    | {"ci_high": high, "passed": passed, "pass_low": rate[0], "pass_high": rate[1]}
+                    | {status: counts.get((scorer, variant, status), 0) for status in ("ok", "error", "not_run")}
+                )
+        return pd.DataFrame(rows)
+
+
+def with_texts(changed: pd.DataFrame, paired: Paired) -> pd.DataFrame:
+    """Adds the input, and both sides' output and reason: of repeats, the pair that shows the change most."""
+    data = paired.data
+    if data["outputs"].empty or changed.empty:
+        return changed
+    keys = ["case_id", "variant", "repeat"]
+    scores = data["scores"].dropna(subset="score")
+    scores = scores[scores["scorer"] == changed["scorer"].iloc[0]].merge(data["outputs"][[*keys, "output"]], on=keys)
+    scores = scores.sort_values("score", ascending=bool(changed["diff"].iloc[0] < 0))
+    after = scores.drop_duplicates(keys[:2])[["case_id", "variant", "output", "reason"]]
+    before = scores[scores["variant"] == paired.baseline].drop_duplicates("case_id", keep="last")
+    before = before.set_index("case_id")[["output", "reason"]].add_prefix("baseline_")
+    inputs = data["cases"].set_index("case_id")["input"]
+    return changed.join(inputs, on="case_id").join(before, on="case_id").merge(after, on=keys[:2], how="left")
+
+
+def failures(data: RunData) -> dict[str, int]:
+    """How many scores are missing, by kind of error, the commonest first."""
+    errors = data["scores"]["error"].dropna()
+    return {
+        str(kind): int(count) for kind, count in errors.str.replace(r"(?s):.*", "", regex=True).value_counts().items()
+    }

@@ -1,0 +1,87 @@
+"""Money, from the ledger. A sum with an unpriced call in it is unknown."""
+
+import math
+from typing import NamedTuple
+
+import pandas as pd
+
+from evalkit.store import RunData
+from evalkit.text import dollars, plural
+
+DAYS_IN_MONTH = 30
+
+
+class Money(NamedTuple):
+    known: float
+    unpriced: int
+
+    @classmethod
+    def of(cls, amounts: "pd.Series[float]") -> "Money":
+        return cls(float(amounts.sum()), int(amounts.isna().sum()))
+
+    @property
+    def total(self) -> float:
+        return math.nan if self.unpriced else self.known
+
+    def __str__(self) -> str:
+        if not self.unpriced:
+            return dollars(self.known)
+        calls = plural(self.unpriced, "unpriced call")
+        return f"{dollars(self.known)} + {calls}" if self.known else f"unknown ({calls})"
+
+
+def serving_calls(data: RunData) -> pd.DataFrame:
+    """The calls that production would also make: those of variants, not of scorers."""
+    calls = data["calls"]
+    return calls[calls["scorer"].isna() & (calls["purpose"] == "run")]
+
+
+def breakdown(data: RunData) -> pd.DataFrame:
+    """By variant, purpose, stage and model. `cost_usd` is the price, `billed_usd` what this run paid."""
+    calls = data["calls"]
+    calls = calls.assign(saved_usd=calls["cost_usd"].where(calls["from_cache"], 0.0), unpriced=calls["cost_usd"].isna())
+    groups = calls.groupby(["variant", "purpose", "stage", "model"], sort=False, dropna=False)
+    table = groups[["from_cache", "unpriced", "input_tokens", "cached_tokens", "output_tokens"]].sum()
+    table.insert(0, "calls", groups.size())
+    money = groups[["cost_usd", "billed_usd", "saved_usd"]].sum(skipna=False)
+    latency = {f"latency_p{share}_s": groups["latency_s"].quantile(share / 100) for share in (50, 95)}
+    order = {name: at for at, name in enumerate(data.variants)}
+    table = table.join(money).assign(**latency).reset_index()
+    return table.sort_values("variant", key=lambda names: names.map(order), kind="stable", ignore_index=True)
+
+
+def per_answer(data: RunData) -> pd.DataFrame:
+    """By variant: what one answer costs to serve and to judge, cached or not, and how long it takes.
+
+    Only calls that gave a usable reply count, so that a provider's bad day does not make a prompt look
+    dear. A variant that makes no call, such as logged outputs, has an unknown serving cost.
+    """
+    calls = data["calls"]
+    outputs = data["outputs"][data["outputs"]["error"].isna()]
+    judging = calls[calls["scorer"].notna() & (calls["purpose"] == "run") & calls["error"].isna()]
+    serving = serving_calls(data).loc[lambda rows: rows["error"].isna()]
+    rows = []
+    for variant in data.variants:
+        latency = outputs["latency_s"][outputs["variant"] == variant]
+        answers = len(latency) or math.nan
+        served, judged = (part["cost_usd"][part["variant"] == variant] for part in (serving, judging))
+        rows.append(
+            {
+                "variant": variant,
+                "answers": len(latency),
+                "serving_usd": Money.of(served).total / answers if len(served) else math.nan,
+                "judging_usd": Money.of(judged).total / answers,
+                "latency_s": latency.mean(),
+                "latency_p50_s": latency.quantile(0.5),
+                "latency_p95_s": latency.quantile(0.95),
+            }
+        )
+    return pd.DataFrame(rows).set_index("variant")
+
+
+def projection(data: RunData, answers_per_day: float) -> pd.DataFrame:
+    """By variant and model: the cost of serving that traffic for 30 days."""
+    serving = serving_calls(data).loc[lambda rows: rows["error"].isna()]
+    table = serving.groupby(["variant", "model"], sort=False)["cost_usd"].sum(skipna=False).reset_index()
+    each = table.pop("cost_usd") / table["variant"].map(per_answer(data)["answers"]).replace(0, math.nan)
+    return table.assign(per_answer_usd=each, monthly_usd=each * answers_per_day * DAYS_IN_MONTH)

@@ -1,0 +1,183 @@
+"""Rows become cases: usual headers are understood, and every case gets a stable id."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from evalkit.errors import EvalkitError, suggest
+from evalkit.files import Row, Source, read_rows
+from evalkit.text import digest, fold, to_text
+
+USUAL_HEADERS = {
+    "case_id": ("id",),
+    "input": ("question", "query", "prompt"),
+    "context": ("contexts",),
+    "expected": ("answer", "ideal", "reference", "expected_answer", "expected_output"),
+}
+Selection = str | Iterable[str] | Mapping[str, Any]
+
+
+class Case(dict[str, Any]):
+    """One row of a dataset. A cell is `case["name"]` or `case.name`, in any letter case."""
+
+    place: str = "case"
+
+    def __missing__(self, name: str) -> Any:
+        wanted = fold(name)
+        for column, value in self.items():
+            if fold(column) == wanted:
+                return value
+        raise KeyError(name)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+
+def read_cases(source: Source, columns: Mapping[str, str] | None = None) -> list[Case]:
+    """Every case has case_id, input, context, expected (None where absent) and all the user's columns."""
+    rows = read_rows(source)
+    headers = list(dict.fromkeys(name for row in rows for name in row.cells))
+    roles = _roles(headers, columns or {}, rows[0].place)
+    own = [name for name in headers if fold(name) not in USUAL_HEADERS]
+    cases = [_case(row, roles, own) for row in rows]
+    if "case_id" in roles:
+        _check_ids(cases)
+    else:
+        _hash_ids(cases)
+    return cases
+
+
+def _roles(headers: list[str], chosen: Mapping[str, str], place: str) -> dict[str, str]:
+    """Which header plays each of the four standard columns."""
+    by_fold = {fold(name): name for name in headers}
+    roles = {}
+    for role, header in chosen.items():
+        if role not in USUAL_HEADERS:
+            raise EvalkitError(f"columns: unknown key '{role}'. {suggest(role, USUAL_HEADERS)}")
+        if fold(header) not in by_fold:
+            raise EvalkitError(f"{place}: no column '{header}'. {suggest(header, headers)}")
+        roles[role] = by_fold[fold(header)]
+    for role, usual in USUAL_HEADERS.items():
+        names = [role] if role in by_fold else usual
+        found = [by_fold[name] for name in names if name in by_fold and by_fold[name] not in roles.values()]
+        if role in roles or not found:
+            continue
+        if len(found) > 1:
+            raise EvalkitError(
+                f"{place}: both '{found[0]}' and '{found[1]}' could be the {role}. "
+                f"Choose with cases: {{path: ..., columns: {{{role}: {found[0]}}}}}."
+            )
+        roles[role] = found[0]
+    return roles
+
+
+def _case(row: Row, roles: Mapping[str, str], own: list[str]) -> Case:
+    case = Case({role: row.cells.get(roles[role]) if role in roles else None for role in USUAL_HEADERS})
+    case.update((name, row.cells.get(name)) for name in own)
+    case["context"] = _list_in(case["context"], str)
+    case["expected"] = _list_in(case["expected"], str)
+    case["input"] = _list_in(case["input"], dict)
+    case.place = row.place
+    return case
+
+
+def _list_in(cell: Any, item_type: type[str] | type[dict[str, Any]]) -> Any:
+    """The list that a text cell holds as JSON, if it is a list of passages, answers or messages."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith("["):
+        return cell
+    try:
+        items = json.loads(cell)
+    except (ValueError, RecursionError):
+        return cell
+    fits = all(isinstance(item, item_type) and (item_type is str or "role" in item) for item in items)
+    return items if items and fits else cell
+
+
+def _check_ids(cases: list[Case]) -> None:
+    first: dict[str, Case] = {}
+    for case in cases:
+        case["case_id"] = name = to_text(case["case_id"] or "").strip()
+        if not name:
+            raise EvalkitError(f"{case.place}: the id is empty. Fill it in, or remove the id column.")
+        if first.setdefault(name, case) is not case:
+            raise EvalkitError(f"{case.place}: the id '{name}' is already used at {first[name].place}.")
+
+
+def _hash_ids(cases: list[Case]) -> None:
+    seen: Counter[str] = Counter()
+    for case in cases:
+        whole_row = {fold(name): value for name, value in case.items() if value}
+        name = digest([case["input"], case["context"] or None] if case["input"] else whole_row)[:10]
+        seen[name] += 1
+        case["case_id"] = name if seen[name] == 1 else f"{name}-{seen[name]}"
+
+
+def as_record(case: Case) -> dict[str, str | None]:
+    """The case as a row of cases.parquet: text, with lists and objects as JSON."""
+    return {name: None if value is None else to_text(value) for name, value in case.items()}
+
+
+def texts(cell: Any) -> list[str]:
+    """The passages of a context, or the acceptable answers of `expected`."""
+    items = cell if isinstance(cell, list) else [cell]
+    return [to_text(item) for item in items if item is not None and item != ""]
+
+
+def conversation(case: Case) -> list[dict[str, Any]] | None:
+    """The case's messages, if its input is a conversation."""
+    cell = case["input"]
+    if isinstance(cell, list) and cell and all(isinstance(turn, dict) and "role" in turn for turn in cell):
+        return cell
+    return None
+
+
+def require(case: Case, column: str) -> Any:
+    """A cell that a template or scorer cannot do without."""
+    if not texts(case.get(column)):
+        found = [name for name, value in case.items() if value is not None and name != "case_id"]
+        raise EvalkitError(f"{case.place}: '{column}' is missing or empty. Found: {', '.join(found)}.")
+    return case[column]
+
+
+def matches(case: Case, condition: Mapping[str, Any]) -> bool:
+    """Whether each named cell has one of the wanted values. `*` stands for any cell that is not empty."""
+    for column, wanted in condition.items():
+        try:
+            cell = {text.strip().casefold() for text in texts(case[column])}
+        except KeyError:
+            raise EvalkitError(f"no column '{column}'. {suggest(column, case)}") from None
+        values = {text.strip().casefold() for text in texts(wanted)}
+        if not (cell & values or (cell and "*" in values) or not (cell or values)):
+            return False
+    return True
+
+
+def choose(cases: Sequence[Case], only: Selection | None, limit: int | None = None) -> list[Case]:
+    """The cases named by ids (`"a,b"` or a list) or by a column (`"column=value"` or a dict)."""
+    ids = {case["case_id"] for case in cases}
+    if isinstance(only, str):
+        column, equals, value = only.partition("=")
+        listed = [only] if only in ids else [name.strip() for name in only.split(",")]
+        only = {column.strip(): value} if equals and not ids.issuperset(listed) else listed
+    if isinstance(only, Mapping):
+        cases = [case for case in cases if matches(case, only)]
+    elif only is not None:
+        wanted = {str(name) for name in only}
+        for name in sorted(wanted - ids):
+            raise EvalkitError(f"no case has the id '{name}'. {suggest(name, sorted(ids))}")
+        cases = [case for case in cases if case["case_id"] in wanted]
+    if limit is not None and limit < 1:
+        raise EvalkitError("limit must be 1 or more.")
+    if not cases:
+        raise EvalkitError(f"no case matches {only}.")
+    return list(cases[:limit])

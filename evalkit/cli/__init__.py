@@ -1,0 +1,35 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import io
+import sys
+
+import typer
+
+from evalkit.cli import data, results, running
+from evalkit.errors import EvalkitError
+from evalkit.text import notify
+
+app = typer.Typer(
+    help="Is the edited prompt better or worse? Exit codes: 0 passed, 1 failed a gate, 2 no decision, "
+    "3 waiting for a batch.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _group in (running, results, data):
+    app.add_typer(_group.app)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="evalkit")
+    except EvalkitError as error:
+        notify(f"Error: {error}")
+        sys.exit(2)
+    except Exception:  # A fault of ours must not exit 1, which says that a gate failed.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)

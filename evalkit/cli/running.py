@@ -1,0 +1,69 @@
+"""Commands that start a project and run a suite."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evalkit as ek
+from evalkit.cli.common import SUITE, BudgetOption, CacheOption, JsonOption, SuiteArgument, show, show_json
+
+app = typer.Typer()
+_Limit = Annotated[int | None, typer.Option(metavar="N", help="Only the first N cases.")]
+_Only = Annotated[str | None, typer.Option(metavar="IDS|COLUMN=VALUE", help="Only these cases.")]
+_NoCache = Annotated[bool, typer.Option("--no-cache", help="Pay for every reply again.")]
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    local: Annotated[bool, typer.Option("--local", help="Use local models, which need no key.")] = False,
+) -> None:
+    """Write a working suite, with its dataset, prompts, notebook and workflow."""
+    from evalkit.scaffold import write_starter
+
+    for path in write_starter(folder, local):
+        show(path)
+    needs = "install the `local` extra" if local else "set OPENAI_API_KEY, in the environment or in .env"
+    show(f"\nNext: {needs}, then: evalkit run {folder / SUITE}")
+
+
+@app.command()
+def estimate(
+    suite: SuiteArgument = SUITE,
+    as_json: JsonOption = False,
+    cache: CacheOption = None,
+    no_cache: _NoCache = False,
+    limit: _Limit = None,
+    only: _Only = None,
+) -> None:
+    """Show the calls and dollars that a run would still pay. Calls no model."""
+    found = ek.Suite.from_yaml(suite).estimate(only=only, limit=limit, cache=not no_cache and (cache or True))
+    show_json(found.to_dict()) if as_json else show(found)
+
+
+@app.command()
+def run(
+    suite: SuiteArgument = SUITE,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a finished run in --out.")] = False,
+    cache: CacheOption = None,
+    no_cache: _NoCache = False,
+    budget: BudgetOption = None,
+    limit: _Limit = None,
+    only: _Only = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait for a batch, rather than exit 3.")] = False,
+) -> None:
+    """Run a suite, store the results and the report, print the verdict and apply the gate."""
+    result = ek.Suite.from_yaml(suite).run(
+        budget_usd=budget,
+        only=only,
+        limit=limit,
+        out=out,
+        overwrite=overwrite,
+        cache=not no_cache and (cache or True),
+        wait=wait,
+    )
+    show(result)
+    show(f"\nReport: {result.folder / 'report.html'}")
+    raise typer.Exit(0 if result.status == "complete" and result.scores["score"].notna().any() else 2)

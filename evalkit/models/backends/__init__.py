@@ -1,0 +1,1 @@
+"""Where a request is really answered: a live API, a Batch API, or a model in this process."""

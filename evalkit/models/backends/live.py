@@ -1,0 +1,113 @@
+"""Requests to any OpenAI-compatible address, through the SDK's low-level calls with plain JSON."""
+
+import asyncio
+import json
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from evalkit.errors import EvalkitError
+from evalkit.models.backends import wire
+from evalkit.models.model import OPENAI_ADDRESS, Model
+from evalkit.models.request import CallError, Reply, Request
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+_SHORTEST_SECRET = 8  # A stand-in such as "test" or "ollama" is no secret, and may be a word of a reply.
+
+
+class Live:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+        self._clients: dict[tuple[str | None, str | None], AsyncOpenAI] = {}
+        self._dialects: dict[tuple[str | None, str], wire.Dialect] = {}
+
+    async def close(self) -> None:
+        while self._clients:
+            await self._clients.popitem()[1].close()
+
+    def key(self, model: Model) -> str:
+        name = model.api_key_env or "OPENAI_API_KEY"
+        key = self._environment.get(name, "").strip()
+        if not key and (model.api_key_env or model.base_url == OPENAI_ADDRESS):
+            raise EvalkitError(f"'{model.model}' needs a key. Set {name} in the environment or in a .env file.")
+        if not (key.isascii() and key.isprintable()):
+            raise EvalkitError(f"{name} holds characters that a key cannot have. Copy the key again.")
+        return key or "none"  # A server of one's own often needs none, and the SDK insists on one.
+
+    def _client(self, model: Model) -> "AsyncOpenAI":
+        where = (model.base_url, model.api_key_env)
+        if where not in self._clients:
+            import openai
+
+            self._clients[where] = openai.AsyncOpenAI(
+                api_key=self.key(model),
+                base_url=model.base_url,
+                max_retries=0,
+                timeout=None,
+                http_client=openai.DefaultAioHttpClient(),
+            )
+        return self._clients[where]
+
+    def dialect(self, model: Model) -> wire.Dialect:
+        return self._dialects.get((model.base_url, model.model)) or wire.Dialect.first_guess(model)
+
+    def adapt(self, request: Request, used: wire.Dialect, error: CallError) -> CallError:
+        """Turn the refusal of a JSON mode or of the limit's name into a resend in another dialect."""
+        model = request.model
+        said = error.message.partition("': ")[2]
+        if error.kind == "bad_request" and (other := used.after_refusal(request, said)):
+            if self.dialect(model) == used:
+                self._dialects[model.base_url, model.model] = other
+            error.action = "resend"
+        return error
+
+    async def send(self, request: Request) -> Reply:
+        model = request.model
+        dialect = self.dialect(model)
+        body = dialect.body(request)
+        self._client(model)  # Loading the SDK is no part of the model's latency.
+        start = time.perf_counter()
+        try:
+            text = await self.exchange(model, lambda client: client.post("/chat/completions", cast_to=bytes, body=body))
+            reply = wire.read_reply(parse_json(text), model)
+        except CallError as error:
+            raise self.adapt(request, dialect, error) from None
+        reply.latency_s = time.perf_counter() - start
+        return reply
+
+    async def exchange(self, model: Model, call: "Callable[[AsyncOpenAI], Awaitable[bytes]]") -> str:
+        """One HTTP exchange. The key is blotted out of whatever comes back."""
+        import openai
+
+        client = self._client(model)
+
+        def blot(text: str) -> str:
+            return text.replace(client.api_key, "[key]") if len(client.api_key) >= _SHORTEST_SECRET else text
+
+        try:
+            async with asyncio.timeout(model.timeout):
+                return blot((await call(client)).decode(errors="replace"))
+        except openai.APIStatusError as error:
+            response = error.response
+            raise wire.read_error(
+                response.status_code, parse_json(blot(response.text)), response.headers, model
+            ) from None
+        except TimeoutError:
+            problem = f"no reply from '{model.model}' within {model.timeout:g} s; raise the model's timeout"
+            raise CallError("timeout", problem, "retry", maybe_billed=True) from None
+        except openai.APIConnectionError as error:
+            cause = blot(str(error.__cause__ or error))
+            if "Cannot connect" in cause:
+                problem = f"cannot reach {model.base_url} ({cause}). Check base_url and that the server is up"
+                raise CallError("unreachable", problem, "retry") from None
+            raise CallError("connection", f"the connection broke: {cause}", "retry", maybe_billed=True) from None
+
+
+def parse_json(text: str) -> Any:
+    """The JSON value, or the text itself, such as a proxy's HTML page."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

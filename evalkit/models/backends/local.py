@@ -1,0 +1,142 @@
+"""Hugging Face models in this process, in padded batches, on a GPU when there is one."""
+
+import functools
+import threading
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from evalkit.errors import EvalkitError, Failure
+from evalkit.loop import in_thread
+from evalkit.models.request import CallError, Reply, Request, Usage
+from evalkit.text import to_json
+
+BATCH_SIZE = 16
+DEFAULT_MAX_TOKENS = 256
+_LOADERS = {"chat": "AutoModelForCausalLM", "nli": "AutoModelForSequenceClassification"}
+_ONE_AT_A_TIME = threading.Lock()  # An interrupted batch may still be ending when the next run starts.
+
+
+async def answer(requests: list[Request]) -> AsyncIterator[tuple[int, Reply | Failure]]:
+    """Answer requests to one model, batch by batch, so that each batch is cached as it ends."""
+    order = sorted(range(len(requests)), key=lambda index: requests[index].size)  # Alike lengths pad least.
+    stop = threading.Event()
+    try:
+        for start in range(0, len(order), BATCH_SIZE):
+            indexes = order[start : start + BATCH_SIZE]
+            outcomes = await in_thread(_run_batch, [requests[index] for index in indexes], stop)
+            for pair in zip(indexes, outcomes, strict=True):
+                yield pair
+    finally:
+        stop.set()
+
+
+@functools.lru_cache(maxsize=4)
+def _load(name: str, task: str) -> tuple[Any, Any]:
+    try:
+        import torch
+        import transformers
+    except ImportError:
+        raise EvalkitError(
+            "local models need the `local` extra. In a clone of evalkit: pip install '.[local]'"
+        ) from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        loader = getattr(transformers, _LOADERS[task])
+        model = loader.from_pretrained(name, dtype=torch.float32 if device == "cpu" else "auto")
+    except (OSError, ValueError) as error:
+        raise EvalkitError(f"cannot load the local model '{name}': {str(error).splitlines()[0]}") from None
+    return tokenizer, model.to(device).eval()
+
+
+def _run_batch(requests: list[Request], stop: threading.Event) -> list[Reply | Failure]:
+    first = requests[0]
+    with _ONE_AT_A_TIME:
+        tokenizer, model = _load(first.model.model, first.task)
+        import torch
+
+        start = time.perf_counter()
+        with torch.inference_mode():
+            if first.task == "chat":
+                outcomes = _chat(tokenizer, model, requests, stop)
+            else:
+                outcomes = _classify(tokenizer, model, requests)
+    for outcome in outcomes:
+        if isinstance(outcome, Reply):
+            outcome.latency_s = (time.perf_counter() - start) / len(requests)
+    return outcomes
+
+
+def _chat(tokenizer: Any, model: Any, requests: list[Request], stop: threading.Event) -> list[Reply | Failure]:
+    import torch
+
+    settings = requests[0].model
+    if not tokenizer.chat_template:
+        raise EvalkitError(f"the local model '{settings.model}' is not a chat model: it has no chat template.")
+    limit = settings.max_tokens or DEFAULT_MAX_TOKENS
+    room = getattr(model.config, "max_position_embeddings", 2**31) - limit
+    prompts = [
+        tokenizer.apply_chat_template(
+            request.messages, tools=request.extra.get("tools"), add_generation_prompt=True, return_dict=False
+        )
+        for request in requests
+    ]
+    outcomes: list[Reply | Failure] = [
+        CallError("context_length", f"{len(prompt)} tokens, and '{settings.model}' has room for {room}")
+        for prompt in prompts
+    ]
+    fitting = [index for index, prompt in enumerate(prompts) if len(prompt) <= room]
+    if not fitting:
+        return outcomes
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    batch = tokenizer.pad({"input_ids": [prompts[i] for i in fitting]}, padding_side="left", return_tensors="pt")
+    options: dict[str, Any] = {"do_sample": bool(settings.temperature)}
+    if settings.temperature:
+        options |= {"temperature": settings.temperature, "top_p": settings.top_p or 1.0}
+    if settings.seed is not None:
+        torch.manual_seed(settings.seed)
+    if settings.stop:
+        options |= {"stop_strings": settings.stop, "tokenizer": tokenizer}
+    generated = model.generate(
+        **batch.to(model.device),
+        max_new_tokens=limit,
+        pad_token_id=tokenizer.pad_token_id,
+        stopping_criteria=[lambda ids, _: ids.new_full((len(ids),), stop.is_set(), dtype=torch.bool)],
+        **options | settings.params,
+    )
+    ends = {tokenizer.eos_token_id, tokenizer.pad_token_id}
+    for index, tokens in zip(fitting, generated[:, batch["input_ids"].shape[1] :].tolist(), strict=True):
+        length = next((at for at, token in enumerate(tokens) if token in ends), len(tokens))
+        outcomes[index] = Reply(
+            tokenizer.decode(tokens[:length], skip_special_tokens=True).strip(),
+            finish_reason="length" if length == limit else "stop",
+            usage=Usage(len(prompts[index]), length),
+        )
+    return outcomes
+
+
+def _classify(tokenizer: Any, model: Any, requests: list[Request]) -> list[Reply | Failure]:
+    """Each message is a `premise` and a `hypothesis`; the reply lists the probabilities of their labels."""
+    pairs = [pair for request in requests for pair in request.messages]
+    longest = min(tokenizer.model_max_length, 512)
+    encoded = [tokenizer(p["premise"], p["hypothesis"], truncation=True, max_length=longest) for p in pairs]
+    labels = [model.config.id2label[index].lower() for index in range(model.config.num_labels)]
+    if "entailment" not in labels:
+        raise EvalkitError(f"'{requests[0].model.model}' is not an NLI model: it has no entailment label.")
+    order = sorted(range(len(pairs)), key=lambda index: len(encoded[index]["input_ids"]))
+    found: dict[int, dict[str, float]] = {}
+    for start in range(0, len(order), BATCH_SIZE):
+        indexes = order[start : start + BATCH_SIZE]
+        batch = tokenizer.pad([encoded[index] for index in indexes], return_tensors="pt").to(model.device)
+        for index, row in zip(indexes, model(**batch).logits.float().softmax(-1).tolist(), strict=True):
+            found[index] = {label: round(share, 6) for label, share in zip(labels, row, strict=True)}
+    replies: list[Reply | Failure] = []
+    start = 0
+    for request in requests:
+        own = range(start, start := start + len(request.messages))
+        usage = Usage(sum(len(encoded[index]["input_ids"]) for index in own), 0)
+        replies.append(Reply(to_json([found[index] for index in own]), finish_reason="stop", usage=usage))
+    return replies

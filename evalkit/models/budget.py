@@ -1,0 +1,136 @@
+"""The hard cap: money is set aside before it can be spent.
+
+A unit of work is admitted with a hold for the worst case of all its calls, so that it can finish. Each
+call then moves its own worst case out of that hold, topped up from what is free, so the cap stands even
+where the forecast was wrong.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from evalkit.errors import EvalkitError, NotRun
+from evalkit.models import prices
+from evalkit.models.cache import Cache
+from evalkit.models.model import Model
+from evalkit.models.request import Reply, Request
+from evalkit.text import dollars
+
+FIRST_GUESS_TOKENS = 1024  # For a model without max_tokens, until one of its replies has been seen.
+_HEADROOM = 1.5  # Over the longest reply seen.
+_FRAME_TOKENS = 16  # What a chat template adds beyond the request's own bytes.
+
+
+@dataclass
+class Hold:
+    left: float = 0.0
+
+
+class Budget:
+    def __init__(self, cache: Cache, cap: float | None, daily_cap: float | None) -> None:
+        self._cache = cache
+        self._cap = cap
+        self._daily_cap = daily_cap
+        self.capped = cap is not None or daily_cap is not None
+        self.exhausted: NotRun | None = None
+        self._limit = ""
+        self._spent = 0.0
+        self._held = 0.0
+        self._units = 0
+        self._calls = 0
+        self._topping_up = 0
+        self._changed = asyncio.Event()
+        self._longest: dict[str, int] = {}
+        self._hidden_input: dict[str, int] = {}
+
+    def reply_limit(self, model: Model) -> int:
+        seen = self._longest.get(model.model)
+        if model.max_tokens is not None:
+            return model.max_tokens
+        return FIRST_GUESS_TOKENS if seen is None else int(seen * _HEADROOM) + 1
+
+    def worst(self, request: Request) -> float:
+        model = request.model
+        if not self.capped or model.backend == "local":
+            return 0.0
+        size = request.size + _FRAME_TOKENS + self._hidden_input.get(model.model, 0)
+        amount = prices.ceiling(model, size, self.reply_limit(model))
+        if amount is None:
+            raise EvalkitError(
+                f"a budget cannot be kept, because the price of '{model.model}' is unknown. Give that model "
+                "price: {input: ..., output: ...} in USD per million tokens (0 if it is free)."
+            )
+        return amount
+
+    def observe(self, request: Request, reply: Reply) -> None:
+        if self.capped and reply.usage is not None:
+            name = request.model.model
+            self._longest[name] = max(self._longest.get(name, 0), reply.usage.output)
+            hidden = reply.usage.input - request.size  # A gateway may add a prompt of its own.
+            self._hidden_input[name] = max(self._hidden_input.get(name, 0), hidden)
+
+    def _take(self, amount: float) -> bool:
+        if amount <= 0:
+            return True
+        held = self._held + amount
+        if self._cap is not None and self._spent + held > self._cap:
+            self._limit = f"the budget of {dollars(self._cap)}"
+            return False
+        if self._daily_cap is not None and not self._cache.account(0, held, self._daily_cap):
+            self._limit = f"the daily budget of {dollars(self._daily_cap)}"
+            return False
+        self._held = held
+        return True
+
+    def _refuse(self, amount: float) -> NotRun:
+        message = f"{self._limit} has no room for the next work, which could cost {dollars(amount)}"
+        self.exhausted = self.exhausted or NotRun("budget_exhausted", message)
+        return self.exhausted
+
+    async def _change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    async def admit(self, worst_case: Callable[[], float]) -> Hold:
+        """Wait until a unit's worst case fits. Raises NotRun when it never will."""
+        while ((amount := worst_case()) > 0 and self._topping_up) or not self._take(amount):
+            if not self._units:
+                raise self._refuse(amount)
+            await self._change()
+        self._units += 1
+        return Hold(amount)
+
+    def release(self, hold: Hold) -> None:
+        self._units -= 1
+        self._held = self._held - hold.left if self._units else 0.0
+        self._changed.set()
+        if self._daily_cap is not None:
+            self._cache.account(0, self._held)
+
+    async def begin_call(self, hold: Hold, amount: float) -> None:
+        self._topping_up += 1
+        try:
+            while not self._take(amount - hold.left):
+                if not self._calls:
+                    raise self._refuse(amount)
+                await self._change()
+        finally:
+            self._topping_up -= 1
+        hold.left = max(hold.left - amount, 0.0)
+        self._calls += 1
+
+    def end_call(self, hold: Hold, reserved: float, cost: float | None) -> None:
+        """A call of unknown cost counts as its worst case. What it did not use goes back to its unit."""
+        paid = reserved if cost is None else cost
+        unused = max(reserved - paid, 0.0)
+        hold.left += unused
+        self._held -= reserved - unused
+        self._spent += paid
+        self._calls -= 1
+        self._changed.set()
+        if paid:
+            self._cache.account(paid, self._held)
+
+    def count_earlier(self, cost: float) -> None:
+        """Money that this run spent under an earlier command."""
+        self._spent += cost

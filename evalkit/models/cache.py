@@ -1,0 +1,140 @@
+"""One SQLite file of JSON: paid replies, today's spend, and notes that must outlive a process."""
+
+import json
+import sqlite3
+import time
+import uuid
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import Any, TypeVar
+
+from evalkit.errors import EvalkitError
+from evalkit.models.request import Reply, Usage
+from evalkit.text import notify, to_json
+
+T = TypeVar("T")
+FORMAT = 1
+HOLD_EXPIRES_S = 900  # A killed run cannot release what it had reserved of the daily budget.
+_TABLES = f"""
+    CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL, owed INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS spend (day TEXT, run TEXT, spent REAL, held REAL, at REAL, PRIMARY KEY (day, run));
+    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    PRAGMA user_version = {FORMAT};
+"""
+_SPEND = """INSERT INTO spend VALUES (:day, :run, :spent, :held, :at)
+    ON CONFLICT DO UPDATE SET spent = spent + :spent, held = :held, at = :at"""
+_COMMITTED = """SELECT TOTAL(spent) + TOTAL(held * (run != :run AND at > :since)) FROM spend WHERE day = :day"""
+
+
+class Cache:
+    """With `reuse` off, replies are neither read nor kept, and spend is still counted.
+
+    A batch reply is `owed` until a stored run has shown it as billed, as several commands may pass
+    between its arrival and the end of the run that ordered it.
+    """
+
+    def __init__(self, path: Path, reuse: bool = True) -> None:
+        self.path = path
+        self.reuse = reuse
+        self._run = uuid.uuid4().hex
+        self._db: sqlite3.Connection | None = None
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = db = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT:
+            raise EvalkitError(f"the cache {self.path} was written by a newer evalkit. Upgrade it.")
+        for _ in range(100):  # Two runs that start together: this one statement ignores the timeout.
+            try:
+                db.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorname != "SQLITE_BUSY":
+                    raise
+                time.sleep(0.05)
+        db.execute("PRAGMA synchronous = NORMAL")  # A commit survives a kill, and waits for no disk flush.
+        if version < FORMAT:
+            db.executescript(f"BEGIN IMMEDIATE; {_TABLES} COMMIT;")
+        return db
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T], mended: bool = False) -> T:
+        try:
+            with self._db or self._connect() as db:
+                return work(db)
+        except (sqlite3.Error, OSError) as error:
+            damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+            if mended or not damaged:
+                raise EvalkitError(
+                    f"cannot use the cache {self.path}: {error}. Free some disk space or check the path, "
+                    "then run again; the replies that it holds are kept."
+                ) from None
+        self.close()
+        aside = self.path.replace(f"{self.path}.damaged")
+        for suffix in ("-wal", "-shm"):
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+        notify(f"Warning: the cache is damaged and was moved to {aside}. Its replies will be fetched again.")
+        return self._transact(work, mended=True)
+
+    def _one(self, query: str, *values: Any) -> Any:
+        return self._transact(lambda db: db.execute(query, values).fetchone())
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    def get(self, key: str) -> tuple[Reply, bool] | None:
+        """The reply, and whether it is owed."""
+        row = self._one("SELECT reply, owed FROM replies WHERE key = ?", key)
+        if row is None or not (self.reuse or row[1]):
+            return None
+        try:
+            reply = Reply(**json.loads(row[0]))
+        except (ValueError, TypeError):
+            return None
+        reply.usage = reply.usage and Usage(*reply.usage)
+        return reply, bool(row[1])
+
+    def put(self, key: str, reply: Reply) -> None:
+        if self.reuse or reply.batch:
+            self._one("REPLACE INTO replies VALUES (?, ?, ?)", key, to_json(vars(reply)), reply.batch)
+
+    def mark_billed(self, keys: set[str]) -> None:
+        rows = [(key,) for key in keys]
+        self._transact(lambda db: db.executemany("UPDATE replies SET owed = 0 WHERE key = ?", rows))
+
+    def note(self, name: str) -> Any:
+        row = self._one("SELECT value FROM notes WHERE name = ?", name)
+        return row and json.loads(row[0])
+
+    def notes(self, prefix: str) -> dict[str, Any]:
+        query = "SELECT name, value FROM notes WHERE substr(name, 1, ?) = ?"
+        rows = self._transact(lambda db: db.execute(query, (len(prefix), prefix)).fetchall())
+        return {name: json.loads(value) for name, value in rows}
+
+    def set_note(self, name: str, value: Any) -> None:
+        if value is None:
+            self._one("DELETE FROM notes WHERE name = ?", name)
+        else:
+            self._one("REPLACE INTO notes VALUES (?, ?)", name, to_json(value))
+
+    def spent_today(self) -> float:
+        return float(self._one("SELECT TOTAL(spent) FROM spend WHERE day = ?", str(date.today()))[0])
+
+    def account(self, spent: float, held: float, daily_cap: float | None = None) -> bool:
+        """Add to this run's spend and set what it holds, unless that would take the day past `daily_cap`."""
+        now = time.time()
+        values = {"day": str(date.today()), "run": self._run, "spent": spent, "held": held, "at": now}
+
+        def work(db: sqlite3.Connection) -> bool:
+            if daily_cap is not None:
+                db.execute("BEGIN IMMEDIATE")
+                committed = db.execute(_COMMITTED, values | {"since": now - HOLD_EXPIRES_S}).fetchone()[0]
+                if committed + held > daily_cap:
+                    return False
+            db.execute(_SPEND, values)
+            return True
+
+        return self._transact(work)

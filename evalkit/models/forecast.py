@@ -1,0 +1,58 @@
+"""A dry run: variants and scorers say which calls they would make, and no model is called."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+from evalkit.models.cache import Cache
+from evalkit.models.request import Reply, Request
+
+_FILLER = "This stands in for a reply that is yet to be written. "
+UNWRITTEN = "unwritten"
+
+
+class Planned(NamedTuple):
+    request: Request
+    key: str
+    role: str
+    stage: str
+    likely: float  # The share of such calls that are really made, before any run has shown it.
+
+
+def role(stage: str, scorer: str | None, round: int, model: str, variant: str) -> str:
+    """Calls with the same role have alike lengths."""
+    return f"{stage}|{scorer or ''}|{round}|{model}|{variant}"
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The counterpart of `Llm` that only takes notes. `length` guesses a reply's characters."""
+
+    cache: Cache
+    length: Callable[[Planned], int]
+    sample: str
+    variant: str = ""
+    stage: str = "generate"
+    scorer: str | None = None
+    round: int = 0
+    unpaid: list[Planned] = field(default_factory=list)
+    cached: list[Planned] = field(default_factory=list)
+
+    def at(self, **changes: object) -> Self:
+        return replace(self, **changes)  # type: ignore[arg-type]
+
+    def call(self, request: Request, *, likely: float = 1.0, sample: str = "") -> Reply:
+        """The cached reply, or filler of a plausible length whose `finish_reason` is UNWRITTEN."""
+        key = request.key(self.sample + sample)
+        name = role(self.stage, self.scorer, self.round, request.model.model, self.variant)
+        planned = Planned(request, key, name, self.stage, likely)
+        if (found := self.cache.get(key)) is not None:
+            self.cached.append(planned)
+            return found[0]
+        self.unpaid.append(planned)
+        return Reply(filler(self.length(planned), key), finish_reason=UNWRITTEN)
+
+
+def filler(length: int, mark: str) -> str:
+    """Text that differs with `mark`, so that calls about two unwritten replies are not taken for one."""
+    return (f"{mark[:12]} " + _FILLER * (length // len(_FILLER) + 1))[: max(length, 12)]

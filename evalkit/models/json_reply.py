@@ -1,0 +1,97 @@
+"""Reading the JSON that a model was asked for, out of what it really wrote."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from evalkit.errors import Unreadable
+from evalkit.models.request import Reply
+from evalkit.text import shorten, to_json
+
+T = TypeVar("T")
+_LONGEST_REPAIR = 20_000
+_THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)|\A[^{]*?</think>", re.DOTALL)
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}]', re.DOTALL)
+_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,\s*(?=[}\]])', re.DOTALL)
+
+
+def object_schema(**properties: Any) -> dict[str, Any]:
+    """An object in the form that strict structured output demands."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def read_object(reply: Reply, key: str, read: Callable[[dict[str, Any]], T], same: Callable[[T], Any] = repr) -> T:
+    """`read` of the reply's one JSON object that has `key`. Several that differ in `same` are ambiguous."""
+    reply.check(whole=True)
+    objects = list(_objects(_THINKING.sub("", reply.text)))
+    if not objects:
+        raise Unreadable("judge_unparseable", "the reply holds no JSON object")
+    found = [read(item) for item in objects if key.lower() in item]
+    if not found:
+        raise Unreadable("judge_invalid", f"the reply has no '{key}'")
+    if any(same(other) != same(found[0]) for other in found[1:]):
+        raise Unreadable("judge_ambiguous", "the reply holds verdicts that differ")
+    return found[-1]
+
+
+def read_number(value: Any, name: str, low: float, high: float) -> float:
+    """A number on the scale. Nothing is clamped, and nothing has a default."""
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not low <= number <= high:
+        shown = shorten(to_json(value), 40)
+        raise Unreadable("judge_invalid", f"'{name}' must be a number from {low:g} to {high:g}, not {shown}")
+    return number
+
+
+def _objects(text: str) -> Iterator[dict[str, Any]]:
+    """Each closed, outermost `{...}`, with its keys in lower case. One left open is never mended."""
+    at = 0
+    while (start := text.find("{", at)) >= 0:
+        depth = 0
+        for token in _TOKEN.finditer(text, start):
+            depth += {"{": 1, "}": -1}.get(token[0], 0)
+            if depth == 0:
+                at = token.end()
+                break
+        else:
+            if ":" in text[start:]:
+                raise Unreadable("judge_unparseable", "the reply holds a JSON object that is never closed")
+            return
+        if isinstance(value := _load(text[start:at]), dict):
+            yield value
+
+
+def _load(text: str) -> Any:
+    try:
+        tidy = _TRAILING_COMMA.sub(lambda found: found[1] or "", text)
+        return json.loads(tidy, strict=False, object_pairs_hook=_without_conflicts)
+    except RecursionError:
+        return None
+    except ValueError:
+        import json_repair
+
+        if len(text) > _LONGEST_REPAIR:
+            return None
+        mended = to_json(json_repair.loads(text))
+        # Repair keeps one of two scores without a word, and the other may be the judge's own.
+        if len(re.findall(r"(?i)score\W{0,2}:", text)) > mended.lower().count('"score":'):
+            raise Unreadable("judge_ambiguous", "the reply holds more than one score") from None
+        return json.loads(mended, object_pairs_hook=_without_conflicts)
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key.lower(), value) is not value and found[key.lower()] != value:
+            raise Unreadable("judge_ambiguous", f"the reply gives '{key}' twice")
+    return found

@@ -1,0 +1,84 @@
+"""A row for every call."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from evalkit.errors import Failure
+from evalkit.models.forecast import role
+from evalkit.models.request import CallError, Reply, Request
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """On whose behalf a call is made."""
+
+    case_id: str
+    variant: str
+    repeat: int
+    stage: str = "generate"
+    scorer: str | None = None
+    round: int = 0
+    purpose: str = "run"  # Or recheck or blame, whose calls are no part of the cost of an answer.
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.rows: list[dict[str, Any]] = []
+        self.billed = 0.0
+        self.unpriced = 0
+        self.lengths: dict[str, Counter[str]] = defaultdict(Counter)  # By role, for later estimates.
+
+    def add(
+        self, caller: Caller, model: str, reply: Reply, from_cache: bool, attempt: int, error: Failure | None
+    ) -> None:
+        usage = reply.usage
+        billed = 0.0 if from_cache else reply.cost_usd
+        self.billed += billed or 0
+        self.unpriced += billed is None
+        self.rows.append(
+            {
+                "case_id": caller.case_id,
+                "variant": caller.variant,
+                "repeat": caller.repeat,
+                "stage": caller.stage,
+                "scorer": caller.scorer,
+                "round": caller.round,
+                "attempt": attempt,
+                "model": model,
+                "input_tokens": usage and usage.input,
+                "cached_tokens": usage and usage.cached,
+                "output_tokens": usage and usage.output,
+                "latency_s": reply.latency_s,
+                "from_cache": from_cache,
+                "error": error and str(error),
+                "cost_usd": reply.cost_usd,
+                "billed_usd": billed,
+                "purpose": caller.purpose,
+            }
+        )
+
+    def record(
+        self,
+        caller: Caller,
+        request: Request,
+        reply: Reply,
+        *,
+        from_cache: bool = False,
+        attempt: int = 1,
+        error: Failure | None = None,
+    ) -> None:
+        model = request.model.model
+        self.add(caller, model, reply, from_cache, attempt, error)
+        if reply.usage is not None and caller.purpose == "run":
+            seen = self.lengths[role(caller.stage, caller.scorer, caller.round, model, caller.variant)]
+            seen["calls"] += 1
+            seen["size"] += request.size
+            seen["characters"] += len(reply.text)
+            seen["input"] += reply.usage.input
+            seen["cached"] += reply.usage.cached
+            seen["output"] += reply.usage.output
+
+    def record_error(self, caller: Caller, request: Request, error: CallError, attempt: int) -> None:
+        nothing = Reply("", cost_usd=None if error.maybe_billed else 0.0)
+        self.add(caller, request.model.model, nothing, False, attempt, error)

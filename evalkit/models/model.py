@@ -1,0 +1,143 @@
+"""A model's settings, and the scope in which a suite's names and paths are looked up."""
+
+import functools
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+from dotenv import dotenv_values
+from pydantic import BeforeValidator, Field, field_validator
+
+from evalkit.errors import EvalkitError
+from evalkit.files import read_text
+from evalkit.spec import Spec
+
+OPENAI_ADDRESS = "https://api.openai.com/v1"
+_SENT_AS_SET = ("temperature", "top_p", "seed", "stop", "reasoning_effort", "max_tokens")
+S = TypeVar("S", bound=Spec)
+
+
+class Price(Spec):
+    """US dollars per million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+    cached_input: float | None = Field(default=None, ge=0)
+
+
+class Model(Spec):
+    """A model, where it is, and the parameters to send. Only parameters that are set are sent."""
+
+    model: str = Field(min_length=1)
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    reasoning_effort: str | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+    params: dict[str, Any] = Field(default_factory=dict)
+    base_url: str | None = None
+    api_key_env: str | None = None
+    price: Price | None = None
+    backend: Literal["live", "batch", "local"] = "live"
+    timeout: float = Field(default=120, gt=0)
+    retries: int = Field(default=4, ge=0)
+
+    def __init__(self, model: str | None = None, **keys: Any) -> None:
+        super().__init__(**keys, **({} if model is None else {"model": model}))
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_a_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError("give the name of an environment variable, not the key itself")
+        return name
+
+    @field_validator("params")
+    @classmethod
+    def _leaves_ours_alone(cls, params: dict[str, Any]) -> dict[str, Any]:
+        for name in params.keys() & {
+            *_SENT_AS_SET,
+            "max_completion_tokens",
+            "model",
+            "messages",
+            "stream",
+            "n",
+        }:
+            raise ValueError(f"'{name}' cannot be set here; use the model's own keys")
+        return params
+
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name in _SENT_AS_SET if (value := getattr(self, name)) is not None} | self.params
+
+
+ModelRef = Annotated[Model, BeforeValidator(lambda value: Model(value) if isinstance(value, str) else value)]
+
+
+@dataclass
+class Scope:
+    """What a suite's parts may refer to: files beside it, its models, and its other parts."""
+
+    root: Path
+    models: Mapping[str, Model] = field(default_factory=dict)
+    variants: Mapping[str, Any] = field(default_factory=dict)
+    scorers: Mapping[str, Any] = field(default_factory=dict)
+    read: Callable[[Path], str] = read_text
+
+    @functools.cached_property
+    def environment(self) -> dict[str, str]:
+        """The process's variables, over .env beside the suite, over .env in the working directory."""
+        layers = (dotenv_values(".env"), dotenv_values(self.root / ".env"), os.environ)
+        return {name: value for layer in layers for name, value in layer.items() if value}
+
+    def model(self, model: Model) -> Model:
+        """The suite's model of that name, if there is one, with its address filled in."""
+        if model.model in self.models:
+            changes = {key: getattr(model, key) for key in model.model_fields_set - {"model"}}
+            model = self.models[model.model].model_copy(update=changes)
+        if model.backend == "local":
+            return model
+        address = model.base_url or self.environment.get("OPENAI_BASE_URL", OPENAI_ADDRESS)
+        parts = urlsplit(address)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+            raise EvalkitError(
+                f"the address of '{model.model}' must look like https://host/v1, with no password or query. "
+                "A key goes in the variable that api_key_env names."
+            )
+        return model.model_copy(update={"base_url": address.rstrip("/")})
+
+    def function(self, function: str | Callable[..., Any]) -> Callable[..., Any]:
+        """A function, or the one that `package.module:name` names, looked for beside the suite first."""
+        if not isinstance(function, str):
+            return function
+        module, _, name = function.partition(":")
+        if not name:
+            raise EvalkitError(f"function: write '{function}' as package.module:name.")
+        if (folder := str(self.root.resolve())) not in sys.path:
+            sys.path.insert(0, folder)
+        try:
+            found: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        except Exception as error:  # Importing runs the user's code.
+            raise EvalkitError(f"cannot load '{function}': {type(error).__name__}: {error}") from None
+        if not callable(found):
+            raise EvalkitError(f"'{function}' is not a function.")
+        return found  # type: ignore[no-any-return]
+
+    def bind(self, spec: S) -> S:
+        """A copy of `spec` with its models looked up and each `x_file` read into `x`."""
+        changes: dict[str, Any] = {}
+        for key, value in spec:
+            if isinstance(value, Model):
+                changes[key] = self.model(value)
+            elif key.endswith("_file") and value is not None:
+                target = key.removesuffix("_file")
+                if getattr(spec, target) is not None:
+                    raise EvalkitError(f"give {target} or {key}, not both.")
+                changes[target] = self.read(self.root / value).replace("\r\n", "\n")
+        return spec.model_copy(update=changes)

@@ -1,0 +1,68 @@
+"""What one call costs. An unknown price is None, never 0."""
+
+import functools
+import time
+from typing import Any
+
+from evalkit.models.model import Model
+from evalkit.models.request import Usage
+
+BATCH_DISCOUNT = 0.5
+_SIZE_STEP = 1000  # Every price tier in the table starts at a whole thousand of input tokens.
+
+
+def cost(model: Model, usage: Usage | None, batch: bool) -> float | None:
+    if model.backend == "local":
+        return 0.0
+    if (price := model.price) is not None and price.input == price.output == 0:
+        return 0.0
+    if usage is None:
+        return None
+    if price is not None:
+        cached = price.input if price.cached_input is None else price.cached_input
+        total = (usage.input - usage.cached) * price.input + usage.cached * cached + usage.output * price.output
+        return total / 1e6 * (BATCH_DISCOUNT if batch else 1)
+    size = -(-max(usage.input, 1) // _SIZE_STEP) * _SIZE_STEP
+    rates = _listed_rates(model.model, model.base_url, batch, size, int(time.time() // 60))
+    if rates is None:
+        return None
+    plain = usage.input - usage.cached - usage.cache_written
+    counts = (plain, usage.output, usage.cached, usage.cache_written)
+    return sum(count * rate for count, rate in zip(counts, rates, strict=True))
+
+
+def ceiling(model: Model, input_tokens: int, output_tokens: int) -> float | None:
+    """The most that a call of this size can cost: its input may all be written to the provider's cache."""
+    batch = model.backend == "batch"
+    plain = cost(model, Usage(input_tokens, output_tokens), batch)
+    written = cost(model, Usage(input_tokens, output_tokens, cache_written=input_tokens), batch)
+    return None if plain is None or written is None else max(plain, written)
+
+
+@functools.lru_cache(maxsize=4096)
+def _listed_rates(name: str, address: str | None, batch: bool, size: int, _minute: int) -> list[float] | None:
+    """Dollars a token for input, output, cache reads and cache writes, in a request of `size` input tokens.
+
+    A look-up in the table takes as long as the rest of a call's bookkeeping, so rates are kept for as long
+    as they cannot change: within one size step, and one minute of the clock.
+    """
+    import genai_prices
+
+    context: Any = {"processing": "batch"} if batch else None
+    # The table matches loosely: a self-hosted `deepseek-r1:8b` would get the hosted model's price.
+    hosts = [address] if ":" in name and not name.startswith("ft:") else [address, None]
+    for host in hosts:
+
+        def price(host: str | None = host, **tokens: int) -> float:
+            usage = genai_prices.Usage(input_tokens=size, **tokens)
+            found = genai_prices.calc_price(usage, name, provider_api_url=host, price_context=context)
+            return float(found.total_price)
+
+        try:
+            plain = price()
+            totals = [plain, price(output_tokens=size) - plain]
+            totals += [price(cache_read_tokens=size), price(cache_write_tokens=size)]
+        except LookupError:
+            continue
+        return [total / size for total in totals]
+    return None

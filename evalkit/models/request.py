@@ -1,0 +1,85 @@
+"""What goes through the door, and what comes back."""
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from evalkit.errors import Failure
+from evalkit.models.model import Model
+from evalkit.text import digest, to_json, to_text
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    messages: list[Message]
+    extra: dict[str, Any] = field(default_factory=dict)  # The user's tools or response format, sent as they are.
+    schema: dict[str, Any] | None = None  # Ours: sent in whichever JSON mode the server takes.
+    task: str = "chat"  # Anything else is a local classifier, and `messages` are its text pairs.
+
+    def key(self, sample: str) -> str:
+        """Everything that shapes the reply, and nothing else: a live and a batch reply serve each other."""
+        model = self.model
+        shape = [model.parameters(), self.extra, self.schema, self.task]
+        return digest([model.base_url, model.model, self.messages, shape, sample])
+
+    @functools.cached_property
+    def size(self) -> int:
+        """Bytes of all that the model reads. No tokenizer makes more tokens than that."""
+        return len(to_json([self.messages, self.extra, self.schema]).encode())
+
+    def reminded(self, problem: str) -> Self:
+        """The second ask. The same words would get the same reply from a model that does not sample."""
+        *earlier, last = self.messages
+        reminder = f"\n\nAn earlier reply could not be used: {problem}. Reply with the one JSON object only."
+        return replace(self, messages=[*earlier, {**last, "content": to_text(last["content"]) + reminder}])
+
+
+class Usage(NamedTuple):
+    """`input` includes `cached` and `cache_written`; `output` includes hidden reasoning."""
+
+    input: int
+    output: int
+    cached: int = 0
+    cache_written: int = 0
+
+
+@dataclass
+class Reply:
+    text: str
+    tool_calls: list[dict[str, Any]] | None = None
+    finish_reason: str | None = None
+    refusal: str | None = None
+    usage: Usage | None = None
+    latency_s: float | None = None
+    cost_usd: float | None = None
+    cost_reported: bool = False  # By the gateway, which wins over any price list.
+    batch: bool = False
+
+    def check(self, *, whole: bool) -> None:
+        """Raise unless there is something to use. With `whole`, a reply cut at the token limit fails too."""
+        empty = not (self.text.strip() or self.tool_calls)
+        if self.refusal or self.finish_reason == "content_filter":
+            raise Failure("refused", self.refusal or "the provider's content filter stopped the reply", self.text)
+        if self.finish_reason == "length" and (whole or empty):
+            raise Failure("truncated", "the reply was cut at the token limit; raise max_tokens", self.text)
+        if empty and not whole:
+            raise Failure("empty", "the model returned no text", self.text)
+
+
+class CallError(Failure):
+    """A call that got no reply.
+
+    `action` is what the door does next: fail this call, retry it, slow the whole run down and retry,
+    resend at once in another dialect, or stop the run. `maybe_billed` makes its cost null rather than 0.
+    """
+
+    def __init__(
+        self, kind: str, message: str, action: str = "fail", wait: float = 0, maybe_billed: bool = False
+    ) -> None:
+        super().__init__(kind, message)
+        self.action = action
+        self.wait = wait
+        self.maybe_billed = maybe_billed

@@ -1,0 +1,49 @@
+"""Running users' own functions: sync or async, here or on their executor."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager
+from time import perf_counter
+from typing import Any
+
+from evalkit.errors import Failure
+from evalkit.loop import in_thread
+from evalkit.text import clean, shorten
+
+
+def _on_worker(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    start = perf_counter()
+    value = function(*arguments)
+    return asyncio.run(value) if inspect.iscoroutine(value) else value, perf_counter() - start
+
+
+class UserCode:
+    def __init__(
+        self, concurrency: int, executor: Executor | None, busy: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self._slots = asyncio.Semaphore(concurrency)
+        self._executor = executor
+        self._busy = busy
+
+    async def call(self, function: Callable[..., Any], *arguments: Any, timeout: float) -> tuple[Any, float]:
+        """What the function returned and the seconds that it took. Its exceptions become Failures."""
+        with self._busy():
+            async with self._slots:
+                try:
+                    async with asyncio.timeout(timeout) as limit:
+                        return await self._run(function, arguments)
+                except (Exception, SystemExit) as error:
+                    if limit.expired():
+                        raise Failure("timeout", f"the function took over {timeout:g} s; raise its timeout") from None
+                    cause = clean(shorten(f"{type(error).__name__}: {error}", 1000))
+                    raise Failure("function_error", cause) from None
+
+    async def _run(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
+        if self._executor is not None:
+            return await asyncio.wrap_future(self._executor.submit(_on_worker, function, *arguments))
+        start = perf_counter()
+        is_async = inspect.iscoroutinefunction(function)
+        value = function(*arguments) if is_async else await in_thread(function, *arguments)
+        return await value if inspect.isawaitable(value) else value, perf_counter() - start

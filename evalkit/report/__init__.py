@@ -1,0 +1,6 @@
+"""What a person reads: sentences, figures, HTML and Markdown. Nothing here can call a model."""
+
+from evalkit.report.page import render_html
+from evalkit.report.words import render_summary, render_text
+
+__all__ = ["render_html", "render_summary", "render_text"]

@@ -1,0 +1,1 @@
+"""All that decides which calls to make; tables out."""

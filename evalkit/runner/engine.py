@@ -1,0 +1,160 @@
+"""Runs units of work through the door, as many at a time as the backends and the budget allow."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from evalkit.answer import Answer, Rows
+from evalkit.config import Plan
+from evalkit.errors import Failure, NotRun
+from evalkit.loop import block_on
+from evalkit.models import Door, Forecast, Llm
+from evalkit.models.budget import Hold
+from evalkit.models.cache import Cache
+from evalkit.runner.progress import Progress
+from evalkit.runner.units import Unit, forecast, shuffled, tabulate
+from evalkit.scorers import Item
+
+_LOCAL_UNITS = 64  # Enough to fill a local model's batches.
+_BYTES_PER_TOKEN = 5
+
+
+@dataclass(frozen=True)
+class Options:
+    """How one command runs a plan. `cache` is a file, True for the usual one, or False to reuse nothing."""
+
+    cache: bool | str | os.PathLike[str] = True
+    wait: bool = False
+    executor: Executor | None = None
+
+    def open_cache(self, root: Path) -> Cache:
+        path = root / ".evalkit" / "cache.db" if isinstance(self.cache, bool) else Path(self.cache)
+        return Cache(path, reuse=self.cache is not False)
+
+
+class Engine:
+    """One door, so one ledger and one budget, for any number of `execute` calls. Use it in a `with`."""
+
+    def __init__(self, plan: Plan, options: Options) -> None:
+        settings = plan.settings
+        self.door = Door(
+            options.open_cache(plan.scope.root),
+            plan.scope.environment,
+            concurrency=settings.concurrency,
+            budget_usd=settings.budget_usd,
+            daily_budget_usd=settings.daily_budget_usd,
+            wait=options.wait,
+            executor=options.executor,
+        )
+        self.halted: NotRun | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        block_on(self.door.close())
+        self.door.cache.close()
+
+    def rows(self, plan: Plan, units: list[Unit]) -> Rows:
+        unfinished = self.halted or self.door.budget.exhausted or NotRun("not_run", "the run ended first")
+        return tabulate(plan, units, unfinished)
+
+    def execute(
+        self, plan: Plan, units: list[Unit], purpose: str = "run", settled: Callable[[], bool] = lambda: False
+    ) -> None:
+        """Fill in the units, until all are done, the budget is spent, or `settled` says that enough are."""
+        progress = Progress(len(units), self.door.ledger, purpose)
+        try:
+            block_on(
+                self._execute(plan, shuffled(units, plan.settings.seed), purpose, settled, progress),
+                progress.draw,
+            )
+        finally:
+            progress.close()
+
+    async def _execute(
+        self, plan: Plan, units: list[Unit], purpose: str, settled: Callable[[], bool], progress: Progress
+    ) -> None:
+        backends = {model.backend for model in plan.models()}
+        width = max(plan.settings.concurrency, _LOCAL_UNITS if "local" in backends else 0)
+        width = len(units) if "batch" in backends else width
+        # Replies of unknown length: start with one unit, and let each that ends admit two.
+        gentle = self.door.budget.capped and "batch" not in backends and bool(unlimited_models(plan))
+        closed = width - 1 if gentle else 0
+        places = asyncio.Semaphore(width - closed)
+
+        async def run(unit: Unit, hold: Hold) -> None:
+            nonlocal closed
+            try:
+                await self._run_unit(plan, unit, hold, purpose)
+            finally:
+                self.door.budget.release(hold)
+            progress.count(unit)
+            places.release()
+            if closed:
+                closed -= 1
+                places.release()
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for unit in units:
+                    await places.acquire()
+                    if settled():
+                        break
+                    try:
+                        hold = await self.door.budget.admit(partial(self._worst, plan, unit))
+                    except NotRun:
+                        break
+                    group.create_task(run(unit, hold))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    def _worst(self, plan: Plan, unit: Unit) -> float:
+        budget = self.door.budget
+        if not budget.capped:
+            return 0.0
+        dry = Forecast(
+            self.door.cache,
+            lambda call: budget.reply_limit(call.request.model) * _BYTES_PER_TOKEN,
+            unit.sample,
+        )
+        forecast(plan, unit, dry)
+        return sum(budget.worst(call.request) for call in {call.key: call for call in dry.unpaid}.values())
+
+    async def _run_unit(self, plan: Plan, unit: Unit, hold: Hold, purpose: str) -> None:
+        case = unit.case
+        llm = Llm(
+            self.door,
+            hold,
+            unit.sample,
+            case_id=case["case_id"],
+            variant="",
+            repeat=unit.repeat,
+            purpose=purpose,
+        )
+
+        async def generate(name: str) -> None:
+            variant = plan.variants[name]
+            try:
+                unit.answers[name] = await variant.generate(case, llm.at(variant=name))
+            except Failure as failure:
+                unit.answers[name] = Answer(messages=variant.preview(case), error=failure)
+
+        async def score(name: str, items: list[Item]) -> None:
+            outcomes = await plan.scorers[name].score_all(items, llm.at(stage="judge", scorer=name))
+            unit.outcomes[name] = {item.variant: outcome for item, outcome in zip(items, outcomes, strict=True)}
+
+        await asyncio.gather(*(generate(name) for name in plan.variants if name not in unit.answers))
+        items = plan.items(case, unit.answers)
+        await asyncio.gather(*(score(name, items) for name, scorer in plan.scorers.items() if scorer.applies(case)))
+        unit.done = True
+
+
+def unlimited_models(plan: Plan) -> list[str]:
+    """The API models whose replies have no limit, so that a budget can only guess their worst case."""
+    return sorted({model.model for model in plan.models() if model.backend != "local" and not model.max_tokens})

@@ -1,0 +1,146 @@
+"""What a run would still have to pay. No model is called, and nothing goes over the network."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from evalkit import store
+from evalkit.config import Plan
+from evalkit.errors import EvalkitError
+from evalkit.models import Forecast, Request, Usage, prices
+from evalkit.models.cache import Cache
+from evalkit.models.forecast import Planned
+from evalkit.runner.units import Unit, forecast
+from evalkit.text import dollars, plural
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHARACTERS_PER_TOKEN = 4
+_GUESSED_OUTPUT = {"generate": 250, "correct": 250, "judge": 80}  # Tokens, until a run has shown them.
+_GUESSED_OTHER = 200
+Lengths = dict[str, dict[str, int]]  # Sums over the calls of each role, as the ledger keeps them.
+
+
+@dataclass(repr=False)
+class Estimate:
+    """`calls` and `cost_usd` still to pay; `stages` has them by stage. An unknown price makes a cost None."""
+
+    _stages: list[dict[str, Any]]
+    cached_calls: int
+    observed: bool  # Whether the lengths come from an earlier run rather than a guess.
+    _examples: list[Request] = field(default_factory=list)  # One unpaid request to each model.
+    _unpriced: list[str] = field(default_factory=list)
+
+    @property
+    def calls(self) -> int:
+        return sum(stage["calls"] for stage in self._stages)
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self._unpriced else float(sum(stage["cost_usd"] for stage in self._stages))
+
+    @property
+    def stages(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._stages, columns=["stage", "calls", "input_tokens", "output_tokens", "cost_usd"])
+
+    def to_dict(self) -> dict[str, Any]:
+        totals = {name: sum(stage[name] for stage in self._stages) for name in ("input_tokens", "output_tokens")}
+        rest = {"cached_calls": self.cached_calls, "observed": self.observed, "stages": self._stages}
+        return {"calls": self.calls, "cost_usd": self.cost_usd, **totals, **rest}
+
+    def __repr__(self) -> str:
+        cached = f" ({self.cached_calls:,} more are in the cache)" if self.cached_calls else ""
+        if not self.calls:
+            return f"Estimate: no call to pay for{cached.replace(' more', '')}."
+        cost = f"about {dollars(self.cost_usd)}"
+        if self._unpriced:
+            cost = f"cost unknown, as there is no price for {', '.join(self._unpriced)}"
+        lines = [f"Estimate: {plural(self.calls, 'call')}{cached}, {cost}."]
+        lines += [
+            f"  {stage['stage']:<9}{stage['calls']:>8,} calls{stage['input_tokens']:>12,} tokens in"
+            f"{stage['output_tokens']:>11,} out  {dollars(stage['cost_usd'])}"
+            for stage in self._stages
+        ]
+        if not self.observed and self.cost_usd != 0:
+            lines.append("  Reply lengths are guessed. Later estimates use those of the last run.")
+        return "\n".join(lines)
+
+
+def known_lengths(plan: Plan, cache: Cache) -> Lengths:
+    """From the cache, or failing that from the suite's latest run folder."""
+    lengths: Lengths | None = cache.note(f"lengths:{plan.name}")
+    for folder in [] if lengths else reversed(store.runs_in(plan.runs_folder)):
+        try:
+            if lengths := store.read_meta(folder).get("lengths"):
+                break
+        except EvalkitError:
+            continue
+    return lengths or {}
+
+
+class _Guesser:
+    def __init__(self, lengths: Lengths) -> None:
+        self._seen: dict[str, Counter[str]] = defaultdict(Counter)
+        for role, sums in lengths.items():
+            self._seen[role].update(sums)
+            self._seen[role.rpartition("|")[0]].update(sums)  # For a variant that has never run.
+
+    def seen(self, call: Planned) -> Counter[str]:
+        return self._seen[call.role] or self._seen[call.role.rpartition("|")[0]]
+
+    def usage(self, call: Planned) -> Usage:
+        request, seen = call.request, self.seen(call)
+        if seen:
+            sent = round(request.size * seen["input"] / seen["size"])
+            cached = round(sent * seen["cached"] / max(seen["input"], 1))
+            received = round(seen["output"] / seen["calls"])
+        else:
+            sent, cached = round(request.size / _CHARACTERS_PER_TOKEN), 0
+            received = _GUESSED_OUTPUT.get(call.stage, _GUESSED_OTHER) if request.task == "chat" else 0
+        return Usage(sent, min(received, request.model.max_tokens or received), cached)
+
+    def length(self, call: Planned) -> int:
+        seen, tokens = self.seen(call), self.usage(call).output
+        per_token = seen["characters"] / seen["output"] if seen["output"] else _CHARACTERS_PER_TOKEN
+        return round(tokens * per_token)
+
+    def likely(self, call: Planned) -> float:
+        seen = self.seen(call)
+        return min(seen["calls"] / seen["units"], 1.0) if call.likely < 1 and seen["units"] else call.likely
+
+
+def estimate(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
+    guesser = _Guesser(known_lengths(plan, cache))
+    stages: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    counted: set[str] = set()
+    examples: dict[Any, Request] = {}
+    unpriced: dict[str, set[str]] = defaultdict(set)
+    cached, observed = 0, True
+    for unit in units:
+        dry = Forecast(cache, guesser.length, unit.sample)
+        forecast(plan, unit, dry)
+        cached += len(dry.cached)
+        for call in dry.unpaid:
+            if call.key in counted:  # Identical requests share one call.
+                continue
+            counted.add(call.key)
+            model, usage, share = call.request.model, guesser.usage(call), guesser.likely(call)
+            examples.setdefault(id(model), call.request)
+            observed = observed and (bool(guesser.seen(call)) or call.likely < 1)
+            cost = prices.cost(model, usage, model.backend == "batch")
+            if cost is None:
+                unpriced[call.stage].add(model.model)
+            stage = stages[call.stage]
+            stage["calls"] += share
+            stage["input_tokens"] += share * usage.input
+            stage["output_tokens"] += share * usage.output
+            stage["cost_usd"] += share * (cost or 0)
+    rows = [
+        {"stage": name, **{key: round(total) for key, total in sums.items()}}
+        | {"cost_usd": None if name in unpriced else sums["cost_usd"]}
+        for name, sums in stages.items()
+    ]
+    return Estimate(rows, cached, observed, list(examples.values()), sorted(set().union(*unpriced.values())))

@@ -1,0 +1,150 @@
+"""One run from start to end: check, estimate, execute, tabulate, store."""
+
+import platform
+import subprocess
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from evalkit import store
+from evalkit.cases import as_record
+from evalkit.config import Plan
+from evalkit.errors import EvalkitError, NotRun
+from evalkit.models import Usage, prices
+from evalkit.runner.engine import Engine, Options, unlimited_models
+from evalkit.runner.estimate import estimate, known_lengths
+from evalkit.runner.units import Unit, make_units
+from evalkit.store import RunData
+from evalkit.text import dollars, notify, plural
+
+
+def run_plan(
+    plan: Plan,
+    options: Options,
+    out: Path | None = None,
+    overwrite: bool = False,
+    units: list[Unit] | None = None,
+) -> RunData:
+    """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised."""
+    units = make_units(plan) if units is None else units
+    with Engine(plan, options) as engine:
+        _prepare(plan, units, engine)
+        store.check_target(out or _new_folder(plan), overwrite)
+        try:
+            engine.execute(plan, units)
+            data = _collect(plan, units, engine)
+        except (KeyboardInterrupt, EvalkitError) as error:
+            interrupted = isinstance(error, KeyboardInterrupt)
+            engine.halted = (
+                NotRun("interrupted", "the run was interrupted") if interrupted else NotRun("failed", str(error))
+            )
+            data = _collect(plan, units, engine)
+            save(data, out or _new_folder(plan), report=False)
+            notify(f"Stopped. What was done is in {data.folder}; running again pays only for the rest.")
+            raise
+        _finish(plan, data, engine, out or _new_folder(plan))
+    return data
+
+
+def _prepare(plan: Plan, units: list[Unit], engine: Engine) -> None:
+    """Everything that can be refused is refused here, before any call."""
+    door = engine.door
+    expected = estimate(plan, units, door.cache)
+    for name, scorer in plan.scorers.items():
+        if not any(scorer.applies(case) for case in plan.cases):
+            notify(f"Warning: the scorer '{name}' applies to none of these cases.")
+    for request in expected._examples:
+        door.budget.worst(request)
+        if request.model.backend != "local":
+            door.live.key(request.model)
+    notify(repr(expected))
+    if door.budget.capped and expected.calls and (names := unlimited_models(plan)):
+        dearest = max(prices.cost(model, Usage(0, 1000), False) or 0 for model in plan.models() if model.model in names)
+        if dearest:
+            notify(
+                f"Warning: {', '.join(names)} has no max_tokens, so the budget reserves from the replies seen so far. "
+                f"It could overshoot by {dollars(dearest * plan.settings.concurrency)} for every 1,000 tokens by which "
+                "the calls in flight outgrow those. Set max_tokens to make the cap exact."
+            )
+
+
+def _new_folder(plan: Plan) -> Path:
+    """runs/<name>/<time>, or the folder of the run that is waiting for its batch."""
+    for latest in store.runs_in(plan.runs_folder)[-1:]:
+        if '"status": "waiting"' in (latest / "run.json").read_text("utf-8", errors="replace"):
+            return latest
+    return plan.runs_folder / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
+
+
+def _status(engine: Engine, rows: list[dict[str, Any]]) -> tuple[str, str | None]:
+    """The run's status, and for any but a complete one, why."""
+    door = engine.door
+    if engine.halted is not None:
+        return engine.halted.kind, engine.halted.message
+    if door.fatal is not None:
+        return "failed", str(door.fatal)
+    left = {row["error"].partition(":")[0]: row["error"] for row in rows if row["status"] == "not_run"}
+    for kind, status in (("batch_pending", "waiting"), ("budget_exhausted", "partial")):
+        if kind in left:
+            return status, left[kind].partition(": ")[2]
+    return store.FINISHED, None
+
+
+def _collect(plan: Plan, units: list[Unit], engine: Engine) -> RunData:
+    rows = engine.rows(plan, units)
+    status, message = _status(engine, rows["scores"])
+    rows |= {"cases": [as_record(case) for case in plan.cases], "calls": engine.door.ledger.rows}
+    tables = {name: store.table(name, own) for name, own in rows.items()}
+    scores = tables["scores"]
+    scales = {
+        stored: scorer.scale_for(
+            name, scorer.bounds() or store.infer_bounds(scores["score"][scores["scorer"] == stored])
+        )
+        for name, scorer in plan.scorers.items()
+        for stored in scorer.names(name)
+    }
+    finished = sum(unit.done for unit in units)
+    meta = {
+        "format": store.FORMAT,
+        "status": status,
+        "message": message,
+        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "suite": plan.describe(),
+        "scales": {name: scale._asdict() for name, scale in scales.items()},
+        "git_commit": _git_commit(plan.scope.root),
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in ("prompt-evalkit", "openai", "genai-prices")},
+        "lengths": {role: {**sums, "units": finished} for role, sums in engine.door.ledger.lengths.items()},
+    }
+    return RunData(meta | plan.meta, tables)
+
+
+def _git_commit(root: Path) -> str | None:
+    try:
+        found = subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=root, capture_output=True, text=True)
+    except OSError:
+        return None
+    return found.stdout.strip() or None
+
+
+def _finish(plan: Plan, data: RunData, engine: Engine, folder: Path) -> None:
+    door = engine.door
+    save(data, folder)
+    door.cache.set_note(f"lengths:{plan.name}", known_lengths(plan, door.cache) | data.meta["lengths"])
+    if data.meta["status"] != "waiting":
+        door.cache.mark_billed(door.owed)
+    unpriced = f" + {plural(door.ledger.unpriced, 'unpriced call')}" if door.ledger.unpriced else ""
+    daily = plan.settings.daily_budget_usd
+    today = dollars(door.cache.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")
+    notify(f"Spent {dollars(door.ledger.billed)}{unpriced} on this run; {today} today.")
+    if data.meta["message"]:
+        notify(f"The run is not finished ({data.meta['status']}): {data.meta['message'].rstrip('.')}.")
+
+
+def save(data: RunData, folder: Path, report: bool = True) -> None:
+    """Write the run folder, with the pages that are made from its tables."""
+    from evalkit.report import render_html, render_summary
+
+    pages = {"report.html": render_html(data), "summary.md": render_summary(data)} if report else {}
+    store.write(data, folder, pages)

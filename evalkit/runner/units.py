@@ -1,0 +1,105 @@
+"""The unit of work, one case and repeat with all its variants, and the rows that it leaves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalkit.answer import Answer, Rows
+from evalkit.cases import Case
+from evalkit.config import Plan
+from evalkit.errors import Failure, NotRun, located
+from evalkit.models import Forecast
+from evalkit.scorers import Outcome, Score
+from evalkit.text import digest, to_json, to_text
+
+
+@dataclass
+class Unit:
+    """Filled in as it runs. An answer that is there from the start is not generated again.
+
+    `sample` goes into every cache key, so a unit with a new one gets fresh replies.
+    """
+
+    case: Case
+    repeat: int
+    sample: str
+    answers: dict[str, Answer] = field(default_factory=dict)
+    outcomes: dict[str, dict[str, Outcome]] = field(default_factory=dict)  # By scorer, then variant.
+    done: bool = False
+
+
+def make_units(plan: Plan, salt: str = "") -> list[Unit]:
+    """Every case and repeat, in the dataset's order."""
+    return [Unit(case, repeat, f"{salt}{repeat}") for case in plan.cases for repeat in range(plan.settings.repeats)]
+
+
+def shuffled(units: list[Unit], seed: int) -> list[Unit]:
+    """A seeded order that adding or moving cases does not disturb. A case's repeats stay together."""
+    return sorted(units, key=lambda unit: digest([seed, unit.case["case_id"]]))
+
+
+def forecast(plan: Plan, unit: Unit, dry: Forecast) -> None:
+    """Note the unit's calls in `dry`. This is also where a case that a template or scorer cannot use is refused."""
+    answers = dict(unit.answers)
+    for name, variant in plan.variants.items():
+        if name not in answers:
+            with located(f"variants.{name}"):
+                answers[name] = variant.forecast(unit.case, dry.at(variant=name))
+    items = plan.items(unit.case, answers)
+    for name, scorer in plan.scorers.items():
+        with located(f"scorers.{name}"):
+            if scorer.applies(unit.case):
+                scorer.forecast_all(items, dry.at(stage="judge", scorer=name))
+
+
+def tabulate(plan: Plan, units: list[Unit], unfinished: Failure) -> Rows:
+    """Rows by table. Every planned answer and score has one; `unfinished` explains those never reached."""
+    tables: Rows = defaultdict(list)
+    for unit in units:
+        for variant in plan.variants:
+            keys = {"case_id": unit.case["case_id"], "variant": variant, "repeat": unit.repeat}
+            answer = unit.answers.get(variant) or Answer(error=unfinished)
+            tables["outputs"].append(keys | _output(answer))
+            _extend(tables, answer.rows, keys)
+            for name, scorer in plan.scorers.items():
+                outcome = answer.error or unit.outcomes.get(name, {}).get(variant, unfinished)
+                parts = _parts(outcome if scorer.applies(unit.case) else None, name, scorer.parts())
+                for stored, part in parts:
+                    tables["scores"].append(keys | {"scorer": stored} | _score(part))
+                    if isinstance(part, Score):
+                        _extend(tables, part.rows, keys | {"scorer": stored})
+    return tables
+
+
+def _extend(tables: Rows, rows: Rows, keys: dict[str, Any]) -> None:
+    for table, own in rows.items():
+        tables[table].extend(keys | row for row in own)
+
+
+def _parts(outcome: Outcome, name: str, parts: list[str]) -> Iterator[tuple[str, Score | Failure | None]]:
+    for part in parts or [""]:
+        yield f"{name}.{part}" if parts else name, outcome[part] if isinstance(outcome, dict) else outcome
+
+
+def _output(answer: Answer) -> dict[str, Any]:
+    return {
+        "messages": answer.messages and to_json(answer.messages),
+        "output": None if answer.error else answer.text,
+        "tool_calls": to_json(answer.tool_calls) if answer.tool_calls else None,
+        "context": None if answer.context is None else to_text(answer.context),
+        "finish_reason": answer.finish_reason,
+        "error": answer.error and str(answer.error),
+        "latency_s": answer.latency_s,
+    }
+
+
+def _score(outcome: Score | Failure | None) -> dict[str, Any]:
+    if outcome is None:
+        return {"score": None, "status": "not_applicable"}
+    if isinstance(outcome, Failure):
+        status = "not_run" if isinstance(outcome, NotRun) else "error"
+        detail = None if outcome.raw is None else to_json({"raw": outcome.raw})
+        return {"score": None, "status": status, "error": str(outcome), "detail": detail}
+    detail = to_json(outcome.detail) if outcome.detail else None
+    return {"score": outcome.value, "reason": outcome.reason, "status": "ok", "detail": detail}

@@ -1,0 +1,137 @@
+"""What every scorer is, and how one is built from the suite file's keys."""
+
+import asyncio
+import importlib
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator
+
+from evalkit.answer import Answer, Rows
+from evalkit.cases import Case, matches
+from evalkit.errors import EvalkitError, Failure, suggest
+from evalkit.models import Forecast, Llm, Scope
+from evalkit.spec import Spec
+from evalkit.store import Scale, default_pass_mark
+
+# Each kind's module and class. They are imported on use, as some are made of others.
+KINDS = {
+    "judge": "judge.Judge",
+    "entails": "entails.Entails",
+    "equals": "rules.Equals",
+    "contains": "rules.Contains",
+    "regex": "rules.Regex",
+    "json": "rules.Json",
+    "length": "rules.Length",
+    "function": "function.FunctionScorer",
+}
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("give the lowest score, then the highest")
+    return bounds
+
+
+Bounds = Annotated[tuple[float, float], AfterValidator(_ascending)]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One answer to score, with all that a scorer may know of it."""
+
+    case: Case
+    variant: str
+    answer: Answer
+    task: str | None = None
+    baseline: Answer | None = None  # The baseline's answer to this case; None when `answer` is that one.
+    variables: tuple[str, ...] = ()  # The columns that the suite's prompts use.
+
+    @property
+    def context(self) -> Any:
+        return self.case["context"] if self.answer.context is None else self.answer.context
+
+
+@dataclass
+class Score:
+    value: float
+    reason: str | None = None
+    detail: dict[str, Any] | None = None
+    rows: Rows = field(default_factory=dict)
+
+
+# A score, one score for each criterion, a named failure, or None for "does not apply".
+Outcome = Score | dict[str, Score] | Failure | None
+
+
+class Scorer(Spec):
+    """`when` limits a scorer to cases with given cell values; `pass_at` is the least acceptable score."""
+
+    kind: ClassVar[str]
+    when: dict[str, Any] | None = None
+    pass_at: float | None = None
+
+    def bind(self, scope: Scope) -> Self:
+        """A copy with names, files and models looked up. Only a bound scorer is ever run."""
+        return scope.bind(self)
+
+    def bounds(self) -> tuple[float, float] | None:
+        """None leaves them to be inferred from the scores."""
+        return (0.0, 1.0)
+
+    def parts(self) -> list[str]:
+        """The criteria, where `score` gives a dict."""
+        return []
+
+    def names(self, name: str) -> list[str]:
+        return [f"{name}.{part}" for part in self.parts()] or [name]
+
+    def scale_for(self, name: str, bounds: tuple[float, float]) -> Scale:
+        return Scale(*bounds, default_pass_mark(*bounds) if self.pass_at is None else self.pass_at, name)
+
+    def applies(self, case: Case) -> bool:
+        return self.when is None or matches(case, self.when)
+
+    def forecast(self, item: Item, dry: Forecast) -> None:
+        """Tell `dry` of each call that `score` could make, and raise EvalkitError if the case is unfit."""
+
+    def forecast_all(self, items: list[Item], dry: Forecast) -> None:
+        for item in items:
+            self.forecast(item, dry.at(variant=item.variant))
+
+    @abstractmethod
+    async def score(self, item: Item, llm: Llm) -> Outcome:
+        """May raise a Failure as well as return one."""
+
+    async def score_all(self, items: list[Item], llm: Llm) -> list[Outcome]:
+        """Score every variant's answer to one case. Failed answers are not among them."""
+
+        async def attempt(item: Item) -> Outcome:
+            try:
+                return await self.score(item, llm.at(variant=item.variant))
+            except Failure as failure:
+                return failure
+
+        return await asyncio.gather(*map(attempt, items))
+
+    def describe(self) -> dict[str, Any]:
+        return {"type": self.kind, **super().describe()}
+
+
+def build_scorer(value: Any) -> Scorer:
+    """A scorer from an instance, a plain function, or the keys of the suite file."""
+    if isinstance(value, Scorer):
+        return value
+    if callable(value):
+        value = {"type": "function", "function": value}
+    if not isinstance(value, Mapping) or "type" not in value:
+        raise EvalkitError(f"a scorer is a function, or has a 'type': one of {', '.join(KINDS)}.")
+    keys = {str(key): setting for key, setting in value.items()}
+    kind = str(keys.pop("type"))
+    if kind not in KINDS:
+        raise EvalkitError(f"unknown scorer type '{kind}'. {suggest(kind, KINDS)}")
+    module, name = KINDS[kind].split(".")
+    scorer: Scorer = getattr(importlib.import_module(f"evalkit.scorers.{module}"), name)(**keys)
+    return scorer

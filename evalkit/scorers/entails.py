@@ -1,0 +1,39 @@
+"""A local judge: does the answer state the expected answer?"""
+
+import json
+from typing import ClassVar, Self
+
+from evalkit.cases import require, texts
+from evalkit.models import Forecast, Llm, Model, ModelRef, Request, Scope
+from evalkit.scorers.base import Item, Outcome, Score, Scorer
+
+_WINDOW = 1200  # Characters that fit the model beside the expected answer. Windows overlap by half.
+
+
+class Entails(Scorer):
+    """An NLI model's probability, from 0 to 1, that the answer entails `expected`."""
+
+    kind: ClassVar[str] = "entails"
+    model: ModelRef = Model("cross-encoder/nli-deberta-v3-small")
+
+    def bind(self, scope: Scope) -> Self:
+        return self.model_copy(update={"model": Model(scope.model(self.model).model, backend="local")})
+
+    def _request(self, item: Item) -> Request:
+        text = item.answer.with_tool_calls()
+        starts = range(0, max(len(text) - _WINDOW // 2, 1), _WINDOW // 2)
+        pairs = [
+            {"premise": text[start : start + _WINDOW], "hypothesis": expected}
+            for expected in texts(require(item.case, "expected"))
+            for start in starts
+        ]
+        return Request(self.model, pairs, task="nli")
+
+    def forecast(self, item: Item, dry: Forecast) -> None:
+        dry.call(self._request(item))
+
+    async def score(self, item: Item, llm: Llm) -> Outcome:
+        found = await llm.ask(self._request(item), parse=lambda reply: json.loads(reply.text))
+        best = max(found, key=lambda labels: labels["entailment"])
+        reason = ", ".join(f"{label} {share:.0%}" for label, share in sorted(best.items(), key=lambda p: -p[1]))
+        return Score(best["entailment"], f"Against the expected answer: {reason}.", best)

@@ -1,0 +1,49 @@
+"""The user's own function as a scorer."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+from pydantic import Field
+
+from evalkit.errors import Failure
+from evalkit.models import Llm, Scope
+from evalkit.scorers.base import Bounds, Item, Outcome, Score, Scorer
+from evalkit.text import shorten, to_text
+
+
+class FunctionScorer(Scorer):
+    """`function(case, output)` returns a number, a bool, a `(score, reason)` pair, or None for "does not apply".
+
+    Without `scale`, the bounds are the smallest usual ones that hold the scores.
+    """
+
+    kind: ClassVar[str] = "function"
+    function: str | Callable[..., Any]
+    scale: Bounds | None = None
+    timeout: float = Field(default=120, gt=0)
+
+    def bind(self, scope: Scope) -> Self:
+        return self.model_copy(update={"function": scope.function(self.function)})
+
+    def bounds(self) -> tuple[float, float] | None:
+        return self.scale
+
+    async def score(self, item: Item, llm: Llm) -> Outcome:
+        assert callable(self.function)
+        case = copy.deepcopy(item.case)
+        case["context"] = copy.copy(item.context)
+        result, _ = await llm.door.user_code.call(self.function, case, item.answer.text, timeout=self.timeout)
+        value, reason = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
+        if value is None:
+            return None
+        try:
+            number = math.nan if isinstance(value, str | bytes) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        low, high = self.scale or (-math.inf, math.inf)
+        if not (math.isfinite(number) and low <= number <= high):
+            wanted = f"a number from {low:g} to {high:g}" if self.scale else "a number or a bool"
+            raise Failure("scorer_invalid", f"the function returned {shorten(ascii(value), 80)}, not {wanted}")
+        return Score(number, None if reason is None else to_text(reason))

@@ -1,0 +1,114 @@
+"""The rubric judge: a reason first, then a score."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from evalkit.cases import texts
+from evalkit.errors import Unreadable
+from evalkit.models import Forecast, Llm, ModelRef, Reply, Request
+from evalkit.models.json_reply import object_schema, read_number, read_object
+from evalkit.prompts import FENCE_RULE, fence, render
+from evalkit.scorers.base import Bounds, Item, Outcome, Score, Scorer
+from evalkit.text import to_json, to_text
+
+_ANCHORS = """\
+{low:g}: wrong or made up.
+{middle:g}: right in the main, but missing something important.
+{high:g}: correct, complete and professional.
+Length earns nothing by itself."""
+_VERDICT = object_schema(reason={"type": "string"}, score={"type": "number"})
+
+
+def case_blocks(item: Item) -> dict[str, Any]:
+    """What any judge is shown of the case: never the variant's name or prompt."""
+    expected = item.case["expected"]
+    return {
+        "input": item.case["input"] or _asked(item),
+        "context": "\n\n".join(texts(item.context)),
+        "any-of-expected" if isinstance(expected, list) else "expected": expected,
+    }
+
+
+def _asked(item: Item) -> dict[str, Any]:
+    """Where a case has no input, the question is the cells that the suite's templates use."""
+    return {name: item.case.get(name) for name in item.variables if name not in ("context", "expected")}
+
+
+def task_line(item: Item) -> str:
+    return f"The system that you are judging has this task: {item.task}" if item.task else ""
+
+
+class Judge(Scorer):
+    """A model scores each answer against a rubric.
+
+    The rubric is a template, and a case's own `rubric` cell is added to it.
+    With `criteria`, one call gives a score for each.
+    """
+
+    kind: ClassVar[str] = "judge"
+    model: ModelRef
+    rubric: str | None = None
+    rubric_file: Path | None = None
+    scale: Bounds = (0.0, 10.0)
+    criteria: dict[str, str] = Field(default_factory=dict)
+
+    def bounds(self) -> tuple[float, float]:
+        return self.scale
+
+    def parts(self) -> list[str]:
+        return list(self.criteria)
+
+    def forecast(self, item: Item, dry: Forecast) -> None:
+        dry.call(self.request(item))
+
+    async def score(self, item: Item, llm: Llm) -> Outcome:
+        return await llm.ask(self.request(item), parse=self.parse)
+
+    def _rubric(self, item: Item) -> str:
+        low, high = self.scale
+        general = _ANCHORS.format(low=low, middle=(low + high) / 2, high=high)
+        if self.rubric is not None:
+            general = render(self.rubric, item.case, str(self.rubric_file or "rubric"))
+        own = to_text(item.case.get("rubric") or "")
+        return general if own in general else f"{general}\n\nFor this case, above all: {own}"
+
+    def request(self, item: Item) -> Request:
+        low, high = self.scale
+        form = f'{{"reason": "<one or two sentences>", "score": <a number from {low:g} to {high:g}>}}'
+        schema, criteria = _VERDICT, ""
+        if self.criteria:
+            schema = object_schema(**dict.fromkeys(self.criteria, _VERDICT))
+            form = "{" + ", ".join(f"{to_json(name)}: {form}" for name in self.criteria) + "}"
+            listed = (f"- {name}: {meaning}" for name, meaning in self.criteria.items())
+            criteria = "\n".join(["Score each of these criteria by itself:", *listed])
+        instructions = (
+            f"You judge one answer, on a scale from {low:g} (worst) to {high:g} (best).",
+            task_line(item),
+            f"Rubric:\n{self._rubric(item)}",
+            criteria,
+            FENCE_RULE,
+            f"Reply with one JSON object and nothing else, the reason before the score: {form}",
+        )
+        messages = [
+            {"role": "system", "content": "\n\n".join(filter(None, instructions))},
+            {"role": "user", "content": fence(case_blocks(item) | {"answer": item.answer.with_tool_calls()})},
+        ]
+        return Request(self.model, messages, schema=schema)
+
+    def parse(self, reply: Reply) -> Score | dict[str, Score]:
+        if not self.criteria:
+            return read_object(reply, "score", self._verdict, lambda score: score.value)
+        return read_object(
+            reply,
+            next(iter(self.criteria)),
+            lambda found: {name: self._verdict(found.get(name.lower()), name) for name in self.criteria},
+            lambda scores: [score.value for score in scores.values()],
+        )
+
+    def _verdict(self, found: Any, name: str = "score") -> Score:
+        if not isinstance(found, dict):
+            raise Unreadable("judge_invalid", f"'{name}' must be an object with a reason and a score")
+        reason = found.get("reason")
+        return Score(read_number(found.get("score"), name, *self.scale), to_text(reason) if reason else None)

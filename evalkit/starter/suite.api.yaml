@@ -1,0 +1,14 @@
+# Run with `evalkit run`. Set OPENAI_API_KEY, and OPENAI_BASE_URL for another provider, here in .env or in the environment.
+name: support-bot
+task: A cookware shop's support bot. It answers from the policy text and declines anything else.
+cases: cases.csv
+models:
+  bot: {model: gpt-6-luna, max_tokens: 1000}
+  grader: {model: gpt-6.2-sol, max_tokens: 2000}
+variants:  # The first is the baseline.
+  v1: {model: bot, system_file: prompts/v1.md}
+  v2: {model: bot, system_file: prompts/v2.md}
+scorers:  # The first is the headline.
+  quality: {type: judge, model: grader, pass_at: 7}
+  no_recipes: {type: regex, pattern: "(?i)tablespoon|teaspoon|preheat", negate: true, when: {category: off_topic}}
+run: {budget_usd: 2}

@@ -1,0 +1,74 @@
+"""Small text helpers that every layer shares."""
+
+import hashlib
+import json
+import re
+import sys
+import unicodedata
+from typing import Any
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_RUNNER_COMMAND = re.compile(r"(?m)^(\s*:)(?=:)|(##)(?=\[)")
+
+
+def clean(text: str) -> str:
+    """Replace half characters, which JSON can carry and UTF-8 cannot, with U+FFFD."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def fold(name: str) -> str:
+    """The form in which column names are matched: letter case, spaces and hyphens do not count."""
+    return re.sub(r"[\s-]+", "_", nfc(name).strip().casefold())
+
+
+def _plain(value: Any) -> Any:
+    """The JSON form of numpy values and pydantic models; anything else is its text."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    return clean(json.dumps(value, ensure_ascii=False, default=_plain, indent=indent))
+
+
+def to_text(value: Any) -> str:
+    """Text as it is; anything else as JSON."""
+    return clean(value) if isinstance(value, str) else to_json(value)
+
+
+def digest(value: Any) -> str:
+    """A stable hash of anything that JSON can hold. Stored ids and cache keys depend on it."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None or amount != amount:
+        return "unknown"
+    if amount == 0:
+        return "$0"
+    return f"${amount:,.2f}" if amount >= 0.995 else f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
+def printable(text: str) -> str:
+    """Text that neither a terminal nor a CI runner can take for a command."""
+    escaped = _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", clean(text))
+    return _RUNNER_COMMAND.sub(lambda found: found[0] + " ", escaped)
+
+
+def notify(message: str) -> None:
+    """Tell the user something that is not a result."""
+    print(printable(message), file=sys.stderr, flush=True)

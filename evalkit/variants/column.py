@@ -1,0 +1,32 @@
+"""Outputs that the dataset already holds."""
+
+from typing import ClassVar
+
+from evalkit.answer import Answer
+from evalkit.cases import Case
+from evalkit.errors import EvalkitError, Failure, suggest
+from evalkit.models import Forecast, Llm
+from evalkit.text import to_text
+from evalkit.variants.base import Variant
+
+
+class Column(Variant):
+    """Each case's answer is its cell in `column`."""
+
+    kind: ClassVar[str] = "column"
+    column: str
+
+    def forecast(self, case: Case, dry: Forecast) -> Answer:
+        try:
+            return self._answer(case)
+        except KeyError:
+            raise EvalkitError(f"the cases have no column '{self.column}'. {suggest(self.column, case)}") from None
+
+    async def generate(self, case: Case, llm: Llm) -> Answer:
+        return self._answer(case)
+
+    def _answer(self, case: Case) -> Answer:
+        cell = case[self.column]
+        if cell is None or not to_text(cell).strip():
+            return Answer(error=Failure("empty", f"the cell in '{self.column}' is empty"))
+        return Answer(to_text(cell))

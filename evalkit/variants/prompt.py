@@ -1,0 +1,102 @@
+"""A prompt: templates, a model and its parameters."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field, field_validator
+
+from evalkit.answer import Answer
+from evalkit.cases import Case, conversation, require, texts
+from evalkit.models import Forecast, Llm, Message, ModelRef, Reply, Request
+from evalkit.prompts import render, variables
+from evalkit.text import to_text
+from evalkit.variants.base import Variant
+
+
+class Prompt(Variant):
+    """`system`, `user` and the few-shot `messages` between them are Jinja templates over a case's columns.
+
+    The default `user` is the context, if any, then the input. A case that is a conversation is sent as it
+    is, with `system` in place of its own system message.
+    """
+
+    kind: ClassVar[str] = "prompt"
+    model: ModelRef
+    system: str | None = None
+    system_file: Path | None = None
+    user: str | None = None
+    user_file: Path | None = None
+    messages: list[dict[str, Any]] = Field(default_factory=list)
+    tools: list[dict[str, Any]] = Field(default_factory=list)
+    response_schema: dict[str, Any] | None = None
+
+    @field_validator("messages")
+    @classmethod
+    def _have_roles(cls, messages: list[Message]) -> list[Message]:
+        if not all("role" in message for message in messages):
+            raise ValueError("each message needs a role and a content")
+        return messages
+
+    def variables(self) -> set[str]:
+        templates = [self.system, self.user, *(message.get("content") for message in self.messages)]
+        return {name for template in templates if isinstance(template, str) for name in variables(template)}
+
+    def preview(self, case: Case) -> list[Message]:
+        turns = self._turns(case)
+        opening = [turn for turn in turns if turn["role"] in ("system", "developer")]
+        rest = [turn for turn in turns if turn["role"] not in ("system", "developer")]
+        if self.system is not None:
+            system = render(self.system, case, str(self.system_file or "system"))
+            opening = [{"role": "system", "content": system}] if system else []
+        shots = [
+            shot | {"content": render(shot["content"], case, "messages")}
+            if isinstance(shot.get("content"), str)
+            else shot
+            for shot in self.messages
+        ]
+        return [*opening, *shots, *rest]
+
+    def _turns(self, case: Case) -> list[Message]:
+        """What the case adds, with the `user` template applied to its last user turn."""
+        given = conversation(case)
+        if given is None:
+            # Messages that end with the user's turn and use the case's columns are the whole prompt.
+            last = self.messages[-1] if self.messages else {}
+            if self.user is None and last.get("role") == "user" and variables(to_text(last.get("content"))):
+                return []
+            return [{"role": "user", "content": self._user(case)}]
+        turns = list(given)
+        for at, turn in reversed(list(enumerate(turns))):
+            if turn["role"] == "user" and isinstance(turn.get("content"), str):
+                single = Case(case, input=turn["content"])
+                single.place = case.place
+                turns[at] = turn | {"content": self._user(single)}
+                break
+        return turns
+
+    def _user(self, case: Case) -> str:
+        if self.user is not None:
+            return render(self.user, case, str(self.user_file or "user"))
+        return "\n\n".join([*texts(case["context"]), to_text(require(case, "input"))])
+
+    def _request(self, case: Case) -> Request:
+        extra: dict[str, Any] = {}
+        if self.tools:
+            extra["tools"] = [t if "type" in t else {"type": "function", "function": t} for t in self.tools]
+        if (schema := self.response_schema) is not None:
+            named = schema if "schema" in schema and "name" in schema else {"name": "answer", "schema": schema}
+            extra["response_format"] = {"type": "json_schema", "json_schema": named}
+        return Request(self.model, self.preview(case), extra)
+
+    def forecast(self, case: Case, dry: Forecast) -> Answer:
+        request = self._request(case)
+        return _answer(request, dry.call(request))
+
+    async def generate(self, case: Case, llm: Llm) -> Answer:
+        request = self._request(case)
+        return await llm.ask(request, parse=lambda reply: _answer(request, reply))
+
+
+def _answer(request: Request, reply: Reply) -> Answer:
+    reply.check(whole=False)
+    return Answer(reply.text, request.messages, reply.tool_calls, None, reply.finish_reason, reply.latency_s)
