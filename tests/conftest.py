@@ -1,0 +1,25 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from server import Server
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=20, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def server(tmp_path, monkeypatch):
+    """Every test works in its own folder, with its own loopback server as the default address."""
+    scripted = Server()
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "GITHUB_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "fake-key-5150")
+    yield scripted
+    scripted.close()
+    assert not scripted.faults, "the test's own script failed"

@@ -1,0 +1,79 @@
+"""What many tests need: a small suite, the command line, and the reference data."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import evalkit as ek
+
+from server import PRICE
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("EVALKIT_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+
+def reference(name):
+    """A file of the public reference data, which is not part of the repository."""
+    if not (DATA / name).exists():
+        pytest.skip(f"the reference data is absent: set EVALKIT_TEST_DATA to a folder that holds {name}")
+    return DATA / name
+
+
+def questions(count):
+    return [{"case_id": f"c{n}", "input": f"question {n}"} for n in range(count)]
+
+
+def keys(count=4, **changes):
+    """The keys of a suite with two prompts and a judge, all at the test's own server."""
+    return {
+        "cases": questions(count),
+        "models": {name: {"model": name, "price": PRICE, "max_tokens": 100} for name in ("bot", "grader")},
+        "variants": {"v1": {"model": "bot", "system": "one"}, "v2": {"model": "bot", "system": "two"}},
+        "scorers": {"quality": {"type": "judge", "model": "grader"}},
+    } | changes
+
+
+def suite(count=4, **changes):
+    return ek.Suite(**keys(count, **changes))
+
+
+def write_suite(count=4, path="suite.yaml", **changes):
+    Path(path).write_text(yaml.safe_dump(keys(count, **changes), sort_keys=False), encoding="utf-8")
+    return Path(path)
+
+
+def logged(outputs, scorers, **columns):
+    """Run scorers on outputs that the dataset holds."""
+    cases = [
+        row | {"response": output} | {name: cells[n] for name, cells in columns.items()}
+        for n, (row, output) in enumerate(zip(questions(len(outputs)), outputs, strict=True))
+    ]
+    return suite(cases=cases, variants={"v": {"column": "response"}}, scorers=scorers).run()
+
+
+def kinds(table):
+    """The kind of each row's error, or None."""
+    return [error.partition(":")[0] if isinstance(error, str) else None for error in table["error"]]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "evalkit", *map(str, arguments)]
+
+
+def cli(*arguments, exits=0, env=None, cwd=None):
+    done = subprocess.run(
+        command(*arguments),
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        timeout=300,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == exits, done.stdout + done.stderr
+    return done

@@ -1,0 +1,170 @@
+"""A scripted OpenAI-compatible server on loopback. A test sets `respond`, and reads `requests` and `billed`."""
+
+import json
+import re
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+PRICE = {"input": 2, "cached_input": 0.5, "output": 8}
+
+
+@dataclass
+class Call:
+    body: dict
+    headers: dict = field(default_factory=dict)
+
+    @property
+    def model(self):
+        return self.body["model"]
+
+    @property
+    def system(self):
+        return next((m["content"] for m in self.body["messages"] if m["role"] == "system"), "")
+
+    @property
+    def user(self):
+        return self.body["messages"][-1]["content"]
+
+    def block(self, name):
+        """The text of a fenced block in a judge's prompt, or None."""
+        found = re.search(rf"<({name}-[0-9a-f]{{8}})>\n(.*)\n</\1>", self.user, re.DOTALL)
+        return found and found[2]
+
+
+@dataclass
+class Raw:
+    """Any HTTP response. A status of 0 drops the connection."""
+
+    status: int
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+
+
+def error(status, message="It went wrong", headers=None, **fields):
+    body = {"error": {"message": message, "type": None, "param": None, "code": None} | fields}
+    return Raw(status, body, headers or {})
+
+
+def completion(text, finish_reason="stop", usage=True, **message):
+    """With `usage` left as it is, tokens are counted as four characters each."""
+    choice = {"index": 0, "message": {"role": "assistant", "content": text, **message}, "finish_reason": finish_reason}
+    return {"object": "chat.completion", "choices": [choice], "usage": usage}
+
+
+def tokens(sent, received, cached=0):
+    usage = {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
+    return usage | {"prompt_tokens_details": {"cached_tokens": cached}}
+
+
+def verdict(score, reason="Because."):
+    return json.dumps({"reason": reason, "score": score})
+
+
+def default(call):
+    """The bot echoes its prompt; the judge gives 2 to an answer with BAD in it, else 9."""
+    if (answer := call.block("answer")) is not None:
+        return verdict(2 if "BAD" in answer else 9)
+    return f"{call.system} | {call.user}"
+
+
+class _Http(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def handle_error(self, request, client_address):
+        """A client that timed out or was killed is no fault of the server's."""
+
+
+class Server:
+    """`respond(call)` returns text, a `completion(...)` or a `Raw`. `routes` serves further paths."""
+
+    def __init__(self):
+        self.respond = default
+        self.delay = 0
+        self.requests = []
+        self.price = PRICE
+        self.billed = 0.0
+        self.most_at_once = 0
+        self.routes = lambda method, path, headers, data: Raw(404)
+        self.faults = []
+        self._at_once = 0
+        self._lock = threading.RLock()
+        server = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def handle_any(self):
+                data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                try:
+                    if self.path == "/v1/chat/completions":
+                        raw = server._chat(Call(json.loads(data), {k.lower(): v for k, v in self.headers.items()}))
+                    else:
+                        raw = server.routes(self.command, self.path, self.headers, data)
+                except Exception as fault:
+                    server.faults.append(fault)
+                    raw = error(400, repr(fault))
+                if raw.status == 0:
+                    self.close_connection = True
+                    return
+                body = (raw.body if isinstance(raw.body, str) else json.dumps(raw.body)).encode()
+                self.send_response(raw.status)
+                for name, value in {
+                    "Content-Type": "application/json",
+                    "Content-Length": len(body),
+                    **raw.headers,
+                }.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(body)
+
+            do_GET = do_POST = do_PATCH = handle_any
+
+            def log_message(self, *_):
+                pass
+
+        self._http = _Http(("127.0.0.1", 0), Handler)
+        self.origin = f"http://127.0.0.1:{self._http.server_port}"
+        self.url = f"{self.origin}/v1"
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+
+    def close(self):
+        self._http.shutdown()
+        self._http.server_close()
+
+    def _chat(self, call):
+        with self._lock:
+            self.requests.append(call)
+            self._at_once += 1
+            self.most_at_once = max(self.most_at_once, self._at_once)
+        try:
+            time.sleep(self.delay)
+            return self.answer(call)
+        finally:
+            with self._lock:
+                self._at_once -= 1
+
+    def answer(self, call, discount=1.0):
+        reply = self.respond(call)
+        if isinstance(reply, Raw):
+            return reply
+        reply = completion(reply) if isinstance(reply, str) else dict(reply)
+        if reply["usage"] is True:
+            choice = reply["choices"][0]
+            text = choice["message"]["content"] or ""
+            limit = call.body.get("max_tokens") or call.body.get("max_completion_tokens")
+            if limit and len(text) > 4 * limit:
+                reply = completion(text := text[: 4 * limit], "length")
+            sent = sum(len(str(message.get("content"))) for message in call.body["messages"])
+            reply["usage"] = tokens(sent // 4 + 1, -(-len(text) // 4))
+        if usage := reply["usage"]:
+            cached = usage.get("prompt_tokens_details", {}).get("cached_tokens", 0)
+            total = (usage["prompt_tokens"] - cached) * self.price["input"] + cached * self.price["cached_input"]
+            with self._lock:
+                self.billed += (total + usage["completion_tokens"] * self.price["output"]) / 1e6 * discount
+        return Raw(200, reply)
+
+    def to(self, model):
+        return [call for call in self.requests if call.model == model]
