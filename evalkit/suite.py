@@ -18,7 +18,9 @@ from evalkit.runner.run import run_plan
 from evalkit.runner.units import make_units
 
 if TYPE_CHECKING:
+    from evalkit.blame import Blame
     from evalkit.results import Run
+    from evalkit.tries import Try
 
 PathLike = str | os.PathLike[str]
 
@@ -50,7 +52,7 @@ class Suite:
         return suite
 
     def _plan(self, only: Selection | None = None, limit: int | None = None, **settings: Any) -> Plan:
-        plan = resolve(self._file, Path() if self._path is None else self._path.parent)
+        plan = resolve(self._file, self._path)
         changed = {key: value for key, value in settings.items() if value is not None}
         return replace(plan, cases=choose(plan.cases, only, limit), settings=Settings(**dict(plan.settings) | changed))
 
@@ -107,6 +109,47 @@ class Suite:
         from evalkit.results import Run
 
         return Run(data)
+
+    def try_edit(
+        self,
+        *,
+        note: str | None = None,
+        only: Selection | None = None,
+        budget_usd: float | None = None,
+        cache: bool | PathLike = True,
+        **edit: Any,
+    ) -> "Try":
+        """Run an edit as the next numbered version, against the baseline and the previous try.
+
+        `edit` holds the Prompt keys that change, such as `system=`. `only` also takes `"regressions"`.
+        """
+        from evalkit.tries import try_edit
+
+        return try_edit(self._plan(budget_usd=budget_usd), Options(cache), edit, note, only)
+
+    def confirm(
+        self, version: str | int | None = None, *, budget_usd: float | None = None, cache: bool | PathLike = True
+    ) -> "Try":
+        """Run a tried version (by default the last) and the baseline again, on all cases, with fresh samples."""
+        from evalkit.tries import confirm
+
+        return confirm(self._plan(budget_usd=budget_usd), Options(cache), version)
+
+    def blame(
+        self,
+        variant: str | None = None,
+        *,
+        scorer: str | None = None,
+        budget_usd: float | None = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        cache: bool | PathLike = True,
+    ) -> "Blame":
+        """Run the suite, then find the part of a variant's prompt edit that did the damage."""
+        from evalkit.blame import blame
+
+        plan = self._plan(budget_usd=budget_usd)
+        return blame(plan, Options(cache, wait=True), variant, scorer, None if out is None else Path(out), overwrite)
 
     def __repr__(self) -> str:
         file = self._file

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from evalkit.cli import data, results, running
+from evalkit.cli import data, pull_request, results, running, trust
 from evalkit.errors import EvalkitError
 from evalkit.text import notify
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (running, results, data):
+for _group in (running, results, pull_request, trust, data):
     app.add_typer(_group.app)
 
 

@@ -65,5 +65,7 @@ def run(
         wait=wait,
     )
     show(result)
+    if result.gated:
+        show(f"\n{result.gate()}")
     show(f"\nReport: {result.folder / 'report.html'}")
-    raise typer.Exit(0 if result.status == "complete" and result.scores["score"].notna().any() else 2)
+    raise typer.Exit(result.exit_code)

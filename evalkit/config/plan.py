@@ -81,7 +81,9 @@ def bind_scorers(scorers: dict[str, Scorer], scope: Scope) -> dict[str, Scorer]:
     return bound
 
 
-def resolve(suite: SuiteFile, root: Path) -> Plan:
+def resolve(suite: SuiteFile, path: Path | None) -> Plan:
+    """`path` is the suite file; a suite built in Python has none, and lives in the working directory."""
+    root = Path() if path is None else path.parent
     scope = Scope(root, suite.models, suite.variants, suite.scorers)
     variants = {}
     for name, variant in suite.variants.items():

@@ -1,16 +1,23 @@
 """A stored run."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from evalkit import store
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
+from evalkit.files import Source
 from evalkit.report import render_html, render_text
 from evalkit.results.comparison import Comparison
 from evalkit.store import RunData
+
+if TYPE_CHECKING:
+    from evalkit.analysis.gate import Decision, Gate
+    from evalkit.results.calibration import Calibration
 
 
 class Run:
@@ -69,6 +76,80 @@ class Run:
         """Write one self-contained HTML file, by default report.html in the run's folder."""
         target = self.folder / "report.html" if path is None else Path(path)
         return store.write_file(target, render_html(self._data, title=title, note=note))
+
+    def projection(self, answers_per_day: float) -> pd.DataFrame:
+        """By variant and model, what serving that traffic would cost in a month."""
+        return spend.projection(self._data, answers_per_day)
+
+    @property
+    def gated(self) -> bool:
+        """Whether the suite has a gate."""
+        return bool(self._data.meta["suite"].get("gate"))
+
+    @property
+    def exit_code(self) -> int:
+        """That of `evalkit run`: 0 passed, 1 failed the gate, 2 no decision, 3 waiting for a batch."""
+        if self.status == "waiting":
+            return 3
+        if self.gated and self.status != "failed":
+            return self.gate().exit_code
+        return 0 if self.status == store.FINISHED and self._data["scores"]["score"].notna().any() else 2
+
+    def gate(self, *rules: "Gate") -> "Decision":
+        """The decision of these rules; by default, of the suite's gate."""
+        from evalkit.analysis.gate import decide
+
+        return decide(self._data, rules)
+
+    def check(self, *rules: "Gate") -> None:
+        """For pytest: raise AssertionError, with the reasons, unless the gate passes."""
+        __tracebackhide__ = True
+        if (decision := self.gate(*rules)).exit_code:
+            raise AssertionError(str(decision))
+
+    def comment(self, report_url: str | None = None) -> str:
+        """The pull request comment, in Markdown."""
+        from evalkit.report.comment import render_comment
+
+        return render_comment(self._data, report_url)
+
+    def junit(self, path: str | os.PathLike[str]) -> Path:
+        """Write the gate's decision as JUnit XML."""
+        from evalkit.report.junit import render_junit
+
+        return store.write_file(Path(path), render_junit(self._data))
+
+    def export(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write one wide row per case to .xlsx or .csv, by default results.xlsx in the run's folder."""
+        from evalkit.report.export import export
+
+        return export(self._data, self.folder / "results.xlsx" if path is None else Path(path))
+
+    def calibrate(self, labels: Source, *, scorer: str | None = None, random: bool | None = None) -> "Calibration":
+        """How well the judges agree with people's labels. `random` says that the labelled answers were drawn by lot."""
+        from evalkit.results.calibration import calibrate
+
+        return calibrate(self._data, labels, scorer, random)
+
+    @property
+    def judge_health(self) -> pd.DataFrame:
+        """What can be told of the judges without labels: self-consistency, and the pull of length."""
+        from evalkit.analysis.health import health
+
+        return health(Paired(self._data))
+
+    def rescore(
+        self,
+        scorers: Mapping[str, Any],
+        *,
+        budget_usd: float | None = None,
+        out: str | os.PathLike[str] | None = None,
+        cache: bool | str | os.PathLike[str] = True,
+    ) -> "Run":
+        """Score the stored outputs again, as a new run. Nothing is generated."""
+        from evalkit.runner.rescore import rescore
+
+        return Run(rescore(self._data, scorers, budget_usd, None if out is None else Path(out), cache))
 
     def __repr__(self) -> str:
         return render_text(Paired(self._data))

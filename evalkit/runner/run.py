@@ -34,6 +34,11 @@ def run_plan(
         try:
             engine.execute(plan, units)
             data = _collect(plan, units, engine)
+            if data.meta["suite"].get("gate") and data.meta["status"] in (store.FINISHED, "partial"):
+                from evalkit.runner.recheck import recheck
+
+                data.tables["rechecks"] = recheck(plan, data, engine)
+                data.tables["calls"] = store.table("calls", engine.door.ledger.rows)
         except (KeyboardInterrupt, EvalkitError) as error:
             interrupted = isinstance(error, KeyboardInterrupt)
             engine.halted = (

@@ -19,12 +19,17 @@ from evalkit.store import Scale, default_pass_mark
 # Each kind's module and class. They are imported on use, as some are made of others.
 KINDS = {
     "judge": "judge.Judge",
+    "cascade": "cascade.Cascade",
+    "pairwise": "pairwise.Pairwise",
+    "grounded": "grounded.Grounded",
     "entails": "entails.Entails",
     "equals": "rules.Equals",
     "contains": "rules.Contains",
     "regex": "rules.Regex",
     "json": "rules.Json",
     "length": "rules.Length",
+    "tool_call": "tool_call.ToolCall",
+    "checks": "checks.Checks",
     "function": "function.FunctionScorer",
 }
 

@@ -13,6 +13,9 @@ from evalkit.spec import Spec
 
 # The key that marks each kind, with its module and class. With none of them, a variant is a prompt.
 KINDS = {
+    "same_as": "same_as.SameAs",
+    "correct": "correct.Correct",
+    "function": "function.Function",
     "column": "column.Column",
 }
 

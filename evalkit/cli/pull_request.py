@@ -1,0 +1,5 @@
+"""Commands for pull requests."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands that check the judge and choose cases."""
+
+import typer
+
+app = typer.Typer()
