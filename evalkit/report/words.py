@@ -27,3 +27,8 @@ def render_text(paired: Paired) -> str:
 
 def render_summary(data: RunData) -> str:
     return "".join(f"    {line}\n" for line in render_text(Paired(data)).split("\n"))
+
+
+def headline(paired: Paired) -> str:
+    """The verdict in one sentence."""
+    return sentences(paired)[0]

@@ -1,0 +1,54 @@
+"""A real headless Chromium. `with opened(path) as page:` gives a Playwright page on that HTML file.
+
+Leaving the block fails the test if the page logged an error, opened a dialog or asked for anything but itself.
+"""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+]
+
+
+@contextmanager
+def chromium():
+    """One browser, to pass to several `opened` blocks. Starting it takes a second or two."""
+    found = next(filter(None, map(shutil.which, NAMES)), None)
+    if found is None:
+        pytest.skip("no chromium or google-chrome on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=found, args=FLAGS)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def opened(path, fragment="", browser=None, width=1440, height=900, **options):
+    """`options` are those of Playwright's `new_context`, such as color_scheme or java_script_enabled."""
+    if browser is None:
+        with chromium() as own, opened(path, fragment, own, width, height, **options) as page:
+            yield page
+        return
+    address, faults = Path(path).resolve().as_uri(), []
+
+    def requested(request):
+        if not request.url.startswith((address, "data:", "blob:")):
+            faults.append(f"requested {request.url}")
+
+    with browser.new_context(viewport={"width": width, "height": height}, offline=True, **options) as context:
+        page = context.new_page()
+        page.set_default_timeout(60_000)
+        page.on("request", requested)
+        page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
+        page.on("pageerror", lambda error: faults.append(error.stack or str(error)))
+        page.on("dialog", lambda dialog: (faults.append(f"dialog: {dialog.message}"), dialog.dismiss()))
+        page.goto(address + fragment)
+        yield page
+        assert not faults, faults
