@@ -131,6 +131,9 @@ class Budget:
         if paid:
             self._cache.account(paid, self._held)
 
-    def count_earlier(self, cost: float) -> None:
-        """Money that this run spent under an earlier command."""
+    def pay_earlier(self, hold: Hold, cost: float) -> None:
+        """A batch reply that this run collected under an earlier command, when the day's total took it in."""
+        covered = min(cost, hold.left)
+        hold.left -= covered
+        self._held -= covered
         self._spent += cost

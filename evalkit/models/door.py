@@ -9,7 +9,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
-from evalkit.errors import Failure, NotRun, Unreadable
+from evalkit.errors import Failure, Unreadable
 from evalkit.models import prices
 from evalkit.models.backends.gather import Gatherer
 from evalkit.models.backends.live import Live
@@ -59,9 +59,9 @@ class Door:
         self.budget = Budget(cache, budget_usd, daily_budget_usd)
         self.live = Live(environment)
         self.bulk = Gatherer(self.live, cache, wait)
-        self.user_code = UserCode(concurrency, executor, self.bulk.busy)
+        self.user_code = UserCode(concurrency, executor, self.bulk.busy, environment)
         self.fatal: Failure | None = None
-        self.owed: set[str] = set()
+        self._owed: set[str] = set()
         self._slots = asyncio.Semaphore(concurrency)
         self._flights: dict[str, asyncio.Future[Reply | Failure]] = {}
         self._paused_until: dict[str | None, float] = defaultdict(float)
@@ -70,6 +70,12 @@ class Door:
     async def close(self) -> None:
         await self.bulk.close()
         await self.live.close()
+
+    def settle(self) -> None:
+        """The work is stored. Unless it waits for a batch, its batch replies are now plain cached ones."""
+        if not self.bulk.batches.pending:
+            self.bulk.batches.forget(self._owed)
+            self.cache.mark_billed(self._owed)
 
     async def ask(self, llm: Llm, request: Request, parse: Callable[[Reply], T], key: str) -> T:
         if (flight := self._flights.get(key)) is not None:
@@ -102,10 +108,10 @@ class Door:
     def _record_hit(self, llm: Llm, request: Request, key: str, reply: Reply, owed: bool) -> None:
         if reply.cost_usd is None or request.model.price is not None:
             self._price(request, reply)
-        ours = owed and key not in self.owed
+        ours = owed and key not in self._owed
         if ours:
-            self.owed.add(key)
-            self.budget.count_earlier(reply.cost_usd or 0)
+            self._owed.add(key)
+            self.budget.pay_earlier(llm.hold, reply.cost_usd or 0)
         self.ledger.record(llm, request, reply, from_cache=not ours)
 
     @staticmethod
@@ -118,7 +124,7 @@ class Door:
         while True:
             attempt = tries.total() + 1
             try:
-                reply = await self._send(llm, request, f"{key}-{tries['unreadable']}")
+                reply = await self._send(llm, request, f"{key}-{attempt}")
             except CallError as error:
                 self.ledger.record_error(llm, request, error, attempt)
                 tries[error.action] += 1
@@ -136,7 +142,7 @@ class Door:
                 continue
             self.cache.put(key, reply)
             if reply.batch:
-                self.owed.add(key)
+                self._owed.add(key)
             self.ledger.record(llm, request, reply, attempt=attempt)
             return reply, value
 
@@ -157,9 +163,6 @@ class Door:
             return reply
         except CallError as error:
             cost = None if error.maybe_billed else 0.0
-            raise
-        except NotRun:
-            self.budget.count_earlier(worst)  # A pending batch will be billed under a later command.
             raise
         finally:
             self.budget.end_call(llm.hold, worst, cost)

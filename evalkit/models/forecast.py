@@ -35,8 +35,9 @@ class Forecast:
     stage: str = "generate"
     scorer: str | None = None
     round: int = 0
+    likely: float = 1.0
     unpaid: list[Planned] = field(default_factory=list)
-    cached: list[Planned] = field(default_factory=list)
+    cached: list[float] = field(default_factory=list)  # For each hit, what this run still has to count as its own.
 
     def at(self, **changes: object) -> Self:
         return replace(self, **changes)  # type: ignore[arg-type]
@@ -45,10 +46,11 @@ class Forecast:
         """The cached reply, or filler of a plausible length whose `finish_reason` is UNWRITTEN."""
         key = request.key(self.sample + sample)
         name = role(self.stage, self.scorer, self.round, request.model.model, self.variant)
-        planned = Planned(request, key, name, self.stage, likely)
+        planned = Planned(request, key, name, self.stage, likely * self.likely)
         if (found := self.cache.get(key)) is not None:
-            self.cached.append(planned)
-            return found[0]
+            reply, owed = found
+            self.cached.append((reply.cost_usd or 0.0) if owed else 0.0)
+            return reply
         self.unpaid.append(planned)
         return Reply(filler(self.length(planned), key), finish_reason=UNWRITTEN)
 

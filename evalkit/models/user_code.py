@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from time import perf_counter
@@ -21,11 +22,16 @@ def _on_worker(function: Callable[..., Any], *arguments: Any) -> tuple[Any, floa
 
 class UserCode:
     def __init__(
-        self, concurrency: int, executor: Executor | None, busy: Callable[[], AbstractContextManager[None]]
+        self,
+        concurrency: int,
+        executor: Executor | None,
+        busy: Callable[[], AbstractContextManager[None]],
+        environment: Mapping[str, str],
     ) -> None:
         self._slots = asyncio.Semaphore(concurrency)
         self._executor = executor
         self._busy = busy
+        self._secrets = [v for k, v in environment.items() if re.search("KEY|TOKEN|SECRET", k) and len(v) >= 8]
 
     async def call(self, function: Callable[..., Any], *arguments: Any, timeout: float) -> tuple[Any, float]:
         """What the function returned and the seconds that it took. Its exceptions become Failures."""
@@ -37,8 +43,10 @@ class UserCode:
                 except (Exception, SystemExit) as error:
                     if limit.expired():
                         raise Failure("timeout", f"the function took over {timeout:g} s; raise its timeout") from None
-                    cause = clean(shorten(f"{type(error).__name__}: {error}", 1000))
-                    raise Failure("function_error", cause) from None
+                    cause = f"{type(error).__name__}: {error}"
+                    for secret in self._secrets:
+                        cause = cause.replace(secret, "[key]")
+                    raise Failure("function_error", clean(shorten(cause, 1000))) from None
 
     async def _run(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
         if self._executor is not None:

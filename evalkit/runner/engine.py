@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -56,63 +58,75 @@ class Engine:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         block_on(self.door.close())
-        self.door.cache.close()
+        with closing(self.door.cache):
+            if error is None:
+                self.door.settle()
 
     def rows(self, plan: Plan, units: list[Unit]) -> Rows:
         unfinished = self.halted or self.door.budget.exhausted or NotRun("not_run", "the run ended first")
         return tabulate(plan, units, unfinished)
 
     def execute(
-        self, plan: Plan, units: list[Unit], purpose: str = "run", settled: Callable[[], bool] = lambda: False
+        self, plan: Plan, units: list[Unit], purpose: str = "run", enough: Callable[[Unit], bool] | None = None
     ) -> None:
-        """Fill in the units, until all are done, the budget is spent, or `settled` says that enough are."""
+        """Fill in the units, until all are done or the budget is spent.
+
+        `enough` sees each finished unit, in the shuffled order, and ends the run by returning True.
+        """
         progress = Progress(len(units), self.door.ledger, purpose)
         try:
-            block_on(
-                self._execute(plan, shuffled(units, plan.settings.seed), purpose, settled, progress),
-                progress.draw,
-            )
+            block_on(self._execute(plan, shuffled(units, plan.settings.seed), purpose, enough, progress), progress.draw)
         finally:
             progress.close()
 
     async def _execute(
-        self, plan: Plan, units: list[Unit], purpose: str, settled: Callable[[], bool], progress: Progress
+        self, plan: Plan, units: list[Unit], purpose: str, enough: Callable[[Unit], bool] | None, progress: Progress
     ) -> None:
+        budget = self.door.budget
         backends = {model.backend for model in plan.models()}
         width = max(plan.settings.concurrency, _LOCAL_UNITS if "local" in backends else 0)
-        width = len(units) if "batch" in backends else width
+        width = max(len(units), 1) if "batch" in backends else width
         # Replies of unknown length: start with one unit, and let each that ends admit two.
-        gentle = self.door.budget.capped and "batch" not in backends and bool(unlimited_models(plan))
-        closed = width - 1 if gentle else 0
+        closed = width - 1 if budget.capped and "batch" not in backends and unlimited_models(plan) else 0
         places = asyncio.Semaphore(width - closed)
+        unseen: deque[asyncio.Task[Unit]] = deque()
 
-        async def run(unit: Unit, hold: Hold) -> None:
+        async def run(unit: Unit, hold: Hold) -> Unit:
             nonlocal closed
             try:
                 await self._run_unit(plan, unit, hold, purpose)
             finally:
-                self.door.budget.release(hold)
+                budget.release(hold)
             progress.count(unit)
-            places.release()
-            if closed:
-                closed -= 1
+            for _ in range(2 if closed else 1):
                 places.release()
+            closed = max(closed - 1, 0)
+            return unit
 
         try:
             async with asyncio.TaskGroup() as group:
                 for unit in units:
-                    await places.acquire()
-                    if settled():
+                    # A fixed lead over the test makes the stopping point the same in every rerun.
+                    if enough and len(unseen) == width and enough(await unseen.popleft()):
+                        self.halted = NotRun("stopped_early", "the comparison was already settled")
                         break
+                    await places.acquire()
                     try:
-                        hold = await self.door.budget.admit(partial(self._worst, plan, unit))
+                        hold = await budget.admit(partial(self._worst, plan, unit))
                     except NotRun:
                         break
-                    group.create_task(run(unit, hold))
+                    if self.door.bulk.batches.pending:  # What the waiting units released, they will need again.
+                        budget.release(hold)
+                        break
+                    task = group.create_task(run(unit, hold))
+                    if enough:
+                        unseen.append(task)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        while enough and unseen:
+            enough(unseen.popleft().result())
 
     def _worst(self, plan: Plan, unit: Unit) -> float:
         budget = self.door.budget
@@ -124,7 +138,9 @@ class Engine:
             unit.sample,
         )
         forecast(plan, unit, dry)
-        return sum(budget.worst(call.request) for call in {call.key: call for call in dry.unpaid}.values())
+        return sum(dry.cached) + sum(
+            budget.worst(call.request) for call in {call.key: call for call in dry.unpaid}.values()
+        )
 
     async def _run_unit(self, plan: Plan, unit: Unit, hold: Hold, purpose: str) -> None:
         case = unit.case

@@ -12,6 +12,7 @@ from evalkit.cases import as_record
 from evalkit.config import Plan
 from evalkit.errors import EvalkitError, NotRun
 from evalkit.models import Usage, prices
+from evalkit.runner.early_stop import EarlyStop
 from evalkit.runner.engine import Engine, Options, unlimited_models
 from evalkit.runner.estimate import estimate, known_lengths
 from evalkit.runner.units import Unit, make_units
@@ -28,12 +29,15 @@ def run_plan(
 ) -> RunData:
     """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised."""
     units = make_units(plan) if units is None else units
+    early = EarlyStop(plan) if plan.settings.stop_early else None
     with Engine(plan, options) as engine:
         _prepare(plan, units, engine)
         store.check_target(out or _new_folder(plan), overwrite)
         try:
-            engine.execute(plan, units)
+            engine.execute(plan, units, enough=early and early.see)
             data = _collect(plan, units, engine)
+            if early is not None:
+                data.meta["early_stop"] = early.describe(stopped=engine.halted is not None)
             if data.meta["suite"].get("gate") and data.meta["status"] in (store.FINISHED, "partial"):
                 from evalkit.runner.recheck import recheck
 
@@ -85,7 +89,7 @@ def _new_folder(plan: Plan) -> Path:
 def _status(engine: Engine, rows: list[dict[str, Any]]) -> tuple[str, str | None]:
     """The run's status, and for any but a complete one, why."""
     door = engine.door
-    if engine.halted is not None:
+    if engine.halted is not None and engine.halted.kind != "stopped_early":
         return engine.halted.kind, engine.halted.message
     if door.fatal is not None:
         return "failed", str(door.fatal)
@@ -137,8 +141,6 @@ def _finish(plan: Plan, data: RunData, engine: Engine, folder: Path) -> None:
     door = engine.door
     save(data, folder)
     door.cache.set_note(f"lengths:{plan.name}", known_lengths(plan, door.cache) | data.meta["lengths"])
-    if data.meta["status"] != "waiting":
-        door.cache.mark_billed(door.owed)
     unpriced = f" + {plural(door.ledger.unpriced, 'unpriced call')}" if door.ledger.unpriced else ""
     daily = plan.settings.daily_budget_usd
     today = dollars(door.cache.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")

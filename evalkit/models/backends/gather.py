@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from evalkit.errors import Failure
 from evalkit.models.backends import local
+from evalkit.models.backends.batch import Batches
 from evalkit.models.backends.live import Live
 from evalkit.models.cache import Cache
 from evalkit.models.request import Reply, Request
@@ -24,6 +25,7 @@ class _Parked(NamedTuple):
 
 class Gatherer:
     def __init__(self, live: Live, cache: Cache, wait: bool) -> None:
+        self.batches = Batches(live, cache, wait)
         self._parked: list[_Parked] = []
         self._busy = 0
         self._task: asyncio.Task[None] | None = None
@@ -73,9 +75,16 @@ class Gatherer:
         groups: dict[str, list[_Parked]] = defaultdict(list)
         for parked in wave:
             groups[digest([parked.request.model, parked.request.task])].append(parked)
-        for group in groups.values():
+        await asyncio.gather(*map(self._send_group, groups.values()))
+
+    async def _send_group(self, group: list[_Parked]) -> None:
+        if group[0].request.model.backend == "local":
             async for index, outcome in local.answer([parked.request for parked in group]):
                 _deliver(group[index], outcome)
+        else:
+            by_name = {parked.name: parked for parked in group}
+            async for name, outcome in self.batches.answer({name: p.request for name, p in by_name.items()}):
+                _deliver(by_name[name], outcome)
 
 
 def _deliver(parked: _Parked, outcome: Reply | Failure) -> None:

@@ -1,0 +1,69 @@
+"""An anytime-valid test of a mean difference, by betting (Waudby-Smith and Ramdas, arXiv 2010.09686).
+
+Two gamblers bet, case by case, that the mean lies above or below a value. If it does not, the chance that
+either ever multiplies their stake by 2 / alpha is at most alpha, however often we look.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+ALPHA = 0.05
+_BET_CAP = 0.9  # The share of their wealth that one case may take. Any value under 1 is valid.
+
+
+class BettingTest:
+    """Differences within +/- `span`, in an order that does not depend on them."""
+
+    def __init__(self, span: float, comparisons: int = 1) -> None:
+        self._span = span
+        self._comparisons = comparisons
+        self._goal = math.log(2 * comparisons / ALPHA)
+        self._values: list[float] = []
+        self._bets: list[float] = []
+        self._sum = 0.5
+        self._squares = 0.25
+        self._log_wealth = [0.0, 0.0]
+        self._best = 0.0
+
+    def add(self, difference: float) -> None:
+        x = (difference / self._span + 1) / 2
+        t = len(self._values) + 1
+        bet = math.sqrt(2 * self._goal / (self._squares * math.log(1 + t)))  # From earlier cases only.
+        self._values.append(x)
+        self._bets.append(bet)
+        self._sum += x
+        self._squares += (x - self._sum / (t + 1)) ** 2
+        for side, sign in enumerate((1, -1)):
+            self._log_wealth[side] += math.log1p(sign * min(bet, _BET_CAP / 0.5) * (x - 0.5))
+        self._best = max(self._best, *self._log_wealth)
+
+    @property
+    def settled(self) -> bool:
+        return self._best >= self._goal
+
+    @property
+    def p(self) -> float:
+        return min(2 * self._comparisons * math.exp(-self._best), 1.0)
+
+    def interval(self) -> tuple[float, float]:
+        """The differences that neither gambler ever ruled out."""
+        values, bets = np.array(self._values), np.array(self._bets)
+
+        def lower_end(x: np.ndarray) -> float:
+            def ruled_out(mean: float) -> bool:
+                wealth = np.log1p(np.minimum(bets, _BET_CAP / mean) * (x - mean)).cumsum()
+                return bool(wealth.max(initial=0) >= self._goal)
+
+            return (2 * _last_true(ruled_out) - 1) * self._span
+
+        return lower_end(values), -lower_end(1 - values)
+
+
+def _last_true(holds: Callable[[float], bool]) -> float:
+    low, high = 0.0, 1.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low

@@ -1,0 +1,209 @@
+"""The provider's Batch API.
+
+Each order is noted in the cache before it is placed, and the note stays until the run has ended. A later
+command therefore finds every request that is already ordered, failures included, and orders none twice.
+"""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from evalkit.errors import Failure, NotRun
+from evalkit.models.backends import wire
+from evalkit.models.backends.live import Live, parse_json
+from evalkit.models.cache import Cache
+from evalkit.models.model import Model
+from evalkit.models.request import CallError, Reply, Request
+from evalkit.text import shorten, to_json, to_text
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+MOST_LINES = 50_000
+MOST_BYTES = 200_000_000
+_ENDPOINT = "/v1/chat/completions"
+_ENDED = ("completed", "failed", "expired", "cancelled")
+_FIRST_POLL_S = 0.5
+_LONGEST_POLL_S = 60
+_NOTE = "batch:"
+Order = dict[str, Any]  # tag, file, id (None until the provider has confirmed it), names, dialect
+
+
+class Batches:
+    def __init__(self, live: Live, cache: Cache, wait: bool) -> None:
+        self._live = live
+        self._cache = cache
+        self._wait = wait
+        self._delivered: set[str] = set()
+        self.pending = False
+
+    def forget(self, keys: set[str]) -> None:
+        """The run has ended: strike what it received, and all attempts at `keys`, from the notes."""
+        for note, order in self._cache.notes(_NOTE).items():
+            names = [n for n in order["names"] if n not in self._delivered and n.partition("-")[0] not in keys]
+            if names != order["names"]:
+                self._cache.set_note(note, order | {"names": names} if names else None)
+
+    async def answer(self, requests: dict[str, Request]) -> AsyncIterator[tuple[str, Reply | Failure]]:
+        """Requests to one model, by name."""
+        model = next(iter(requests.values())).model
+        left, pause = dict(requests), _FIRST_POLL_S
+        while True:
+            try:
+                for order in await self._orders(model, left):
+                    for name, outcome in (await self._collect(model, order, left)).items():
+                        del left[name]
+                        self._delivered.add(name)
+                        yield name, outcome
+                why = "the provider is still working on the batch"
+            except CallError as error:
+                if error.kind == "unreachable" and not self._cache.notes(_NOTE):
+                    error.action = "stop"  # Nothing is on order, so there is nothing to wait for.
+                if error.action in ("fail", "stop"):
+                    for name in left:
+                        yield name, error
+                    return
+                why = f"the Batch API did not answer ({error})"
+            if not left or not self._wait:
+                break
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_POLL_S)
+        for name in left:
+            self.pending = True
+            yield name, NotRun("batch_pending", f"{why}. Run the same command later, or add --wait")
+
+    async def _orders(self, model: Model, requests: dict[str, Request]) -> list[Order]:
+        """The orders that hold these requests, with new ones for those not yet ordered."""
+        orders = [
+            order for order in self._cache.notes(_NOTE).values() if not requests.keys().isdisjoint(order["names"])
+        ]
+        for order in orders:
+            if order["id"] is None:
+                await self._place(model, order, maybe_placed=True)
+        ordered = {name for order in orders for name in order["names"]}
+        dialect = self._live.dialect(model)
+        lines = {
+            name: to_json(
+                {"custom_id": name, "method": "POST", "url": _ENDPOINT, "body": dialect.body(request)}
+            ).encode()
+            for name, request in requests.items()
+            if name not in ordered
+        }
+        for names in _split(lines):
+            file = await self._upload(model, b"".join(lines[name] + b"\n" for name in names))
+            order = {"tag": uuid.uuid4().hex, "file": file, "id": None, "names": names, "dialect": vars(dialect)}
+            await self._place(model, order, maybe_placed=False)
+            orders.append(order)
+        return orders
+
+    async def _upload(self, model: Model, content: bytes) -> str:
+        form = {"body": {"purpose": "batch"}, "files": [("file", ("evalkit.jsonl", content))]}
+        options: Any = {"headers": {"Content-Type": "multipart/form-data"}}
+        found = await self._json(model, lambda api: api.post("/files", cast_to=bytes, options=options, **form))  # type: ignore[call-overload]
+        return str(found["id"])
+
+    async def _place(self, model: Model, order: Order, maybe_placed: bool) -> None:
+        """Creating a batch is not idempotent, so after any doubt it is first looked for by its tag."""
+        body = {"input_file_id": order["file"], "endpoint": _ENDPOINT, "completion_window": "24h"}
+        body["metadata"] = {"evalkit": order["tag"]}
+        self._cache.set_note(_NOTE + order["tag"], order)
+        order["id"] = await self._find(model, order) if maybe_placed else None
+        if order["id"] is None:
+            try:
+                created = await self._json(model, lambda api: api.post("/batches", cast_to=bytes, body=body), retries=0)
+            except CallError as error:
+                if error.action in ("fail", "stop"):
+                    self._cache.set_note(_NOTE + order["tag"], None)
+                raise
+            order["id"] = created["id"]
+        self._cache.set_note(_NOTE + order["tag"], order)
+
+    async def _find(self, model: Model, order: Order) -> str | None:
+        after = ""
+        while True:
+            page = await self._json(model, _get(f"/batches?limit=100{after}"), needs="data")
+            for batch in page["data"]:
+                if (batch.get("metadata") or {}).get("evalkit") == order["tag"]:
+                    return str(batch["id"])
+            if not (page["data"] and page.get("has_more")):
+                return None
+            after = f"&after={page['data'][-1]['id']}"
+
+    async def _collect(self, model: Model, order: Order, wanted: dict[str, Request]) -> dict[str, Reply | Failure]:
+        """An outcome for each wanted request of the order, or nothing while it is under way."""
+        try:
+            batch = await self._json(model, _get(f"/batches/{order['id']}"), needs="status")
+            if batch["status"] not in _ENDED:
+                return {}
+            files = [batch.get("output_file_id"), batch.get("error_file_id")]
+            texts = [await self._text(model, _get(f"/files/{file}/content")) for file in files if file]
+        except CallError as error:
+            if error.kind != "no_batch_api":
+                raise
+            batch, texts = {"status": "expired"}, []  # The provider keeps results for 30 days.
+        problems = (batch.get("errors") or {}).get("data") or []
+        if any(problem.get("code") == "token_limit_exceeded" for problem in problems):
+            self._cache.set_note(_NOTE + order["tag"], None)  # The queue is full: order again later.
+            return {}
+        parsed = (parse_json(line) for text in texts for line in text.split("\n"))
+        lines = {line.get("custom_id"): line for line in parsed if isinstance(line, dict)}
+        outcomes: dict[str, Reply | Failure] = {}
+        for name in wanted.keys() & order["names"]:
+            try:
+                outcomes[name] = _read_line(lines.get(name, {}), batch["status"], problems, model)
+            except CallError as error:
+                outcomes[name] = self._live.adapt(wanted[name], wire.Dialect(**order["dialect"]), error)
+        return outcomes
+
+    async def _text(self, model: Model, call: "Callable[[AsyncOpenAI], Awaitable[bytes]]", retries: int = 2) -> str:
+        try:
+            return await self._live.exchange(model, call)
+        except CallError as error:
+            if error.kind == "model_not_found":
+                problem = f"{model.base_url} has no Batch API (HTTP 404). Use backend: live"
+                raise CallError("no_batch_api", problem, "stop") from None
+            if not retries or error.action in ("fail", "stop"):
+                raise
+            await asyncio.sleep(error.wait or _FIRST_POLL_S)
+            return await self._text(model, call, retries - 1)
+
+    async def _json(
+        self, model: Model, call: "Callable[[AsyncOpenAI], Awaitable[bytes]]", needs: str = "id", retries: int = 2
+    ) -> dict[str, Any]:
+        found = parse_json(await self._text(model, call, retries))
+        if not isinstance(found, dict) or needs not in found:
+            raise CallError("api_error", f"the Batch API sent {shorten(to_text(found), 200)}", "retry")
+        return found
+
+
+def _get(path: str) -> "Callable[[AsyncOpenAI], Awaitable[bytes]]":
+    return lambda api: api.get(path, cast_to=bytes)
+
+
+def _split(lines: dict[str, bytes]) -> Iterator[list[str]]:
+    names: list[str] = []
+    size = 0
+    for name, line in lines.items():
+        if names and (len(names) == MOST_LINES or size + len(line) + 1 > MOST_BYTES):
+            yield names
+            names, size = [], 0
+        names.append(name)
+        size += len(line) + 1
+    if names:
+        yield names
+
+
+def _read_line(line: dict[str, Any], status: str, problems: list[Any], model: Model) -> Reply:
+    if response := line.get("response"):
+        if response.get("status_code") != 200:
+            raise wire.read_error(response.get("status_code") or 500, response.get("body"), {}, model)
+        reply = wire.read_reply(response.get("body"), model)
+        reply.batch = True
+        return reply
+    if status == "failed":
+        said = "; ".join(f"{problem.get('code')}: {problem.get('message')}" for problem in problems[:3])
+        raise CallError("batch_failed", f"the provider refused the batch. {said}")
+    if status == "cancelled":
+        raise CallError("batch_cancelled", "the batch was cancelled before this request ran")
+    raise CallError("batch_expired", "the batch ended without a reply to this request", "retry")

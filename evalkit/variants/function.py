@@ -1,0 +1,107 @@
+"""The user's own pipeline as a variant."""
+
+import copy
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, PrivateAttr
+
+from evalkit.answer import Answer
+from evalkit.cases import Case, texts
+from evalkit.errors import Failure
+from evalkit.models import Forecast, Llm, Model, Reply, Scope, prices
+from evalkit.models.backends.wire import read_usage
+from evalkit.models.forecast import filler
+from evalkit.text import digest, to_json, to_text
+from evalkit.variants.base import Variant
+
+_RESULT_KEYS = {"output", "context", "tool_calls", "usage", "error"}
+_GUESSED_CHARACTERS = 1000
+
+
+class Function(Variant):
+    """`function(case)`, sync or async, returns the answer: text, or a value that is shown as JSON.
+
+    To say more, it returns a dict of `output` and any of `context`, `tool_calls`, `usage` and `error`.
+    It is cached only under a `version`, as evalkit cannot see when its code or data change.
+    """
+
+    kind: ClassVar[str] = "function"
+    function: str | Callable[..., Any]
+    version: str | None = None
+    timeout: float = Field(default=120, gt=0)
+    _models: Mapping[str, Model] = PrivateAttr(default_factory=dict)
+
+    def bind(self, scope: Scope) -> Self:
+        bound = self.model_copy(update={"function": scope.function(self.function)})
+        bound._models = {model.model: model for model in scope.models.values()} | dict(scope.models)
+        return bound
+
+    def _key(self, case: Case, variant: str, sample: str) -> str:
+        return digest([self.describe()["function"], self.version, variant, case, sample])
+
+    def forecast(self, case: Case, dry: Forecast) -> Answer:
+        key = self._key(case, dry.variant, dry.sample)
+        if self.version is not None and (found := dry.cache.get(key)):
+            return _answer(json.loads(found[0].text), None)
+        return Answer(filler(_GUESSED_CHARACTERS, key))
+
+    async def generate(self, case: Case, llm: Llm) -> Answer:
+        assert callable(self.function)
+        door, key = llm.door, self._key(case, llm.variant, llm.sample)
+        found = None if self.version is None else door.cache.get(key)
+        if found is not None:
+            reply = found[0]
+        else:
+            try:
+                value, seconds = await door.user_code.call(self.function, copy.deepcopy(case), timeout=self.timeout)
+                reply = Reply(_encode(value), latency_s=seconds)
+            except Failure as failure:
+                self._record(llm, {}, Answer(error=failure), False)
+                raise
+        result = json.loads(reply.text)
+        answer = _answer(result, reply.latency_s)
+        self._record(llm, result, answer, found is not None)
+        if found is None and self.version is not None and answer.error is None:
+            door.cache.put(key, reply)
+        return answer
+
+    def _record(self, llm: Llm, result: dict[str, Any], answer: Answer, from_cache: bool) -> None:
+        """A ledger row for each step that the function reports, or one of unknown cost."""
+        usage = result.get("usage")
+        steps = (usage if isinstance(usage, list) else [usage]) or [None]
+        for step in steps:
+            given = step if isinstance(step, dict) else {}
+            name = to_text(given.get("model") or self.describe()["function"])
+            reply = Reply("", latency_s=answer.latency_s if len(steps) == 1 else None)
+            try:
+                reply.usage = read_usage(given)
+            except (TypeError, ValueError, AttributeError):
+                reply.usage = None
+            if type(given.get("cost_usd")) in (int, float):
+                reply.cost_usd = float(given["cost_usd"])
+            elif "model" in given:
+                reply.cost_usd = prices.cost(self._models.get(name) or Model(name), reply.usage, batch=False)
+            llm.door.ledger.add(llm, name, reply, from_cache, 1, answer.error)
+
+
+def _encode(value: Any) -> str:
+    is_result = isinstance(value, Mapping) and "output" in value and value.keys() <= _RESULT_KEYS
+    try:
+        return to_json(dict(value) if is_result else {"output": value})
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Failure("function_error", f"what the function returned cannot be written as JSON: {error}") from None
+
+
+def _answer(result: dict[str, Any], seconds: float | None) -> Answer:
+    output, context, calls = result["output"], result.get("context"), result.get("tool_calls") or None
+    answer = Answer("" if output is None else to_text(output), tool_calls=calls, latency_s=seconds)
+    answer.context = context if context is None or isinstance(context, str) else texts(context)
+    if result.get("error"):
+        answer.error = Failure("function_error", to_text(result["error"]))
+    elif calls and not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
+        answer.error = Failure("function_error", "tool_calls must be a list of dicts with name and arguments")
+    elif not (answer.text.strip() or calls):
+        answer.error = Failure("empty", "the function returned no text")
+    return answer

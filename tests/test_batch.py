@@ -1,0 +1,120 @@
+import pytest
+
+import evalkit as ek
+from evalkit.models.backends import batch
+
+from batch_api import BatchApi
+from helpers import cli, kinds, suite, write_suite
+from server import PRICE, Raw, default, error, verdict
+
+MODELS = {name: {"model": name, "price": PRICE, "max_tokens": 100, "backend": "batch"} for name in ("bot", "grader")}
+
+
+@pytest.fixture
+def api(server):
+    return BatchApi(server)
+
+
+def until_done(tried, **options):
+    for _ in range(60):
+        if (run := tried.run(**options)).status != "waiting":
+            return run
+    raise AssertionError("the run never ended")
+
+
+def test_two_waves_give_the_live_scores_at_half_the_price(server, api):
+    server.respond = lambda call: verdict(len(call.block("answer")) % 11) if call.model == "grader" else default(call)
+    live = suite(12).run(cache=False)
+    api.polls = 2
+    run = suite(12, models=MODELS).run(wait=True)
+    assert run.scores.equals(live.scores)
+    assert (len(api.batches), len(api.lines), len(server.requests)) == (2, 48, 48)
+    assert run.calls["billed_usd"].sum() == pytest.approx(live.calls["billed_usd"].sum() / 2)
+    assert suite(12, models=MODELS).run().calls["billed_usd"].sum() == 0
+
+
+def test_the_command_exits_3_and_never_orders_twice(server, api):
+    api.polls = 2
+    write_suite(models=MODELS)
+    assert "--wait" in cli("run", exits=3).stderr
+    waiting = ek.Suite.from_yaml().run()
+    assert set(waiting.scores["status"]) == {"not_run"}
+    run = ek.Suite.from_yaml().run()
+    assert (run.status, run.folder, len(api.lines)) == ("complete", waiting.folder, 16)
+    assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_failures_and_second_asks_come_to_an_end(server, api, cache):
+    def respond(call):
+        if call.model == "bot":
+            return error(400, code="context_length_exceeded") if call.user == "question 0" else "fine"
+        return "Hm." if call.block("input") == "question 1" else verdict(9)
+
+    server.respond, api.polls = respond, 2
+    tried = suite(3, models=MODELS, variants={"v": {"model": "bot"}})
+    run = until_done(tried, cache=cache)
+    assert kinds(run.scores) == ["context_length", "judge_unparseable", None]
+    assert len(api.lines) == 6
+    assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
+    server.respond = default
+    assert until_done(tried, cache=cache).scores["score"].tolist() == [9, 9, 9]
+
+
+def test_an_expired_batch_keeps_its_replies_and_orders_the_rest(api):
+    api.ending = lambda batch, lines: ("expired", lines[:5]) if batch["id"] == "batch_0" else ("completed", lines)
+    run = until_done(suite(models=MODELS))
+    assert run.scores["score"].tolist() == [9] * 8
+    assert len(api.lines) == 16 + 3
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "kind"),
+    [
+        ("failed", "invalid_json_line", "batch_failed"),
+        ("cancelled", None, "batch_cancelled"),
+        ("failed", "token_limit_exceeded", None),
+    ],
+)
+def test_a_batch_that_does_not_run(api, status, code, kind):
+    def ending(batch, lines):
+        if batch["id"] != "batch_0":
+            return "completed", lines
+        batch["errors"] = code and {"data": [{"code": code, "message": "No"}]}
+        return status, []
+
+    api.ending = ending
+    assert kinds(until_done(suite(models=MODELS)).scores) == [kind] * 8
+
+
+def test_a_batch_whose_confirmation_was_lost_is_found_by_its_tag(api):
+    api.created = lambda batch: Raw(0)
+    assert suite(models=MODELS).run().status == "waiting"
+    api.batches["someone_elses"] = {"id": "someone_elses", "metadata": None}
+    assert until_done(suite(models=MODELS)).scores["score"].tolist() == [9] * 8
+    assert len(api.lines) == 16
+
+
+def test_a_wave_is_split_at_the_providers_limit(api, monkeypatch):
+    monkeypatch.setattr(batch, "MOST_LINES", 3)
+    assert until_done(suite(models=MODELS)).scores["score"].count() == 8
+    assert len(api.batches) == 6
+
+
+def test_a_live_bot_and_a_batch_judge_make_one_batch(server, api):
+    server.delay = 0.02
+    assert suite(20, models=MODELS | {"bot": "bot"}).run(concurrency=3).status == "complete"
+    assert (len(api.batches), server.most_at_once) == (1, 3)
+
+
+def test_the_budget_holds_across_commands(server, api):
+    api.polls = 2
+    run = until_done(suite(60, models=MODELS), budget_usd=0.02)
+    assert run.status == "partial"
+    assert 0.01 < server.billed <= 0.02
+    assert run.scores["score"].count() == run.outputs["output"].count() == len(api.lines) / 2
+
+
+def test_a_server_without_the_api_says_so():
+    run = suite(models=MODELS).run()
+    assert (run.status, set(kinds(run.scores))) == ("failed", {"no_batch_api"})
