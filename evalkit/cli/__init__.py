@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -22,6 +24,8 @@ for _group in (running, results, pull_request, trust, data):
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 20, 100)  # A command makes many lasting objects; frequent collections only slow it.
+    atexit.register(gc.freeze)  # And nothing is gained by collecting them on the way out.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 import platform
 import subprocess
+from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -26,8 +27,12 @@ def run_plan(
     out: Path | None = None,
     overwrite: bool = False,
     units: list[Unit] | None = None,
+    then: Callable[[RunData, Engine], None] | None = None,
 ) -> RunData:
-    """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised."""
+    """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised.
+
+    `then` adds further work to the run, under the same ledger and budget.
+    """
     units = make_units(plan) if units is None else units
     early = EarlyStop(plan) if plan.settings.stop_early else None
     with Engine(plan, options) as engine:
@@ -42,6 +47,9 @@ def run_plan(
                 from evalkit.runner.recheck import recheck
 
                 data.tables["rechecks"] = recheck(plan, data, engine)
+            if then is not None:
+                then(data, engine)
+            if len(engine.door.ledger.rows) > len(data["calls"]):
                 data.tables["calls"] = store.table("calls", engine.door.ledger.rows)
         except (KeyboardInterrupt, EvalkitError) as error:
             interrupted = isinstance(error, KeyboardInterrupt)

@@ -12,7 +12,7 @@ from evalkit.cases import Case, texts
 from evalkit.errors import Failure
 from evalkit.models import Forecast, Llm, Model, Reply, Scope, prices
 from evalkit.models.backends.wire import read_usage
-from evalkit.models.forecast import filler
+from evalkit.models.forecast import UNWRITTEN, filler
 from evalkit.text import digest, to_json, to_text
 from evalkit.variants.base import Variant
 
@@ -45,7 +45,7 @@ class Function(Variant):
         key = self._key(case, dry.variant, dry.sample)
         if self.version is not None and (found := dry.cache.get(key)):
             return _answer(json.loads(found[0].text), None)
-        return Answer(filler(_GUESSED_CHARACTERS, key))
+        return Answer(filler(_GUESSED_CHARACTERS, key), finish_reason=UNWRITTEN)
 
     async def generate(self, case: Case, llm: Llm) -> Answer:
         assert callable(self.function)

@@ -14,6 +14,10 @@ from evalkit.models.request import CallError, Reply, Request
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+# The SDK's reports on this machine. No server needs them, and each header slows every call.
+_ABOUT_THIS_MACHINE = [
+    f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+]
 _SHORTEST_SECRET = 8  # A stand-in such as "test" or "ollama" is no secret, and may be a word of a reply.
 
 
@@ -46,6 +50,7 @@ class Live:
                 base_url=model.base_url,
                 max_retries=0,
                 timeout=None,
+                default_headers=dict.fromkeys(_ABOUT_THIS_MACHINE, openai.omit),  # type: ignore[arg-type]
                 http_client=openai.DefaultAioHttpClient(),
             )
         return self._clients[where]
@@ -70,7 +75,9 @@ class Live:
         self._client(model)  # Loading the SDK is no part of the model's latency.
         start = time.perf_counter()
         try:
-            text = await self.exchange(model, lambda client: client.post("/chat/completions", cast_to=bytes, body=body))
+            text = await self.exchange(
+                model, lambda client: client.post(f"{model.base_url}/chat/completions", cast_to=bytes, body=body)
+            )
             reply = wire.read_reply(parse_json(text), model)
         except CallError as error:
             raise self.adapt(request, dialect, error) from None
