@@ -1,5 +1,56 @@
 """Commands that check the judge and choose cases."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+import evalkit as ek
+from evalkit.cli.common import JsonOption, show, show_records
+from evalkit.text import notify
+
 app = typer.Typer()
+ScaleOption = Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A table's bounds.")]
+
+
+@app.command()
+def calibrate(
+    run: Annotated[Path, typer.Argument(help="A run folder, or a judge's scores as a table.")],
+    labels: Annotated[Path, typer.Option(metavar="FILE", help="A table with case_id, variant and score.")],
+    scorer: Annotated[str | None, typer.Option(help="Only this scorer. [default: all on the labels' scale]")] = None,
+    random: Annotated[
+        bool | None,
+        typer.Option(
+            "--random/--not-random",
+            help="Whether the labelled answers were drawn by lot. Labels made in the report are known to be.",
+        ),
+    ] = None,
+    scale: ScaleOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure how well the judges agree with people's labels."""
+    from evalkit.results.sources import open_sources
+
+    found = ek.Run(open_sources([run], scale)).calibrate(labels, scorer=scorer, random=random)
+    show_records(found.summary) if as_json else show(found)
+    for note in found.notes if as_json else ():
+        notify(f"Note: {note}")
+    if run.is_dir():
+        notify(f"To see this in the report: evalkit report {run}")
+
+
+@app.command()
+def select(
+    sources: Annotated[list[Path], typer.Argument(help="Run folders, or tables with case_id, variant, score.")],
+    size: Annotated[int, typer.Option(help="How many cases to choose.")] = 50,
+    representative: Annotated[
+        bool, typer.Option("--representative", help="A weighted sample that predicts the whole pool.")
+    ] = False,
+    scorer: Annotated[str | None, typer.Option(help="The score to go by. [default: the first]")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Cover its values. [default: category]")] = None,
+    scale: ScaleOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Choose a small golden set by past scores: by default, the cases that tell variants apart."""
+    chosen = ek.select(*sources, size=size, representative=representative, scorer=scorer, by=by, scale=scale)
+    show_records(chosen.cases[["case_id", "weight"]]) if as_json else show(chosen)

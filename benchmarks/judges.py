@@ -1,0 +1,65 @@
+"""The figures in docs/judges.md: python benchmarks/judges.py DATA_FOLDER
+
+The folder holds likert_hanna.csv (HANNA) and scores_prompt_variants.csv (AlpacaEval). Every draw is seeded.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from evalkit.analysis.agreement import corrected_mean, kappa, spearman
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.health import health
+from evalkit.analysis.score_table import read_scores
+from evalkit.analysis.stats import padded_t
+
+JUDGES = ["chatgpt", "beluga_13b", "mistral_7b", "llama_13b"]
+
+
+def hanna(path):
+    ratings = pd.read_csv(path)
+    return ratings.assign(people=ratings[["human_1", "human_2", "human_3"]].mean(axis=1))
+
+
+def corrected(people, judge, labels, draws, bounds=(1, 5)):
+    """How often the corrected interval holds the all-human mean, and its width over that of the labels' own."""
+    rng, found = np.random.default_rng(0), []
+    for _ in range(draws):
+        drawn = rng.choice(len(people), labels, replace=False)
+        ours, own = corrected_mean(people[drawn], judge[drawn], judge, *bounds), padded_t(people[drawn], *bounds)
+        found.append((ours.low <= people.mean() <= ours.high, ours.high - ours.low, own.high - own.low))
+    held, width, own_width = np.mean(found, axis=0)
+    return held, width / own_width
+
+
+def agreement(people, judge, labels, draws):
+    """How often the intervals of kappa and of the rank correlation hold the figure for all the stories."""
+    rng, held = np.random.default_rng(0), []
+    figures = ((kappa, judge.round(), people.round()), (spearman, judge, people))
+    whole = [figure(a, b).value for figure, a, b in figures]
+    for _ in range(draws):
+        drawn = rng.choice(len(people), labels, replace=False)
+        found = [figure(a[drawn], b[drawn]) for figure, a, b in figures]
+        held.append([own.low <= value <= own.high for own, value in zip(found, whole, strict=True)])
+    return np.mean(held, axis=0)
+
+
+def main(folder):
+    rows = []
+    for _, stories in hanna(folder / "likert_hanna.csv").groupby("criterion"):
+        people = stories["people"].to_numpy()
+        for judge in JUDGES:
+            for labels in (30, 50):
+                arguments = (people, stories[judge].to_numpy(), labels)
+                rows.append((judge, labels, *corrected(*arguments, 1000), *agreement(*arguments, 100)))
+    table = pd.DataFrame(rows, columns=["judge", "labels", "held", "width", "kappa_held", "spearman_held"])
+    print("The corrected mean, over six criteria:")
+    print(table.groupby(["judge", "labels"])[["held", "width"]].agg(["mean", "min", "max"]).round(3))
+    print(table.groupby("labels")[["kappa_held", "spearman_held"]].mean().round(3))
+    print(health(Paired(read_scores(folder / "scores_prompt_variants.csv"))).dropna(subset="diff").T)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,155 @@
+"""Stored outputs scored again, as a new run."""
+
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evalkit import prompts, store
+from evalkit.analysis.labels import STORED
+from evalkit.analysis.spend import serving_calls
+from evalkit.answer import Answer
+from evalkit.cases import Case, read_cases
+from evalkit.config import Plan, Settings
+from evalkit.config.plan import bind_scorers
+from evalkit.errors import EvalkitError, Failure, NotRun, located
+from evalkit.models import Forecast, Llm, Scope
+from evalkit.runner.engine import Options
+from evalkit.runner.run import run_plan, save
+from evalkit.runner.units import Unit
+from evalkit.scorers import build_scorer
+from evalkit.store import RunData
+from evalkit.variants import Variant
+
+
+class _Stored(Variant):
+    """A variant of the old run. It keeps its description and can make nothing new."""
+
+    description: dict[str, Any]
+
+    def describe(self) -> dict[str, Any]:
+        return self.description
+
+    def variables(self) -> set[str]:
+        return _variables(self.description)
+
+    def forecast(self, case: Case, dry: Forecast) -> Answer:
+        return Answer(error=NotRun("not_run", "the stored run has no such answer"))
+
+    async def generate(self, case: Case, llm: Llm) -> Answer:
+        raise NotRun("not_run", "the stored run has no such answer")
+
+
+def _variables(description: Mapping[str, Any]) -> set[str]:
+    """The columns that the templates in a description use, which a judge sees where a case has no input."""
+    names: set[str] = set()
+    for key, value in description.items():
+        if isinstance(value, dict):
+            names |= _variables(value)
+        elif key in ("system", "user") and isinstance(value, str):
+            names |= prompts.variables(value)
+    return names
+
+
+def rescore(
+    data: RunData,
+    scorers: Mapping[str, Any],
+    budget_usd: float | None,
+    out: Path | None,
+    cache: bool | str | os.PathLike[str],
+) -> RunData:
+    """The new run has the old one's cases, variants, outputs, serving costs and labels, and no gate."""
+    if data.folder is None or data["outputs"]["output"].isna().all():
+        raise EvalkitError("this run has no stored outputs to score.")
+    if data.meta["status"] == "waiting":
+        raise EvalkitError(f"{data.folder} is waiting for its batch. Run the suite again to collect it first.")
+    if not isinstance(scorers, Mapping) or not scorers:
+        raise EvalkitError('rescore needs scorers by name, as in {"quality": ek.Judge(model=...)}.')
+    old = data.folder.resolve()
+    if out is not None and out.resolve() == old:
+        raise EvalkitError(f"{out} is the run that is being rescored. Choose another folder.")
+    in_a_suite = old.parent.parent.name == "runs"
+    plan = _plan(data, scorers, budget_usd, old.parents[2] if in_a_suite else Path())
+    if out is None and in_a_suite:
+        out = _beside(data.folder if data.folder.name == old.name else old)
+    new = run_plan(plan, Options(cache), out, units=_units(data, plan))
+    assert new.folder is not None
+    # The answers were paid for by the old run: they keep their price, and this run is billed nothing for them.
+    served = serving_calls(data).assign(from_cache=True, billed_usd=0.0)
+    new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
+    if "rounds" in data.tables:
+        new.tables["rounds"] = data["rounds"]
+    if (old / STORED).exists():
+        shutil.copyfile(old / STORED, new.folder / STORED)
+    save(new, new.folder)
+    return new
+
+
+def _plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | None, root: Path) -> Plan:
+    """`root` holds the cache. The scorers come from Python, so their files lie in the working directory."""
+    built = {}
+    for name, scorer in scorers.items():
+        with located(f"scorers.{name}"):
+            built[str(name)] = build_scorer(scorer)
+    suite = data.meta["suite"]
+    variants: dict[str, Variant] = {name: _Stored(description=found) for name, found in suite["variants"].items()}
+    changes = {"stop_early": False} | ({} if budget_usd is None else {"budget_usd": budget_usd})
+    scope = Scope(Path(), variants=variants, scorers=built)
+    scope.environment = Scope(root).environment
+    bound = bind_scorers(built, scope)
+    assert data.folder is not None
+    origin = {"rescored_from": {"run": data.folder.resolve().name, "created": data.meta.get("created")}}
+    return Plan(
+        name=suite["name"],
+        task=suite["task"],
+        cases=read_cases(data["cases"]),
+        variants=variants,
+        scorers=bound,
+        settings=Settings(**suite["run"] | changes),
+        scope=Scope(root),
+        meta=origin | {"git_commit": data.meta.get("git_commit")},
+    )
+
+
+def _beside(old: Path) -> Path:
+    """A name that sorts just after the old run's. A rescoring that did not finish is resumed."""
+    names = (old.with_name(f"{old.name}-rescored-{number}") for number in itertools.count(1))
+    return next(path for path in names if not path.exists() or store.read_meta(path)["status"] != store.FINISHED)
+
+
+def _units(data: RunData, plan: Plan) -> list[Unit]:
+    cases = {case["case_id"]: case for case in plan.cases}
+    scores, outputs = data["scores"], data["outputs"]
+    never_tried = set(scores["error"][scores["status"] == "not_run"])
+    units: dict[tuple[str, int], Unit] = {}
+    for row in outputs.astype(object).where(outputs.notna(), None).to_dict("records"):
+        case_id, repeat = row["case_id"], row["repeat"]
+        unit = units.setdefault((case_id, repeat), Unit(cases[case_id], repeat, str(repeat)))
+        error = None
+        if row["error"] is not None:
+            kind, _, message = row["error"].partition(": ")
+            error = (NotRun if row["error"] in never_tried else Failure)(kind, message)
+        unit.answers[row["variant"]] = Answer(
+            text=row["output"] or "",
+            messages=row["messages"] and json.loads(row["messages"]),
+            tool_calls=row["tool_calls"] and json.loads(row["tool_calls"]),
+            context=_passages(row["context"]),
+            finish_reason=row["finish_reason"],
+            latency_s=row["latency_s"],
+            error=error,
+        )
+    return list(units.values())
+
+
+def _passages(stored: str | None) -> str | list[str] | None:
+    """What a variant retrieved: a list is stored as JSON, and text as it is."""
+    try:
+        found = json.loads(stored or "")
+    except (ValueError, RecursionError):
+        return stored
+    return found if isinstance(found, list) and all(isinstance(item, str) for item in found) else stored
