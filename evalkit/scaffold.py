@@ -7,17 +7,22 @@ from evalkit.store import write_file
 
 _STARTER = Path(__file__).parent / "starter"
 _IGNORED = (".env", ".evalkit/", "runs/")
+_WORKFLOW = ".github/workflows/evalkit.yml"
+_KEYLESS = '          extras: local\n          key-env: ""\n'
 
 
 def write_starter(folder: Path, local: bool) -> list[Path]:
     """Nothing is overwritten. An existing .gitignore gains the lines that it lacks."""
     sources = {
         "suite.yaml": "suite.local.yaml" if local else "suite.api.yaml",
-        ".github/workflows/evalkit.yml": "workflow.yml",
+        _WORKFLOW: "workflow.yml",
     } | {name: name for name in ("cases.csv", "prompts/v1.md", "prompts/v2.md", "compare.ipynb")}
     if taken := [str(folder / name) for name in sources if (folder / name).exists()]:
         raise EvalkitError(f"init would overwrite {', '.join(taken)}. Give it a new folder.")
-    written = [write_file(folder / name, (_STARTER / source).read_text("utf-8")) for name, source in sources.items()]
+    texts = {name: (_STARTER / source).read_text("utf-8") for name, source in sources.items()}
+    if local:
+        texts[_WORKFLOW] = texts[_WORKFLOW].partition("        env:\n")[0] + _KEYLESS
+    written = [write_file(folder / name, text) for name, text in texts.items()]
     ignore = folder / ".gitignore"
     lines = ignore.read_text("utf-8").splitlines() if ignore.exists() else []
     lines += [line for line in _IGNORED if line not in lines]

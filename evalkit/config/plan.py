@@ -8,8 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from evalkit.analysis.gate_rules import Gate, check_cases, check_thresholds
 from evalkit.answer import Answer
 from evalkit.cases import Case, read_cases
+from evalkit.config.baseline import pin
 from evalkit.config.suite_file import Settings, SuiteFile
 from evalkit.errors import EvalkitError, located
 from evalkit.models import Model, Scope
@@ -27,14 +29,17 @@ class Plan:
     settings: Settings
     scope: Scope
     meta: dict[str, Any] = field(default_factory=dict)  # Further keys for run.json.
+    gate: tuple[Gate, ...] = ()
+    used_columns: tuple[str, ...] = ()  # For a plan of some of a suite's variants: what a judge saw of all of them.
 
     @property
     def runs_folder(self) -> Path:
         return self.scope.root / "runs" / (re.sub(r"[^\w.-]+", "-", self.name).strip(".-") or "suite")
 
     @cached_property
-    def _variables(self) -> tuple[str, ...]:
-        return tuple(sorted({name for variant in self.variants.values() for name in variant.variables()}))
+    def variables(self) -> tuple[str, ...]:
+        used = {name for variant in self.variants.values() for name in variant.variables()}
+        return tuple(sorted(used.union(self.used_columns)))
 
     def items(self, case: Case, answers: dict[str, Answer]) -> list[Item]:
         """What the scorers get: the answers that did not fail."""
@@ -46,7 +51,7 @@ class Plan:
                 answer,
                 self.task,
                 None if name == baseline else answers[baseline],
-                self._variables,
+                self.variables,
             )
             for name in self.variants
             if (answer := answers[name]).error is None
@@ -63,7 +68,7 @@ class Plan:
             "variants": {name: variant.describe() for name, variant in self.variants.items()},
             "scorers": {name: scorer.describe() for name, scorer in self.scorers.items()},
             "run": self.settings.describe(),
-        }
+        } | ({"gate": [rule.describe() for rule in self.gate]} if self.gate else {})
 
 
 def bind_scorers(scorers: dict[str, Scorer], scope: Scope) -> dict[str, Scorer]:
@@ -84,11 +89,22 @@ def bind_scorers(scorers: dict[str, Scorer], scope: Scope) -> dict[str, Scorer]:
 def resolve(suite: SuiteFile, path: Path | None) -> Plan:
     """`path` is the suite file; a suite built in Python has none, and lives in the working directory."""
     root = Path() if path is None else path.parent
-    scope = Scope(root, suite.models, suite.variants, suite.scorers)
+    unbound, past = pin(suite, path)
+    scope = Scope(root, suite.models, unbound, suite.scorers)
     variants = {}
-    for name, variant in suite.variants.items():
+    for name, variant in unbound.items():
         with located(f"variants.{name}"):
             variants[name] = variant.bind(scope)
     source = suite.cases.path
     cases = read_cases(root / source if isinstance(source, str | os.PathLike) else source, suite.cases.columns)
-    return Plan(suite.name, suite.task, cases, variants, bind_scorers(suite.scorers, scope), suite.run, scope)
+    scorers = bind_scorers(suite.scorers, scope)
+    parents = {score: name for name, scorer in scorers.items() for score in scorer.names(name)}
+    with located("gate"):
+        bounds = {score: scorers[name].bounds() for score, name in parents.items()}
+        check_thresholds(suite.gate, parents, bounds, len(variants))
+        check_cases(suite.gate, cases)
+    meta = {}
+    if past is not None:
+        changes = past.changes(cases, scorers, suite.gate)
+        meta["baseline"] = {"ref": past.commit.ref, "commit": past.commit.id, "changes": changes}
+    return Plan(suite.name, suite.task, cases, variants, scorers, suite.run, scope, meta, tuple(suite.gate))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import Field, field_validator
 
+from evalkit.analysis.gate_rules import Gate, build_rules
 from evalkit.errors import EvalkitError, located
 from evalkit.files import read_yaml
 from evalkit.models import Model
@@ -60,6 +61,7 @@ class SuiteFile(Spec):
     variants: dict[str, Variant] = Field(min_length=1)
     scorers: dict[str, Scorer] = Field(min_length=1)
     run: Settings = Field(default_factory=Settings)
+    gate: list[Gate] = Field(default_factory=list)
 
     @field_validator("cases", mode="before")
     @classmethod
@@ -81,6 +83,12 @@ class SuiteFile(Spec):
     def _scorers(cls, scorers: Any) -> Any:
         return _named("scorers", scorers, build_scorer)
 
+    @field_validator("gate", mode="before")
+    @classmethod
+    def _gate(cls, gate: Any) -> Any:
+        with located("gate"):
+            return build_rules(gate)
+
     @classmethod
     def read(cls, path: Path) -> "SuiteFile":
         if not path.exists():
@@ -94,4 +102,6 @@ class SuiteFile(Spec):
                 raise EvalkitError("a suite file holds the keys cases, variants and scorers.")
             given: dict[str, Any] = {str(key): value for key, value in keys.items() if value is not None}
             given.setdefault("name", path.stem)
+            if "gate" in keys:  # A bare `gate:` asks for one.
+                given.setdefault("gate", True)
             return cls(**given)

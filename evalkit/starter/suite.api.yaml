@@ -6,9 +6,10 @@ models:
   bot: {model: gpt-6-luna, max_tokens: 1000}
   grader: {model: gpt-6.2-sol, max_tokens: 2000}
 variants:  # The first is the baseline.
-  v1: {model: bot, system_file: prompts/v1.md}
+  v1: {model: bot, system_file: prompts/v1.md}  # In git, compare with main instead: {same_as: v2, ref: origin/main}
   v2: {model: bot, system_file: prompts/v2.md}
 scorers:  # The first is the headline.
   quality: {type: judge, model: grader, pass_at: 7}
   no_recipes: {type: regex, pattern: "(?i)tablespoon|teaspoon|preheat", negate: true, when: {category: off_topic}}
 run: {budget_usd: 2}
+gate: true  # Exit 1 on a significant regression or a confirmed break. For more: {scorer: quality, min_mean: 7}

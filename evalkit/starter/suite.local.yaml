@@ -5,8 +5,9 @@ cases: cases.csv
 models:
   bot: {model: HuggingFaceTB/SmolLM2-360M-Instruct, backend: local, max_tokens: 64}
 variants:  # The first is the baseline.
-  v1: {model: bot, system_file: prompts/v1.md}
+  v1: {model: bot, system_file: prompts/v1.md}  # In git, compare with main instead: {same_as: v2, ref: origin/main}
   v2: {model: bot, system_file: prompts/v2.md}
 scorers:  # The first is the headline.
   correct: {type: entails}
   no_recipes: {type: regex, pattern: "(?i)tablespoon|teaspoon|preheat", negate: true, when: {category: off_topic}}
+gate: true  # Exit 1 on a significant regression or a confirmed break. For more: {scorer: correct, min_mean: 0.5}

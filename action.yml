@@ -1,0 +1,150 @@
+name: evalkit
+description: Run a prompt suite, block an edit that makes it worse, and keep one comment up to date.
+inputs:
+  suite:
+    description: The suite file.
+    default: suite.yaml
+  budget:
+    description: A cap in US dollars, in place of the suite's.
+    default: ""
+  blame:
+    description: Whether to search for the line of the prompt that did the damage, within the same budget.
+    default: "false"
+  key-env:
+    description: The variables that hold the suite's keys, separated by spaces. Empty for a suite that needs none.
+    default: OPENAI_API_KEY
+  pass-forks:
+    description: Whether a pull request that gets no secrets passes unevaluated. Otherwise the job fails.
+    default: "false"
+  docs:
+    description: Git pathspecs, separated by spaces. A change to these files alone is not evaluated.
+    default: "docs/ README* CHANGELOG* CONTRIBUTING* LICENSE*"
+  extras:
+    description: evalkit's extras to install, such as local.
+    default: ""
+  github-token:
+    description: The token to comment with.
+    default: ${{ github.token }}
+outputs:
+  exit-code:
+    description: 0 passed or skipped, 1 failed the gate, 2 no decision, 3 waiting for a batch.
+    value: ${{ steps.run.outputs.code || steps.plan.outputs.code }}
+  run:
+    description: The run folder, with report.html and junit.xml. Empty if nothing was run.
+    value: ${{ steps.run.outputs.folder }}
+runs:
+  using: composite
+  steps:
+    - name: Decide whether to run
+      id: plan
+      shell: bash
+      env:
+        SUITE: ${{ inputs.suite }}
+        DOCS: ${{ inputs.docs }}
+        KEYS: ${{ inputs.key-env }}
+        PASS_FORKS: ${{ inputs.pass-forks }}
+        BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
+        SOURCE: ${{ github.event.pull_request.head.repo.full_name || github.repository }}
+      run: |
+        set -f
+        skip() { printf 'code=%s\nnotice=%s\n' "$1" "$2" >>"$GITHUB_OUTPUT"; exit 0; }
+        docs_only() {
+          local all docs file folder
+          # shellcheck disable=SC2086
+          docs=$(git -c core.quotePath=false diff --name-only --no-renames "$BASE...HEAD" -- $DOCS) || return 1
+          all=$(git -c core.quotePath=false diff --name-only --no-renames "$BASE...HEAD")
+          [ -f "$SUITE" ] && [ -n "$all" ] && [ "$all" = "$docs" ] || return 1
+          # Prompts are Markdown too: a file that the suite names, or that lies in its folder, is no mere document.
+          folder=$(git -C "$(dirname "$SUITE")" rev-parse --show-prefix)
+          while IFS= read -r file; do
+            if [[ "$file" == \"* ]] || grep -qF -- "${file##*/}" "$SUITE"; then return 1; fi
+            if [ -n "$folder" ] && [[ "$file" == "$folder"* ]]; then return 1; fi
+          done <<<"$all"
+        }
+        {
+          echo "name=evalkit-$(printf %s "$SUITE" | tr -c 'A-Za-z0-9._-' -)"
+          echo "cache=$(dirname "$SUITE")/.evalkit"
+        } >>"$GITHUB_OUTPUT"
+        if [ -n "$DOCS" ] && [ -n "$BASE" ] && docs_only 2>/dev/null; then
+          skip 0 "Only documents changed, so the suite was not run and nothing was spent."
+        fi
+        if [ "$SOURCE" != "$GITHUB_REPOSITORY" ] || [ "$GITHUB_ACTOR" = "dependabot[bot]" ]; then
+          for key in $KEYS; do
+            if [ -z "${!key:-}" ]; then
+              skip "$([ "$PASS_FORKS" = true ] && echo 0 || echo 2)" "The suite was not run: GitHub gives no secrets \
+        to a pull request from a fork or from Dependabot, so $key is empty. A maintainer can review the change and \
+        push it to a branch of this repository."
+            fi
+          done
+        fi
+
+    - name: Install evalkit
+      shell: bash
+      env:
+        EXTRAS: ${{ inputs.extras }}
+      run: command -v evalkit >/dev/null || python -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+
+    - name: Restore the cache
+      if: steps.plan.outputs.notice == ''
+      uses: actions/cache/restore@v6
+      with:
+        path: ${{ steps.plan.outputs.cache }}
+        key: ${{ steps.plan.outputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: ${{ steps.plan.outputs.name }}-
+
+    - name: Run the suite
+      id: run
+      if: steps.plan.outputs.notice == ''
+      shell: bash
+      env:
+        SUITE: ${{ inputs.suite }}
+        BUDGET: ${{ inputs.budget }}
+        BLAME: ${{ inputs.blame }}
+        NAME: ${{ steps.plan.outputs.name }}
+      run: |
+        folder=$(mktemp -d "$RUNNER_TEMP/$NAME.XXXXXX")
+        options=(--out "$folder" ${BUDGET:+--budget "$BUDGET"} -- "$SUITE")
+        code=0
+        if [ "$BLAME" = true ]; then evalkit blame "${options[@]}" || code=$?; else evalkit run "${options[@]}" || code=$?; fi
+        if [ -f "$folder/run.json" ]; then
+          decision=0
+          evalkit gate "$folder" --junit "$folder/junit.xml" >"$folder/gate.txt" || decision=$?
+          if [ "$BLAME" = true ]; then code=$decision; cat "$folder/gate.txt"; fi
+          echo "folder=$folder" >>"$GITHUB_OUTPUT"
+        else
+          code=2
+          echo "notice=The suite could not be run. The job's log gives the cause and the cure." >>"$GITHUB_OUTPUT"
+        fi
+        echo "code=$code" >>"$GITHUB_OUTPUT"
+
+    - name: Save the cache
+      if: always() && steps.plan.outputs.notice == ''
+      uses: actions/cache/save@v6
+      with:
+        path: ${{ steps.plan.outputs.cache }}
+        key: ${{ steps.plan.outputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+
+    - name: Upload the report
+      id: upload
+      if: steps.run.outputs.folder != ''
+      uses: actions/upload-artifact@v7
+      with:
+        name: ${{ steps.plan.outputs.name }}
+        path: ${{ steps.run.outputs.folder }}
+        overwrite: true
+
+    - name: Comment and decide
+      if: ${{ !cancelled() }}
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ inputs.github-token }}
+        SUITE: ${{ inputs.suite }}
+        FOLDER: ${{ steps.run.outputs.folder }}
+        REPORT: ${{ steps.upload.outputs.artifact-url }}
+        NOTICE: ${{ steps.plan.outputs.notice || steps.run.outputs.notice }}
+        CODE: ${{ steps.run.outputs.code || steps.plan.outputs.code }}
+      run: |
+        if [ -n "$NOTICE" ]; then echo "::notice title=evalkit::$NOTICE"; fi
+        evalkit comment "${FOLDER:-.}" --key="$SUITE" --report-url="$REPORT" --notice="$NOTICE" >/dev/null ||
+          echo "::warning title=evalkit::The comment could not be posted. The job summary has the result."
+        exit "${CODE:-2}"

@@ -1,0 +1,202 @@
+"""Which hunk did the damage: screen the cases, narrow the hunks, then measure on samples that chose nothing."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from evalkit.analysis.stats import ALPHA, PAD
+
+Version = frozenset[int]  # The hunks that are reverted: none is the edit, all of them the baseline.
+Scores = NDArray[np.float64]
+# Fresh scores by version, case and repeat; NaN where there is none.
+Probe = Callable[[Sequence[Version], Sequence[str], int], Scores]
+
+_EDIT: Version = frozenset()
+_CASES = 10  # The worst so many are looked at.
+_STEP = 4  # Cases for one step of the search.
+_FEW = 8  # Up to so many hunks are each reverted alone; more are first halved.
+_SAMPLES = 12  # A side, for a measurement.
+_LOOKS = 2  # At the finalists. The error rate is shared between them.
+_ALLOWANCE = 165  # Answers. No optional step goes past it.
+_SOME, _MOST = 0.2, 0.6  # Shares of the drop.
+
+
+class Recovery(NamedTuple):
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass
+class Finding:
+    """Filled in as the search goes, so that one cut short still tells what it knew."""
+
+    outcome: str = "unfinished"
+    cases: list[str] = field(default_factory=list)
+    drop: float = math.nan
+    recoveries: dict[int, Recovery] = field(default_factory=dict)
+    blamed: list[int] = field(default_factory=list)
+    harmful_alone: list[int] = field(default_factory=list)
+
+
+def _mean(scores: Scores, axis: int | None = None) -> Scores:
+    """Of the scores that there are; NaN where there is none."""
+    count = np.sum(~np.isnan(scores), axis=axis)
+    return np.asarray(np.nansum(scores, axis=axis) / np.where(count, count, np.nan))
+
+
+def _noise(scores: Scores, span: float) -> tuple[float, int]:
+    """The variance between repeats and its degrees of freedom. It is padded: a few equal repeats prove little."""
+    squares = float(np.nansum((scores - _mean(scores, -1)[..., None]) ** 2))
+    freedom = max(int(np.maximum(np.sum(~np.isnan(scores), axis=-1) - 1, 0).sum()), 1)
+    return (squares + 2 * PAD * (span / 2) ** 2) / freedom, freedom
+
+
+def _recovery(reverted: Scores, edit: Scores, noise: tuple[float, int], span: float, comparisons: int) -> Recovery:
+    """The mean gain on these very cases, so its error comes from repeats and not from the spread between cases."""
+    gains = _mean(reverted, -1) - _mean(edit, -1)
+    both = ~np.isnan(gains)
+    if not both.any():
+        return Recovery(math.nan, math.nan, math.nan)
+    weights = sum(float((1 / np.sum(~np.isnan(side[both]), axis=-1)).sum()) for side in (reverted, edit))
+    error = math.sqrt(noise[0] * weights) / int(both.sum())
+    mean, half = float(gains[both].mean()), float(stdtrit(noise[1], 1 - ALPHA / comparisons / 2)) * error
+    return Recovery(mean, max(mean - half, -span), min(mean + half, span))
+
+
+class Search:
+    def __init__(self, probe: Probe, hunks: int, span: float) -> None:
+        self.finding = Finding()
+        self.answers = 0
+        self._probe = probe
+        self._all: Version = frozenset(range(hunks))
+        self._span = span
+        self._steps = 0
+
+    def _ask(self, versions: Sequence[Version], cases: Sequence[str], repeats: int = 1) -> Scores:
+        self.answers += len(versions) * len(cases) * repeats
+        return self._probe(versions, cases, repeats)
+
+    def _room(self, answers: int) -> bool:
+        return self.answers + answers <= _ALLOWANCE
+
+    def run(self, drops: dict[str, float]) -> Finding:
+        """`drops` has how far each regressed case fell in the run."""
+        found = self.finding
+        if not drops:
+            found.outcome = "no_regression"
+        elif not self._screen(drops):
+            found.outcome = "noise"
+        else:
+            suspects = sorted(self._all)
+            suspects = self._narrow(suspects) if len(suspects) > _FEW else suspects
+            found.outcome = self._measure(suspects)
+        return found
+
+    def _screen(self, drops: dict[str, float]) -> bool:
+        """Keep the cases whose drop shows again. Those that only had bad luck recover by themselves."""
+        worst = sorted(drops, key=lambda case: (-drops[case], case))[:_CASES]
+        worst = [case for case in worst if drops[case] >= _SOME * drops[worst[0]]]
+        first = np.array([drops[case] for case in worst])
+        edit, baseline = self._ask([_EDIT, self._all], worst)[..., 0]
+        again = baseline - edit
+        size = np.where(again >= first * 0.4, (first + again) / 2, 0)
+        held = [at for at in np.argsort(-size, kind="stable") if size[at] > size.max() / 3]
+        if held and np.any((size == 0) & (first >= size.max() * _MOST)):  # Some cases are flaky, so look twice.
+            edit, baseline = self._ask([_EDIT, self._all], [worst[at] for at in held])[..., 0]
+            held = [at for at, drop in zip(held, baseline - edit, strict=True) if drop >= _SOME * size[at]] or held
+        self.finding.cases = [worst[at] for at in held]
+        self.finding.drop = float(size[held].mean()) if held else math.nan
+        return bool(held)
+
+    def _step(self, versions: Sequence[Version]) -> Scores:
+        """One sample of the edit and of each version, on a few cases that span the list and change with each step."""
+        cases = self.finding.cases
+        strides = math.ceil(len(cases) / _STEP)
+        order = [case for start in range(strides) for case in cases[start::strides]]
+        count = min(len(cases), max(_STEP, 24 // (len(versions) + 1)))
+        chosen = [order[(self._steps * count + at) % len(order)] for at in range(count)]
+        self._steps += 1
+        return self._ask([_EDIT, *versions], chosen)
+
+    def _narrow(self, group: list[int]) -> list[int]:
+        if len(group) <= _FEW // 2:
+            return group
+        halves = [group[: len(group) // 2], group[len(group) // 2 :]]
+        scores = np.empty((3, 0, 1))
+        for _ in range(2):
+            scores = np.concatenate([scores, self._step([frozenset(half) for half in halves])], axis=1)
+            shares = np.array([_mean(own - scores[0]) for own in scores[1:]]) / self.finding.drop
+            if shares.max() >= _MOST and shares.min() < _SOME:
+                break
+        kept: list[int] = []
+        for at in np.argsort(-np.nan_to_num(shares, nan=1)):  # A half that does not render stays a suspect.
+            if not shares[at] < _SOME and (not kept or self._room(_ALLOWANCE // 2)):
+                kept += self._narrow(halves[at])
+        return kept
+
+    def _rank(self, suspects: list[int]) -> tuple[list[int], Scores]:
+        """Revert each alone. Returns the finalists, and the scores of the edit and of each suspect."""
+        scores = np.empty((len(suspects) + 1, 0, 1))
+        while len(suspects) > 1:
+            step = self._step([frozenset({hunk}) for hunk in suspects])
+            scores = np.concatenate([scores, step], axis=1)
+            # Most hunks change nothing, so with several their median is a steadier zero than one sample of the edit.
+            level = _mean(np.sort(scores, axis=0)[: len(scores) // 2 + 1], 0) if len(suspects) > 3 else scores[0]
+            shares = np.nan_to_num([_mean(own - level) for own in scores[1:]]) / self.finding.drop
+            order = np.argsort(-shares, kind="stable")
+            clear = shares[order[0]] - shares[order[1]] >= 0.5
+            if clear or scores.shape[1] >= 2 * _STEP or not self._room(step.size + 4 * _SAMPLES):
+                rivals = [at for at in order[1:3] if not clear and shares[at] >= _SOME]
+                return [suspects[at] for at in (order[0], *rivals)], scores
+        return suspects, scores
+
+    def _measure(self, suspects: list[int]) -> str:
+        found = self.finding
+        finalists, ranked = self._rank(suspects)
+        repeats = min(max(math.ceil(_SAMPLES / len(found.cases)), 2), 6)
+        versions = [_EDIT, *(frozenset({hunk}) for hunk in finalists)]
+        scores = np.empty((len(versions), len(found.cases), 0))
+        for _ in range(_LOOKS):
+            look = self._ask(versions, found.cases, repeats)
+            scores = np.concatenate([scores, look], axis=2)
+            noise = _noise(scores, self._span)
+            measured = {
+                hunk: _recovery(own, scores[0], noise, self._span, _LOOKS * len(finalists))
+                for hunk, own in zip(finalists, scores[1:], strict=True)
+            }
+            likely = [hunk for hunk, own in measured.items() if own.mean >= _SOME * found.drop]
+            if all(measured[hunk].low > 0 for hunk in likely) or not self._room(look.size):
+                break
+        for hunk, own in zip(suspects, ranked[1:], strict=True):
+            found.recoveries[hunk] = measured.get(hunk) or _recovery(own, ranked[0], noise, self._span, len(suspects))
+        found.blamed = sorted((h for h in likely if measured[h].low > 0), key=lambda hunk: -measured[hunk].mean)
+        shares = [measured[hunk].mean / found.drop for hunk in found.blamed]
+        if len(shares) > 1:
+            return "together" if shares[1] >= _MOST else "several"
+        if shares:
+            return "one" if shares[0] >= _MOST else "partly"
+        return self._unexplained(scores[0], repeats)
+
+    def _unexplained(self, edit: Scores, repeats: int) -> str:
+        """No revert helps. Either the drop was chance after all, or several hunks each do the damage."""
+        found = self.finding
+        (baseline,) = self._ask([self._all], found.cases, repeats)
+        noise = _noise(edit, self._span)
+        drop = _recovery(baseline, edit, noise, self._span, 1)
+        if not drop.low > 0:
+            return "noise"
+        found.drop = drop.mean
+        count = min(len(found.cases), _STEP)
+        if 1 < len(self._all) <= _FEW and self._room((len(self._all) - _STEP) * count):
+            alone = self._ask([self._all - {hunk} for hunk in sorted(self._all)], found.cases[:count])
+            losses = [_recovery(baseline[:count], own, noise, self._span, len(self._all)) for own in alone]
+            found.harmful_alone = [
+                h for h, loss in enumerate(losses) if loss.low > 0 and loss.mean >= _MOST * drop.mean
+            ]
+        return "spread"

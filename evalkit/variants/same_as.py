@@ -1,0 +1,21 @@
+"""Another variant again, as it is now or as it was at a git ref."""
+
+from typing import Any, ClassVar, NoReturn
+
+from pydantic import Field
+
+from evalkit.variants.base import Variant
+
+
+class SameAs(Variant):
+    """The variant named `same_as`. With `ref`, its prompt, model and parameters are those of that commit."""
+
+    kind: ClassVar[str] = "same_as"
+    same_as: str
+    ref: str | None = Field(default=None, min_length=1)
+
+    def forecast(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotImplementedError("a plan holds the variant that this one stands for")
+
+    async def generate(self, *_: Any, **__: Any) -> NoReturn:
+        self.forecast()
