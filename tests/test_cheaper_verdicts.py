@@ -58,6 +58,12 @@ def test_the_audit_finds_a_confidently_wrong_judge(server, strong, fitness):
     assert f"is {fitness}" in (run.folder / "report.html").read_text()
 
 
+def test_a_cached_cascade_has_nothing_left_to_pay(server, capsys):
+    for _ in range(2):
+        cascaded(server, lambda answer: 5 if answer == "a0" else 9, lambda _: 8, count=20, audit=0.2)
+    assert "no call to pay for" in capsys.readouterr().err.split("Estimate")[-1]
+
+
 def test_a_failed_strong_judge_is_a_null_only_where_there_was_doubt(server):
     run = cascaded(server, lambda answer: 5 if answer == "a0" else 9, lambda _: error(400), count=2, audit=1)
     assert kinds(run.scores) == ["bad_request", "bad_request", None, None]

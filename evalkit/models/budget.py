@@ -42,6 +42,7 @@ class Budget:
         self._changed = asyncio.Event()
         self._longest: dict[str, int] = {}
         self._hidden_input: dict[str, int] = {}
+        self._markup: dict[str, float] = {}
 
     def reply_limit(self, model: Model) -> int:
         seen = self._longest.get(model.model)
@@ -60,7 +61,7 @@ class Budget:
                 f"a budget cannot be kept, because the price of '{model.model}' is unknown. Give that model "
                 "price: {input: ..., output: ...} in USD per million tokens (0 if it is free)."
             )
-        return amount
+        return amount * self._markup.get(model.model, 1.0)
 
     def observe(self, request: Request, reply: Reply) -> None:
         if self.capped and reply.usage is not None:
@@ -68,6 +69,8 @@ class Budget:
             self._longest[name] = max(self._longest.get(name, 0), reply.usage.output)
             hidden = reply.usage.input - request.size  # A gateway may add a prompt of its own.
             self._hidden_input[name] = max(self._hidden_input.get(name, 0), hidden)
+            if reply.cost_reported and (listed := prices.cost(request.model, reply.usage, reply.batch)):
+                self._markup[name] = max(self._markup.get(name, 1.0), (reply.cost_usd or 0) / listed)
 
     def _take(self, amount: float) -> bool:
         if amount <= 0:

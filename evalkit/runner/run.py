@@ -3,6 +3,7 @@
 import platform
 import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -89,8 +90,9 @@ def _prepare(plan: Plan, units: list[Unit], engine: Engine) -> None:
 def _new_folder(plan: Plan) -> Path:
     """runs/<name>/<time>, or the folder of the run that is waiting for its batch."""
     for latest in store.runs_in(plan.runs_folder)[-1:]:
-        if '"status": "waiting"' in (latest / "run.json").read_text("utf-8", errors="replace"):
-            return latest
+        with suppress(EvalkitError):
+            if store.read_meta(latest)["status"] == "waiting":
+                return latest
     return plan.runs_folder / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
 
 

@@ -102,6 +102,10 @@ class Scorer(Spec):
     def forecast(self, item: Item, dry: Forecast) -> None:
         """Tell `dry` of each call that `score` could make, and raise EvalkitError if the case is unfit."""
 
+    def cached(self, item: Item, dry: Forecast) -> Outcome:
+        """The outcome, if the cache already tells it."""
+        return None
+
     def forecast_all(self, items: list[Item], dry: Forecast) -> None:
         for item in items:
             self.forecast(item, dry.at(variant=item.variant))

@@ -62,11 +62,19 @@ class Cascade(Scorer):
         return int(digest(["audit", self.seed, case["case_id"]])[:8], 16) < self.audit * 16**8
 
     def forecast(self, item: Item, dry: Forecast) -> None:
-        routed = self._routed(item.case)
-        if not routed:
-            self.cheap.forecast(item, dry)
-        certain = routed or self._audited(item.case)
-        self.strong.forecast(item, dry.at(round=1, likely=1.0 if certain else _GUESSED_ESCALATION))
+        self.forecast_all([item], dry)
+
+    def forecast_all(self, items: list[Item], dry: Forecast) -> None:
+        if not items:
+            return
+        likely = 1.0
+        if not self._routed(items[0].case):
+            self.cheap.forecast_all(items, dry)
+            if not self._audited(items[0].case):
+                known = [self.cheap.cached(item, dry) for item in items]
+                likely = _GUESSED_ESCALATION if None in known else float(self._doubt(known) is not None)
+        if likely:
+            self.strong.forecast_all(items, dry.at(round=1, likely=likely))
 
     async def score(self, item: Item, llm: Llm) -> Outcome:
         return (await self.score_all([item], llm))[0]

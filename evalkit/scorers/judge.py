@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import Field
 
 from evalkit.cases import texts
-from evalkit.errors import Unreadable
+from evalkit.errors import Failure, Unreadable
 from evalkit.models import Forecast, Llm, ModelRef, Reply, Request
 from evalkit.models.json_reply import object_schema, read_number, read_object
 from evalkit.prompts import FENCE_RULE, fence, render
@@ -62,6 +62,13 @@ class Judge(Scorer):
 
     def forecast(self, item: Item, dry: Forecast) -> None:
         dry.call(self.request(item))
+
+    def cached(self, item: Item, dry: Forecast) -> Outcome:
+        found = dry.cache.get(self.request(item).key(dry.sample))
+        try:
+            return self.parse(found[0]) if found else None
+        except Failure:
+            return None
 
     async def score(self, item: Item, llm: Llm) -> Outcome:
         return await llm.ask(self.request(item), parse=self.parse)
