@@ -1,12 +1,15 @@
 """Variants against a baseline, paired by case."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from evalkit.analysis.stats import Interval, padded_t, wilson
+from evalkit.analysis.stats import ALPHA, PAD, Interval, padded_t, wilson
 from evalkit.errors import EvalkitError, suggest
 from evalkit.store import RunData
 
@@ -14,7 +17,9 @@ SUMMARY_COLUMNS = [
     *("baseline", "variant", "scorer", "n", "baseline_mean", "mean"),
     *("diff", "se", "ci_low", "ci_high", "p", "detectable", "verdict"),
 ]
-_ROUNDING = 1e-12  # Averaging the same repeats in another order is no change.
+ROUNDING = 1e-12  # Averaging the same repeats in another order is no change.
+_ERRORS_TO_FIND = 2.80  # A difference of so many standard errors is found 80% of the time,
+_ERRORS_IN_MARGIN = 1.96  # and a 95% interval reaches so many each way.
 
 
 class Paired:
@@ -51,11 +56,36 @@ class Paired:
         """By case_id, for the cases that both sides have a score for."""
         means = self.means[scorer]
         difference = (means[variant] - means[self.baseline]).dropna()
-        return difference.mask(difference.abs() < _ROUNDING, 0.0)
+        return difference.mask(difference.abs() < ROUNDING, 0.0)
+
+    def acceptable(self, scorer: str) -> pd.DataFrame:
+        """Case by variant: whether the score reaches the pass mark. A missing one does not."""
+        return self.means[scorer] >= self.scales[scorer].pass_at - ROUNDING
+
+    @property
+    def early_stop(self) -> dict[str, Any] | None:
+        """The record of the rule that watched the scores as they came, if it bears on this baseline."""
+        watched = self.data.meta.get("early_stop")
+        return watched if watched and watched["baseline"] == self.baseline else None
 
     def test(self, scorer: str, variant: str) -> Interval:
         span = self.scales[scorer].span
-        return padded_t(self.differences(scorer, variant), -span, span, len(self.variants))
+        test = padded_t(self.differences(scorer, variant), -span, span, len(self.variants))
+        watched = self.early_stop
+        if test.n and watched and watched["scorer"] == scorer and (own := watched["variants"].get(variant)):
+            # The run could stop on a lucky streak, so only the stopping rule's own interval is valid.
+            detectable = min((own["high"] - own["low"]) / 2 * _ERRORS_TO_FIND / _ERRORS_IN_MARGIN, 2 * span)
+            return test._replace(low=own["low"], high=own["high"], p=own["p"], detectable=detectable)
+        return test
+
+    def cases_needed(self, scorer: str, variant: str, difference: float) -> int:
+        """About how many cases like these would find a true `difference` 80% of the time."""
+        seen, span = self.differences(scorer, variant), self.scales[scorer].span
+        errors = _ERRORS_TO_FIND - _ERRORS_IN_MARGIN + float(ndtri(1 - ALPHA / 2 / len(self.variants)))
+        weight = (errors / difference) ** 2
+        spread = weight * (float(seen.var()) if len(seen) > 1 else span**2 / 4)
+        # The root of n = weight * (variance + padding / n), the padding being that of `padded_t`.
+        return math.ceil((spread + math.sqrt(spread**2 + 8 * weight * PAD * span**2)) / 2) + 2
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -95,7 +125,7 @@ class Paired:
         for scorer, scale in self.scales.items():
             for variant in (self.baseline, *self.variants):
                 values = self.means[scorer][variant].dropna()
-                passed = int((values >= scale.pass_at - _ROUNDING).sum())
+                passed = int((values >= scale.pass_at - ROUNDING).sum())
                 mean, rate = padded_t(values, scale.low, scale.high), wilson(passed, len(values))
                 low, high = (mean.low, mean.high)
                 if (scale.low, scale.high) == (0, 1) and values.isin((0, 1)).all():
@@ -124,9 +154,14 @@ def with_texts(changed: pd.DataFrame, paired: Paired) -> pd.DataFrame:
     return changed.join(inputs, on="case_id").join(before, on="case_id").merge(after, on=keys[:2], how="left")
 
 
+def missing(data: RunData) -> pd.DataFrame:
+    """The scores that should be there and are not, with each one's `kind` of error. Stopping early is no failure."""
+    scores = data["scores"]
+    rows = scores.loc[scores["error"].notna(), ["case_id", "variant", "scorer", "error"]]
+    rows = rows.assign(kind=rows["error"].astype("str").str.replace(r"(?s):.*", "", regex=True))
+    return rows[rows["kind"] != "stopped_early"]
+
+
 def failures(data: RunData) -> dict[str, int]:
     """How many scores are missing, by kind of error, the commonest first."""
-    errors = data["scores"]["error"].dropna()
-    return {
-        str(kind): int(count) for kind, count in errors.str.replace(r"(?s):.*", "", regex=True).value_counts().items()
-    }
+    return {str(kind): int(count) for kind, count in missing(data)["kind"].value_counts().items()}

@@ -7,7 +7,7 @@ from plotly.offline import get_plotlyjs
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired, with_texts
-from evalkit.report.words import sentences
+from evalkit.report.words import headline
 from evalkit.store import RunData
 from evalkit.text import dollars
 
@@ -30,7 +30,7 @@ def render_html(data: RunData, *, title: str | None = None, note: str | None = N
     return _TEMPLATES.get_template("report.html.j2").render(
         title=title or data.meta["suite"]["name"],
         note=note,
-        sentences=sentences(paired),
+        sentences=[headline(paired)],
         distributions=distributions,
         regressions=with_texts(paired.changed(-1), paired).to_dict("records"),
         spend=spend.breakdown(data).to_dict("records"),

@@ -1,34 +1,249 @@
-"""The verdict in plain sentences."""
+"""The verdict in plain sentences, for the page, the notebook, the terminal and Markdown alike."""
 
-from evalkit.analysis.compare import Paired, failures
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pandas as pd
+
+from evalkit import store
+from evalkit.analysis import spend
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.merge import some
+from evalkit.analysis.stats import Interval
+from evalkit.report import sections
+from evalkit.report.board import Row, board, cells, decimals, number
 from evalkit.store import RunData
+from evalkit.text import dollars, plural
+
+_MOST_NOTES = 4
+_SMALL = 0.01  # Of the scale: a change so small that nobody would collect the cases to prove it.
 
 
-def sentences(paired: Paired) -> list[str]:
-    lines = []
-    for row in paired.summary.to_dict("records"):
-        if row["n"]:
-            lines.append(
-                f"{row['variant']} against {row['baseline']} on {row['scorer']}: {row['verdict']}; "
-                f"{row['diff']:+.3g} (95% interval {row['ci_low']:+.3g} to {row['ci_high']:+.3g}, {row['n']} cases)."
-            )
-    for row in paired.levels.to_dict("records"):
-        mean = f"{row['mean']:.3g}" if row["n"] else "unknown"
-        planned = row["ok"] + row["error"] + row["not_run"]
-        lines.append(f"{row['variant']}: mean {row['scorer']} {mean}, {row['ok']} of {planned} scored.")
-    if missing := failures(paired.data):
-        lines.append("Missing scores: " + ", ".join(f"{count} {kind}" for kind, count in missing.items()) + ".")
-    return lines
+class Verdict(NamedTuple):
+    word: str  # better, worse or inconclusive; empty where nothing is compared.
+    unfinished: str  # Empty for a complete run.
+    lead: str
+    evidence: str
+    notes: list[str]
+    alerts: list[str]
+    rows: list[Row]
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.unfinished} {self.lead}: {self.evidence}.".lstrip()
 
 
-def render_text(paired: Paired) -> str:
-    return "\n".join(sentences(paired))
+def _score(scorer: str) -> str:
+    return "the score" if scorer == "score" else f"the {scorer} score"
 
 
-def render_summary(data: RunData) -> str:
-    return "".join(f"    {line}\n" for line in render_text(Paired(data)).split("\n"))
+def _size(test: Interval) -> str:
+    """The margin is the interval's reach towards zero, so it is smaller than the change just when that is real."""
+    near, far = test.high - test.mean, test.mean - test.low
+    near, far = (near, far) if test.mean < 0 else (far, near)
+    places = decimals((test.high - test.low) / 2)
+    change = number(abs(test.mean), places)
+    moved = f"{change} {'lower' if test.mean < 0 else 'higher'}" if change.strip("0.") else "about the same"
+    if near > 0 and far < 1.5 * near:
+        return f"{moved}, give or take {number(near, places)}"
+    return f"{moved} (the change lies between {number(test.low, places, True)} and {number(test.high, places, True)})"
+
+
+def _acceptable(paired: Paired, count: int, total: int) -> str:
+    noun = "case" if paired.data["scores"]["repeat"].any() else "answer"
+    return f"{count:,} of {plural(total, noun)} {'is' if 1 in (count, total) else 'are'} acceptable"
+
+
+def _price(paired: Paired, variant: str) -> list[str]:
+    if paired.data["calls"].empty:
+        return []
+    each = spend.per_answer(paired.data)["serving_usd"]
+    before, after = float(each[paired.baseline]), float(each[variant])
+    if math.isnan(before + after):
+        unpriced = spend.serving_calls(paired.data)["cost_usd"].isna().any()
+        return ["the change in cost is unknown"] if unpriced else []
+    if not before:
+        return [f"it costs {dollars(after)} per answer, up from $0"] if after else []
+    rise = after / before - 1
+    if abs(rise) < 0.005:
+        return ["it costs the same per answer"]
+    if rise >= 2:
+        return [f"it costs {after / before:,.1f} times as much per answer"]
+    return [f"it costs {abs(rise):.0%} {'more' if rise > 0 else 'less'} per answer"]
+
+
+def _evidence(paired: Paired, row: Row, test: Interval) -> str:
+    before, after = row.moves["before"], row.moves["after"]
+    if paired.scales[row.scorer].against_baseline:
+        count = f"it wins {row.moves['rose']:,} of {plural(test.n, 'case')} and loses {row.moves['fell']:,}"
+    else:
+        was = "as before" if before == after else f"{'down' if after < before else 'up'} from {before:,}"
+        count = f"{_acceptable(paired, after, test.n)}, {was}"
+    return "; ".join([count, f"{_score(row.scorer)} is {_size(test)}", *_price(paired, row.variant)])
+
+
+def _lead(paired: Paired, rows: list[Row]) -> tuple[str, str, Row | None]:
+    """The claim, its evidence, and the row that the evidence is of."""
+    own = [row for row in rows if row.scorer == paired.headline]
+    first, scale = own[0], paired.scales[paired.headline]
+    tested = [(row, row.test) for row in own if row.test]
+    if not any(row.n for row in own):
+        return "There is no verdict", f"no answer has a score for {paired.headline}", None
+    if not paired.variants:
+        mean = f"{_score(first.scorer)} of {first.variant} averages {first.level}"
+        spread = f"on a scale of {scale.low:g} to {scale.high:g}, and likely lies from {first.interval}"
+        return _acceptable(paired, first.passed, first.n), f"{mean} {spread}", None
+    if not tested:
+        return "The result is inconclusive", "no case has a score on both sides, so nothing was compared", None
+    word = paired.verdict
+    deciding = [(row, test) for row, test in tested if test.verdict == word]
+    row, test = max(deciding, key=lambda pair: -pair[1].mean if word == "worse" else pair[1].mean)
+    evidence = _evidence(paired, row, test)
+    if word == "inconclusive" and len(paired.variants) == 1:
+        return f"{row.variant} against {paired.baseline} is inconclusive", evidence, row
+    if word == "inconclusive":
+        lead = f"All {len(paired.variants)} variants are inconclusive against {paired.baseline}"
+        return lead, f"for {row.variant}, the highest, {evidence}", row
+    if len(deciding) == 1:
+        return f"{row.variant} is {word} than {paired.baseline}", evidence, row
+    lead = f"{len(deciding)} of {len(paired.variants)} variants are {word} than {paired.baseline}"
+    return lead, f"for {row.variant}, the {'lowest' if word == 'worse' else 'highest'}, {evidence}", row
+
+
+def _field(paired: Paired, rows: list[Row]) -> Iterator[str]:
+    """Of several variants, which is which."""
+    tests = {row.variant: row.test.verdict for row in rows if row.scorer == paired.headline and row.test}
+    if len(tests) > 1 and paired.verdict != "inconclusive":
+        found = {word: [v for v in tests if tests[v] == word] for word in ("better", "worse", "inconclusive")}
+        yield " ".join(f"{word.capitalize()}: {some(names)}." for word, names in found.items() if names)
+
+
+def _trade_offs(paired: Paired, rows: list[Row]) -> Iterator[str]:
+    for variant in paired.variants:
+        tests = {row.scorer: row.test for row in rows if row.variant == variant and row.test}
+        gains, losses = ([name for name in tests if tests[name].verdict == word] for word in ("better", "worse"))
+        others = [name for name in (*losses, *gains) if name != paired.headline]
+        if gains and losses:
+            yield f"It is a trade-off: {variant} is better on {some(gains)}, but worse on {some(losses)}."
+        elif others:
+            also = "also " if len(others) < len(gains + losses) else ""
+            yield f"{variant} is {also}{'better' if gains else 'worse'} on {some(others)}."
+
+
+def _power(paired: Paired, row: Row | None) -> Iterator[str]:
+    if row is None or row.test is None or row.test.verdict != "inconclusive":
+        return
+    test, span = row.test, paired.scales[row.scorer].span
+    found = f"a difference of {number(test.detectable, decimals(test.detectable))} or more"
+    reach = f"could reliably find only {found}" if test.detectable < span else "cannot reliably find any difference"
+    slight = abs(test.mean) < _SMALL * span
+    target = min(5 * _SMALL * span, test.detectable / 2) if slight else abs(test.mean)
+    needed = max(paired.cases_needed(row.scorer, row.variant, target), math.ceil(1.2 * test.n))
+    cases = f"about {float(f'{needed:.2g}'):,.0f} cases"
+    size = number(target, decimals(target))
+    cure = f"Finding one of {size} would take {cases}." if slight else f"If the {size} is real, {cases} would show it."
+    yield f"{plural(test.n, 'case')} {reach}. {cure}"
+
+
+def _stopped(paired: Paired) -> Iterator[str]:
+    watched = paired.data.meta.get("early_stop")
+    if not watched:
+        return
+    stop = f"The run stopped early, after {watched['n']:,} of {watched['of']:,} cases."
+    if paired.early_stop:
+        start = stop if watched["stopped"] else "The run was allowed to stop early."
+        others = " The other scorers' intervals are exploratory." if len(paired.scales) > 1 else ""
+        size = ", though the size of the change may be overstated" if watched["stopped"] else ""
+        yield f"{start} The interval for {watched['scorer']} allows for that{size}.{others}"
+    elif watched["stopped"]:
+        yield f"{stop} It watched another baseline, so these intervals are exploratory."
+
+
+def _tries(data: RunData) -> Iterator[str]:
+    if not (tried := data.meta.get("try")):
+        return
+    count = f"{tried['tries']:,} {'try' if tried['tries'] == 1 else 'tries'}"
+    if tried["confirmation"]:
+        again = f" It is confirmation number {tried['confirmation']}." if tried["confirmation"] > 1 else ""
+        yield (
+            f"This is a confirmation on all cases with fresh samples, after {count}.{again} "
+            "It rules out a lucky sample; only new cases can rule out a prompt fitted to these."
+        )
+    elif tried["tries"] == 1:
+        yield f"These cases have seen {count}."
+    else:
+        yield f"These cases have seen {count}. The best of them looks good partly by luck, so confirm() your choice."
+    if tried["picked"]:
+        yield "These cases were picked because they had fallen, and such cases tend to rebound by chance."
+
+
+def _gaps(paired: Paired, rows: list[Row]) -> Iterator[str]:
+    """Failed and cut-off answers."""
+    failed = [row for row in rows if row.failed]
+    if failed:
+        listed = "; ".join(f"{row.variant} on {row.scorer}, {row.scored}" for row in failed[:_MOST_NOTES])
+        more = f"; and {len(failed) - _MOST_NOTES} more" if len(failed) > _MOST_NOTES else ""
+        yield f"Some scores are missing, and are left out rather than counted as zero: {listed}{more}."
+    outputs = paired.data["outputs"]
+    cut = outputs["variant"][outputs["finish_reason"] == "length"].value_counts()
+    shown = {name: int(cut[name]) for name in (paired.baseline, *paired.variants) if name in cut}
+    if shown:
+        total, each = sum(shown.values()), some([f"{count:,} of {name}" for name, count in shown.items()])
+        yield f"{plural(total, 'answer')} hit the token limit and {'was' if total == 1 else 'were'} scored as cut ({each})."
+
+
+def _unfinished(data: RunData) -> str:
+    if data.meta["status"] == store.FINISHED:
+        return ""
+    why = f": {data.meta['message'].rstrip('.')}" if data.meta.get("message") else ""
+    return f"This run is not finished ({data.meta['status']}){why}."
+
+
+def verdict(paired: Paired) -> Verdict:
+    rows, data = board(paired), paired.data
+    lead, evidence, row = _lead(paired, rows)
+    trade_offs = list(_trade_offs(paired, rows))[:_MOST_NOTES]
+    notes = [*_field(paired, rows), *trade_offs, *_power(paired, row), *_stopped(paired), *_tries(data)]
+    alerts = [*data.meta.get("flags", []), *_gaps(paired, rows), *sections.alerts(paired)]
+    return Verdict(paired.verdict if row else "", _unfinished(data), lead, evidence, notes, alerts, rows)
 
 
 def headline(paired: Paired) -> str:
-    """The verdict in one sentence."""
-    return sentences(paired)[0]
+    """The verdict in one sentence, after a word on the run if it is not finished."""
+    lead, evidence, _ = _lead(paired, board(paired))
+    return Verdict("", _unfinished(paired.data), lead, evidence, [], [], []).sentence
+
+
+def spent(data: RunData) -> str:
+    """What the run paid, and what the cache saved. Empty if it made no call."""
+    calls = data["calls"]
+    if calls.empty:
+        return ""
+    cached = calls["cost_usd"][calls["from_cache"].astype(bool)]
+    saved = spend.Money.of(cached)
+    paid = f"Spent {spend.Money.of(calls['billed_usd'])} on {plural(len(calls) - len(cached), 'call')}"
+    worth = "" if saved.total == 0 else f", saving {saved}"
+    return paid + (f"; {len(cached):,} more came from the cache{worth}." if len(cached) else ".")
+
+
+def worst(paired: Paired, most: int) -> tuple[pd.DataFrame, int]:
+    """The largest falls on the headline scorer, and how many there are in all."""
+    fallen = paired.changed(-1)
+    return fallen.head(most), len(fallen)
+
+
+def aligned(table: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def render_text(paired: Paired) -> str:
+    said = verdict(paired)
+    lines = [said.sentence, *said.notes, *(f"Warning: {alert}" for alert in said.alerts)]
+    lines += ["", *aligned(cells(paired, said.rows))]
+    fallen, count = worst(paired, 3)
+    whose = " in {variant}" if len(paired.variants) > 1 else ""
+    each = [f"{{case_id}}{whose} ({{diff:+.3g}})".format_map(row) for row in fallen.to_dict("records")]  # type: ignore[arg-type]
+    closing = [f"{plural(count, 'score')} fell, most of all {', '.join(each)}." if count else "", spent(paired.data)]
+    return "\n".join(lines + (["", *filter(None, closing)] if any(closing) else []))

@@ -1,0 +1,151 @@
+"""Several runs as one, without pairing what has changed between them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from evalkit import store
+from evalkit.errors import EvalkitError
+from evalkit.store import RunData
+from evalkit.text import plural, shorten
+
+# Settings that change neither an answer nor a score.
+_INCIDENTAL = {"timeout", "retries", "price", "api_key_env", "backend", "pass_at", "when", "kind"}
+
+
+def settings(description: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """What matters in a variant or scorer of run.json, flat: `model.temperature` is one key."""
+    flat: dict[str, Any] = {}
+    for key, value in description.items():
+        if key in _INCIDENTAL or key.endswith("_file"):
+            continue
+        if isinstance(value, Mapping) and ("model" in value or "kind" in value or "type" in value):
+            flat |= settings(value, f"{prefix}{key}.") if key != "response_schema" else {prefix + key: value}
+        else:
+            flat[prefix.removesuffix("model.") + key if key == "model" else prefix + key] = value
+    return flat
+
+
+def judge_of(data: RunData, scorer: str) -> dict[str, Any] | None:
+    """All that decides a stored score, the task being shown to every model. None for a bare table."""
+    suite = data.meta["suite"]
+    found = settings(suite["scorers"].get(data.scales[scorer].scorer, {}))
+    if found.get("type") == "table":
+        return None
+    return found | ({"task": suite.get("task")} if any(key.endswith("model") for key in found) else {})
+
+
+def differing(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None) -> list[str]:
+    if first is None or second is None:
+        return []
+    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
+
+
+def case_prints(data: RunData) -> "pd.Series[int]":
+    """By case_id, a hash of what the models were shown. Empty for a bare table, which does not say."""
+    cases = data["cases"].set_index("case_id")
+    suite = data.meta["suite"]
+    if all(variant.get("kind") == "table" for variant in suite["variants"].values()):
+        return pd.Series([], index=cases.index[:0], dtype="uint64")
+    shown = cases.reindex(columns=["input", "context", "expected"])
+    if shown["input"].isna().all():  # The question is then in the user's own columns.
+        answers = [variant.get("column") for variant in suite["variants"].values()]
+        shown = cases[sorted(name for name in cases.columns if name not in answers)]
+    return pd.util.hash_pandas_object(shown.astype("str").fillna(""), index=False)
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    listed = ", ".join(shorten(name, 60) for name in names[:most])
+    return listed + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _case_names(runs: Mapping[str, RunData], flags: list[str]) -> dict[str, dict[str, str]]:
+    """By run, new ids for the cases that a later run has changed. The latest form keeps the plain id."""
+    latest: dict[str, int] = {}
+    older: dict[tuple[str, int], str] = {}
+    names: dict[str, dict[str, str]] = {label: {} for label in runs}
+    for label, data in reversed(list(runs.items())):
+        prints = case_prints(data)
+        for case, mark in zip(prints.index.tolist(), prints.tolist(), strict=True):
+            if latest.setdefault(case, mark) != mark:
+                names[label][case] = older.setdefault((case, mark), f"{case}@{label}")
+    if changed := list(dict.fromkeys(case for case, _ in older)):
+        flags.append(
+            f"{plural(len(changed), 'case')} changed between the runs (input, context or expected answer), "
+            f"so the old and the new are not paired: {some(changed)}."
+        )
+    return names
+
+
+def _scorer_names(runs: Mapping[str, RunData], scales: dict[str, Any], flags: list[str]) -> dict[str, dict[str, str]]:
+    """By run, new names for the scores that cannot be set beside earlier ones. Fills `scales`."""
+    judges: dict[str, dict[str, Any] | None] = {}
+    names: dict[str, dict[str, str]] = {label: {} for label in runs}
+    for label, data in runs.items():
+        for name, scale in data.scales.items():
+            judge, first = judge_of(data, name), scales.get(name)
+            if first is None:
+                scales[name], judges[name] = scale._asdict(), judge
+                continue
+            changed = differing(judges[name], judge)
+            if scale.against_baseline or (changed and (first["low"], first["high"]) != scale[:2]):
+                names[label][name] = apart = f"{name}@{label}"
+                scales[apart] = scale._asdict()
+                why = "was judged against that run's own baseline" if scale.against_baseline else "has another scale"
+                flags.append(f"In {label}, '{name}' {why}, so it is kept apart as '{apart}'.")
+                continue
+            first |= {"low": min(first["low"], scale.low), "high": max(first["high"], scale.high)}
+            if changed:
+                flags.insert(
+                    0,
+                    f"THE JUDGE CHANGED: '{name}' has another {some(changed)} in {label}. A difference may come "
+                    "from the judge and not from the prompt. Rescore one run with the other's scorers.",
+                )
+    return names
+
+
+def merge(runs: Mapping[str, RunData]) -> RunData:
+    """`runs` are by label, oldest first. A variant whose name is taken becomes `name@label`.
+
+    `meta["flags"]` holds what a reader must be told about the differences between the runs.
+    """
+    first = next(iter(runs.values()))
+    if len(runs) == 1:
+        return first
+    flags: list[str] = []
+    scales: dict[str, Any] = {}
+    variants: dict[str, Any] = {}
+    cases, scorers = _case_names(runs, flags), _scorer_names(runs, scales, flags)
+    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in ("cases", "outputs", "scores", "calls", "claims")}
+    for label, data in runs.items():
+        own = {name: f"{name}@{label}" for name in data.variants if name in variants}
+        variants |= {own.get(name, name): variant for name, variant in data.meta["suite"]["variants"].items()}
+        for table, frames in parts.items():
+            frame = data[table]
+            for column, names in (("case_id", cases[label]), ("variant", own), ("scorer", scorers[label])):
+                if names and column in frame:
+                    frame = frame.assign(**{column: frame[column].map(names).fillna(frame[column]).astype("str")})
+            frames.append(frame)
+        if data.meta["status"] != store.FINISHED:
+            flags.append(f"The run {label} is not finished ({data.meta['status']}).")
+        if (data.meta.get("early_stop") or {}).get("stopped"):
+            flags.append(f"The run {label} stopped early on a clear result, which tends to overstate that result.")
+    if not any(all(name in data.scales for data in runs.values()) for name in scales):
+        held = "; ".join(f"{label} has {some(list(data.scales))}" for label, data in runs.items())
+        raise EvalkitError(f"the sources share no scorer: {held}.")
+    tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
+    tables["cases"] = tables["cases"].astype("str").groupby("case_id", sort=False).last().reset_index()
+    shared_first = sorted(scales, key=lambda name: -sum(name in data.scales for data in runs.values()))
+    described = {name: own for data in runs.values() for name, own in data.meta["suite"]["scorers"].items()}
+    suite = first.meta["suite"]
+    meta = {
+        "format": store.FORMAT,
+        "status": store.FINISHED,
+        "message": None,
+        "suite": {"name": suite["name"], "task": suite.get("task"), "variants": variants, "scorers": described},
+        "scales": {name: scales[name] for name in shared_first},
+        "sources": list(runs),
+        "flags": flags,
+    }
+    return RunData(meta, tables)

@@ -1,0 +1,90 @@
+"""The change within groups of cases, corrected for looking at many groups."""
+
+import numpy as np
+import pandas as pd
+
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.stats import padded_t
+from evalkit.errors import EvalkitError, suggest
+from evalkit.store import RunData
+from evalkit.text import fold
+
+MOST_VALUES = 30
+_MOST_COLUMNS = 12
+_LONGEST_LABEL = 80
+_TEXTS = ("input", "context", "expected")
+COLUMNS = ["column", "value", "variant", "scorer", "n", "baseline_mean", "mean", "diff", "ci_low", "ci_high", "verdict"]
+
+Groups = dict[str, "pd.Series[str]"]  # By column: each case's label, as ordered categories, by case_id.
+
+
+def _quarters(numbers: "pd.Series[float]", unit: str = "") -> "pd.Series[str]":
+    quarter = pd.qcut(numbers, 4, labels=False, duplicates="drop").fillna(0).where(numbers.notna())
+    ends = numbers.groupby(quarter).agg(["min", "max"])
+    names = {at: f"{low:.10g} to {high:.10g}{unit}" for at, low, high in ends.itertuples()}
+    order = [*dict.fromkeys(names.values()), "(empty)"]
+    return quarter.map(names).fillna("(empty)").astype(pd.CategoricalDtype(order))
+
+
+def _labels(cells: "pd.Series[str]") -> "pd.Series[str] | None":
+    """A column's values, or the quarters of a column of numbers. None for free text."""
+    if cells.str.len().max() > _LONGEST_LABEL:
+        return None
+    cells = cells.str.strip().replace("", None)
+    counts = cells.value_counts()
+    if len(counts) > 10 and np.isfinite(pd.to_numeric(counts.index, errors="coerce")).all():
+        return _quarters(pd.to_numeric(cells))
+    if len(counts) and counts.iloc[0] == 1:
+        return None
+    kept = counts.index[:MOST_VALUES]
+    labels = cells.where(cells.isin(kept) | cells.isna(), "(other)").fillna("(empty)")
+    return labels.astype(pd.CategoricalDtype(list(dict.fromkeys([*sorted(kept), "(other)", "(empty)"]))))
+
+
+def groups(data: RunData, column: str | None = None) -> Groups:
+    """One column, where free text is grouped by its length; or else every column that sorts cases into groups."""
+    cases = data["cases"].set_index("case_id")
+    if column is not None:
+        name = next((name for name in cases if fold(str(name)) == fold(column)), None)
+        if name is None:
+            raise EvalkitError(f"the cases have no column '{column}'. {suggest(column, cases.columns)}")
+        cells = cases[name].astype("str")
+        labels = _labels(cells)
+        return {str(name): _quarters(cells.str.len(), " characters") if labels is None else labels}
+    answers = {fold(str(variant.get("column"))) for variant in data.meta["suite"]["variants"].values()}
+    found: Groups = {}
+    for name in cases.columns:
+        if name in _TEXTS or fold(name) in answers or any(cases[name].equals(cases.get(text)) for text in _TEXTS):
+            continue
+        labels = _labels(cases[name].astype("str"))
+        if labels is not None and labels.nunique() > 1 and len(found) < _MOST_COLUMNS:
+            found[name] = labels
+    return found
+
+
+def slices(paired: Paired, scorer: str, by: Groups) -> pd.DataFrame:
+    """One row for each group and variant. All the intervals hold together 95% of the time (Bonferroni).
+
+    With a single variant there is no change to show, and the interval is that of its mean.
+    """
+    scale, means = paired.scales[scorer], paired.means[scorer]
+    before = means[paired.baseline].to_numpy()
+    samples = []
+    for column, labels in by.items():
+        codes = labels.reindex(means.index).cat.codes.to_numpy()
+        for variant in paired.variants or [paired.baseline]:
+            after = means[variant].to_numpy()
+            scored = ~np.isnan(after - before)
+            for code, value in enumerate(labels.cat.categories):
+                if (inside := scored & (codes == code)).any():
+                    samples.append((column, value, variant, before[inside], after[inside]))
+    rows = []
+    for column, value, variant, old, new in samples:
+        if paired.variants:
+            test = padded_t(new - old, -scale.span, scale.span, len(samples))
+            sizes = (old.mean(), new.mean(), test.mean, test.low, test.high, test.verdict)
+        else:
+            test = padded_t(new, scale.low, scale.high, len(samples))
+            sizes = (np.nan, test.mean, np.nan, test.low, test.high, "")
+        rows.append((column, value, variant, scorer, test.n, *sizes))
+    return pd.DataFrame(rows, columns=COLUMNS)

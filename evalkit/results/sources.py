@@ -1,0 +1,40 @@
+"""Opening what can be compared: runs, run folders and tables of scores."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from evalkit import store
+from evalkit.analysis.merge import merge
+from evalkit.analysis.score_table import read_scores
+from evalkit.errors import EvalkitError
+from evalkit.files import Source
+from evalkit.store import RunData
+
+if TYPE_CHECKING:
+    from evalkit.results.run import Run
+
+ScoreSource: TypeAlias = "Run | Source"
+
+
+def _open(source: ScoreSource, scale: tuple[float, float] | None) -> tuple[str, RunData]:
+    from evalkit.results.run import Run
+
+    if isinstance(source, Run):
+        return source.folder.resolve().name, source._data
+    if not isinstance(source, str | os.PathLike):
+        return "table", read_scores(source, scale)
+    path = Path(source)
+    return (path.resolve().name, store.read(path)) if path.is_dir() else (path.stem, read_scores(source, scale))
+
+
+def open_sources(sources: Sequence[ScoreSource], scale: tuple[float, float] | None = None) -> RunData:
+    """All the sources as one run. `scale` is the bounds of those that are bare tables."""
+    if not sources:
+        raise EvalkitError("give a run, a run folder, or a table with case_id, variant and score.")
+    runs: dict[str, RunData] = {}
+    for place, source in enumerate(sources, 1):
+        label, data = _open(source, scale)
+        runs[f"{label}-{place}" if label in runs else label] = data
+    return merge(runs)
