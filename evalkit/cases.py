@@ -1,20 +1,27 @@
 """Rows become cases: usual headers are understood, and every case gets a stable id."""
 
+import ast
 import json
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from evalkit.errors import EvalkitError, suggest
 from evalkit.files import Row, Source, read_rows
-from evalkit.text import digest, fold, to_text
+from evalkit.files.cells import plain
+from evalkit.text import digest, fold, nfc, to_text
 
 USUAL_HEADERS = {
     "case_id": ("id",),
-    "input": ("question", "query", "prompt"),
-    "context": ("contexts",),
-    "expected": ("answer", "ideal", "reference", "expected_answer", "expected_output"),
+    "input": ("question", "query", "prompt", "user_input", "messages"),
+    "context": ("contexts", "passages", "retrieved_contexts", "retrieval_context"),
+    "expected": ("answer", "ideal", "reference", "expected_answer", "expected_output", "ground_truth"),
 }
+# Beside one of these, `answer` is what a model said.
+_SURELY_EXPECTED = {"expected_answer", "expected_output", "ground_truth"}
+_KNOWN = {*USUAL_HEADERS, *(name for names in USUAL_HEADERS.values() for name in names)}
+_LONGEST_LITERAL = 1_000_000
 Selection = str | Iterable[str] | Mapping[str, Any]
 
 
@@ -45,10 +52,13 @@ class Case(dict[str, Any]):
 
 def read_cases(source: Source, columns: Mapping[str, str] | None = None) -> list[Case]:
     """Every case has case_id, input, context, expected (None where absent) and all the user's columns."""
-    rows = read_rows(source)
+    rows = read_rows(source, _KNOWN | {fold(name) for name in (columns or {}).values()})
     headers = list(dict.fromkeys(name for row in rows for name in row.cells))
     roles = _roles(headers, columns or {}, rows[0].place)
-    own = [name for name in headers if fold(name) not in USUAL_HEADERS]
+    # A column with a standard name that was passed over for another is kept, as `input_`.
+    own = {
+        f"{name}_" if fold(name) in USUAL_HEADERS else name: name for name in headers if roles.get(fold(name)) != name
+    }
     cases = [_case(row, roles, own) for row in rows]
     if "case_id" in roles:
         _check_ids(cases)
@@ -72,6 +82,8 @@ def _roles(headers: list[str], chosen: Mapping[str, str], place: str) -> dict[st
         found = [by_fold[name] for name in names if name in by_fold and by_fold[name] not in roles.values()]
         if role in roles or not found:
             continue
+        if any(fold(name) in _SURELY_EXPECTED for name in found):
+            found = [name for name in found if fold(name) != "answer"]
         if len(found) > 1:
             raise EvalkitError(
                 f"{place}: both '{found[0]}' and '{found[1]}' could be the {role}. "
@@ -81,9 +93,9 @@ def _roles(headers: list[str], chosen: Mapping[str, str], place: str) -> dict[st
     return roles
 
 
-def _case(row: Row, roles: Mapping[str, str], own: list[str]) -> Case:
+def _case(row: Row, roles: Mapping[str, str], own: Mapping[str, str]) -> Case:
     case = Case({role: row.cells.get(roles[role]) if role in roles else None for role in USUAL_HEADERS})
-    case.update((name, row.cells.get(name)) for name in own)
+    case.update((name, row.cells.get(header)) for name, header in own.items())
     case["context"] = _list_in(case["context"], str)
     case["expected"] = _list_in(case["expected"], str)
     case["input"] = _list_in(case["input"], dict)
@@ -92,21 +104,38 @@ def _case(row: Row, roles: Mapping[str, str], own: list[str]) -> Case:
 
 
 def _list_in(cell: Any, item_type: type[str] | type[dict[str, Any]]) -> Any:
-    """The list that a text cell holds as JSON, if it is a list of passages, answers or messages."""
+    """The list that a text cell holds, if it is a list of passages, answers or messages."""
     if not isinstance(cell, str) or not cell.lstrip().startswith("["):
         return cell
-    try:
-        items = json.loads(cell)
-    except (ValueError, RecursionError):
+    items = structured(cell)
+    if not isinstance(items, list):
         return cell
     fits = all(isinstance(item, item_type) and (item_type is str or "role" in item) for item in items)
     return items if items and fits else cell
 
 
+def structured(cell: Any) -> Any:
+    """The list or object that a text cell spells, as JSON or as pandas writes it to CSV; else the cell."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    try:
+        try:
+            return plain(json.loads(cell, strict=False))
+        except ValueError:
+            if len(cell) > _LONGEST_LITERAL:
+                return cell
+            with warnings.catch_warnings(action="ignore"):
+                value = ast.literal_eval(cell.strip())
+        # Python would join the items of ['a' 'b'], which is how numpy prints them.
+        return plain(value) if repr(value).replace(" ", "") == cell.strip().replace(" ", "") else cell
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, EvalkitError):
+        return cell
+
+
 def _check_ids(cases: list[Case]) -> None:
     first: dict[str, Case] = {}
     for case in cases:
-        case["case_id"] = name = to_text(case["case_id"] or "").strip()
+        case["case_id"] = name = nfc(to_text(case["case_id"] or "")).strip()
         if not name:
             raise EvalkitError(f"{case.place}: the id is empty. Fill it in, or remove the id column.")
         if first.setdefault(name, case) is not case:
@@ -116,10 +145,19 @@ def _check_ids(cases: list[Case]) -> None:
 def _hash_ids(cases: list[Case]) -> None:
     seen: Counter[str] = Counter()
     for case in cases:
-        whole_row = {fold(name): value for name, value in case.items() if value}
-        name = digest([case["input"], case["context"] or None] if case["input"] else whole_row)[:10]
+        if case["input"]:
+            name = digest([_gist(case["input"]), _gist(case["context"]) or None])[:10]
+        else:
+            name = digest({fold(name): _gist(value) for name, value in case.items() if value})[:10]
         seen[name] += 1
         case["case_id"] = name if seen[name] == 1 else f"{name}-{seen[name]}"
+
+
+def _gist(cell: Any) -> Any:
+    """A cell less what saving it on another system changes."""
+    if isinstance(cell, list):
+        return [_gist(item) for item in cell]
+    return nfc(cell).replace("\r\n", "\n").replace("\r", "\n").strip() if isinstance(cell, str) else cell
 
 
 def as_record(case: Case) -> dict[str, str | None]:
@@ -143,7 +181,7 @@ def conversation(case: Case) -> list[dict[str, Any]] | None:
 
 def require(case: Case, column: str) -> Any:
     """A cell that a template or scorer cannot do without."""
-    if not texts(case.get(column)):
+    if not any(text.strip() for text in texts(case.get(column))):
         found = [name for name, value in case.items() if value is not None and name != "case_id"]
         raise EvalkitError(f"{case.place}: '{column}' is missing or empty. Found: {', '.join(found)}.")
     return case[column]
@@ -153,10 +191,10 @@ def matches(case: Case, condition: Mapping[str, Any]) -> bool:
     """Whether each named cell has one of the wanted values. `*` stands for any cell that is not empty."""
     for column, wanted in condition.items():
         try:
-            cell = {text.strip().casefold() for text in texts(case[column])}
+            cell = {nfc(text).strip().casefold() for text in texts(case[column])}
         except KeyError:
             raise EvalkitError(f"no column '{column}'. {suggest(column, case)}") from None
-        values = {text.strip().casefold() for text in texts(wanted)}
+        values = {nfc(text).strip().casefold() for text in texts(wanted)}
         if not (cell & values or (cell and "*" in values) or not (cell or values)):
             return False
     return True

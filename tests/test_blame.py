@@ -56,7 +56,7 @@ def test_one_harmful_hunk_of_eight_is_named_for_less_than_two_runs(server, harme
     assert 0 < first["ci_low"] < first["recovery"] < first["ci_high"]
     assert first["recovery"] == pytest.approx(6, abs=1.5)
     assert found.prompt == {"system": variants["v2"]["system"].replace(f"{BAD}\n", "")}
-    assert len(found.run.calls) == len(server.requests)
+    assert found.run.calls["billed_usd"].sum() == pytest.approx(server.billed)
     assert (found.run.calls["purpose"] == "blame").sum() < 2 * 200
 
     stored = ek.load(found.run.folder)
@@ -103,7 +103,7 @@ def test_the_run_and_the_search_share_one_budget(server):
     plant(server, lambda prompt, n: BAD in prompt)
     blaming = suite(8, variants=edited(*harmless(7), BAD))
     blaming.run(cache=False)
-    budget, server.billed = 2 * server.billed, 0
+    budget, server.billed = 3 * server.billed, 0
     found = blaming.blame(budget_usd=budget, cache="other.db")
     assert budget / 2 < server.billed <= budget
     assert (found.exit_code, found.run.status, found.hunks["blamed"].any()) == (2, "complete", False)
@@ -131,6 +131,8 @@ def test_what_cannot_be_blamed_is_refused_before_any_call(server):
         suite(variants={"v1": {"model": "bot"}, "v2": {"column": "input"}}).blame()
     with pytest.raises(ek.EvalkitError, match="Did you mean 'quality'"):
         suite().blame(scorer="qualty")
+    with pytest.raises(ek.EvalkitError, match="Split the edit"):
+        suite(variants=edited("\n".join(harmless(1001)))).blame()
     assert not server.requests
 
 

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 import sys
@@ -152,6 +153,29 @@ def test_missing_scores_count_against_either_side():
     assert scripted(lambda n: None if n in many else 5, lambda _: 5).exit_code == 2
     assert scripted(nine, lambda n: None if n == 0 else 5).exit_code == 1
     assert scripted(nine, fell(*many, to="n/a"), gate={"min_mean": 9}).exit_code == 0
+
+
+def test_cases_skipped_by_an_early_stop_are_no_failures_but_critical_ones_are_sampled():
+    early = {"count": 300, "run": {"stop_early": True}}
+    run = scripted(lambda _: 2, nine, gate={"min_mean": 8}, **early)
+    skipped = run.scores.query("status == 'not_run'")["case_id"].iloc[0]
+    assert run.exit_code == 0
+    run = scripted(lambda _: 2, fell(int(skipped[1:])), gate={"critical": skipped}, **early)
+    assert statuses(run)["critical"] == "failed"
+    assert scripted(lambda _: 8, lambda n: 9 if n % 2 else None, **early).exit_code == 2
+
+
+def test_one_lost_comparison_is_no_break(server):
+    def respond(call):
+        if call.model == "bot":
+            return default(call)
+        first = call.user.index("two |") < call.user.index("one |")
+        return json.dumps({"reason": "r", "winner": "AB"[first == ("question 1" in call.user)]})
+
+    server.respond = respond
+    run = suite(scorers={"wins": {"type": "pairwise", "model": "grader"}}, gate=True).run()
+    assert run.compare().regressions["case_id"].tolist() == ["c1"]
+    assert statuses(run) == {"regression": "passed"}
 
 
 def test_every_scorer_and_criterion_is_gated_unless_one_is_named(server):

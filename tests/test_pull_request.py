@@ -237,7 +237,7 @@ def test_the_action_blocks_a_bad_edit_passes_a_good_one_and_keeps_one_comment(re
         "gate failed",
         "c3 (9 to 2)",
         "95% interval",
-        "Spent $",
+        "Spent",
         "+ Be BAD.",
         "(https://example.org/artifact)",
     ):

@@ -148,7 +148,8 @@ class _Judging:
         if self.lost.empty:
             return [self.paired, self.paired]
         scores, scales, found = self.data["scores"], self.paired.scales, []
-        low, high = (scores["scorer"].map({name: scale[end] for name, scale in scales.items()}) for end in (0, 1))
+        low = scores["scorer"].map({name: scale.low for name, scale in scales.items()})
+        high = scores["scorer"].map({name: scale.high for name, scale in scales.items()})
         other = ~scores["variant"].isin(self.gated.variants)
         fixed = other & scores["scorer"].map({name: scale.against_baseline for name, scale in scales.items()})
         for fill in (low.mask(other, high), high.mask(other, low)):
@@ -160,13 +161,16 @@ class _Judging:
         return f"{plural(len(lost), 'missing score')} ({_kinds(lost['error'])}) could change the decision; run again."
 
     def _comparison(self, scorer: str, variant: str, margin: float | None) -> Check:
+        watched = (self.paired.early_stop or {}).get("scorer") == scorer
+
         def outcome(paired: Paired) -> Status:
             test = paired.test(scorer, variant)
-            if margin is not None and test.low > -margin:
+            # A run that could stop early has a stored interval, which the filled scores can only move.
+            shift = test.mean - self.paired.test(scorer, variant).mean if watched else 0.0
+            if margin is not None and test.low + shift > -margin:
                 return "passed"
-            return "failed" if test.high < 0 else "passed" if margin is None and test.n else "undecided"
+            return "failed" if test.high + shift < 0 else "passed" if margin is None and test.n else "undecided"
 
-        # An extreme score also widens the interval, which can hide a loss: so the scores as they are count too.
         outcomes = [outcome(paired) for paired in (self.paired, *self.extremes)]
         status, test, lost = (
             _agreed(outcomes),
@@ -253,7 +257,7 @@ class _Judging:
         )
         parts = []
         if confirmed:
-            parts.append(f"{_some([_fresh_means(case) for case in confirmed])}, over {SAMPLES} fresh samples")
+            parts.append(f"{_some([_fresh_means(case) for case in confirmed])}, over {SAMPLES} rechecks")
         if unsettled:
             errors = [error for case in unsettled for error in self.fresh.errors(case.suspect)]
             cure = "put these rules in the suite's gate, and run it" if not confirmed else "the gate had already failed"

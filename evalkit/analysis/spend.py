@@ -83,5 +83,6 @@ def projection(data: RunData, answers_per_day: float) -> pd.DataFrame:
     """By variant and model: the cost of serving that traffic for 30 days."""
     serving = serving_calls(data).loc[lambda rows: rows["error"].isna()]
     table = serving.groupby(["variant", "model"], sort=False)["cost_usd"].sum(skipna=False).reset_index()
-    each = table.pop("cost_usd") / table["variant"].map(per_answer(data)["answers"]).replace(0, math.nan)
+    answers = per_answer(data)["answers"].replace(0, math.nan).reindex(table["variant"])
+    each = table.pop("cost_usd") / answers.to_numpy(float)
     return table.assign(per_answer_usd=each, monthly_usd=each * answers_per_day * DAYS_IN_MONTH)

@@ -97,8 +97,8 @@ class Edit:
     def _split(self, key: str, before: str, after: str) -> None:
         lines = self._texts[key] = []
         number = 0
-        sides = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
-        for old, new in _align(*sides):
+        olds, news = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
+        for old, new in _align(olds, news):
             number += new is not None
             parts: list[tuple[str, str, int | None]] = []
             for was, now in _align(_sentences(old or ""), _sentences(new or ""), str.strip) if old != new else ():
@@ -129,8 +129,8 @@ class Edit:
 
     def _merged(self, group: list[int]) -> Piece:
         pieces = [self._pieces[piece] for piece in group]
-        removed, added = ("\n".join(filter(None, (piece[side] for piece in pieces))) for side in (2, 3))  # type: ignore[arg-type]
-        return pieces[0]._replace(removed=removed, added=added)
+        removed = "\n".join(piece.removed for piece in pieces if piece.removed)
+        return pieces[0]._replace(removed=removed, added="\n".join(piece.added for piece in pieces if piece.added))
 
     def without(self, hunks: Collection[int]) -> Prompt:
         """The edited prompt with these hunks reverted."""

@@ -18,7 +18,10 @@ from evalkit.runner.recheck import fresh_sample
 from evalkit.runner.run import run_plan
 from evalkit.runner.units import Unit
 from evalkit.store import FINISHED, RunData
+from evalkit.variants import Variant
 from evalkit.variants.prompt import Prompt
+
+_MOST_LINES = 1000
 
 
 class _CutShort(Exception):
@@ -36,6 +39,10 @@ def blame(
     return Blame(run_plan(plan, options, out, overwrite, then=search))
 
 
+def _lines(prompt: Variant) -> set[str]:
+    return {line for key, text in prompt if key in ("system", "user") and text for line in text.splitlines()}
+
+
 def _choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[str], list[str]]:
     """The variants and scores that blame could be about. All that can be refused is, before any call."""
     baseline, *others = plan.variants
@@ -44,6 +51,11 @@ def _choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[
     variants = [name for name in others if variant in (None, name) and isinstance(plan.variants[name], Prompt)]
     if not variants or not isinstance(plan.variants[baseline], Prompt):
         raise EvalkitError("blame reverts parts of a prompt, so it needs two prompt variants: a baseline and an edit.")
+    for name in variants:
+        if (changed := len(_lines(plan.variants[baseline]) ^ _lines(plan.variants[name]))) > _MOST_LINES:
+            raise EvalkitError(
+                f"'{name}' adds or removes {changed:,} lines; blame takes {_MOST_LINES:,}. Split the edit."
+            )
     parents = {score: name for name, own in plan.scorers.items() for score in own.names(name)}
     scorers = [score for score, parent in parents.items() if scorer in (None, score, parent)]
     if not scorers:

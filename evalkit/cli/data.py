@@ -1,18 +1,21 @@
 """Commands that read and write users' own files."""
 
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
-from evalkit.cli.common import JsonOption, show, show_json
+from evalkit.cli.common import JsonOption, RunArgument, show, show_json
 from evalkit.text import plural, shorten
 
 app = typer.Typer()
+importers = typer.Typer(help="Write a suite from another tool's configuration.", no_args_is_help=True)
+app.add_typer(importers, name="import")
 _SHOWN = 5
 
 
 @app.command()
-def cases(file: Path, as_json: JsonOption = False) -> None:
+def cases(file: Annotated[Path, typer.Argument(help="A dataset.")], as_json: JsonOption = False) -> None:
     """Show a dataset as it was read."""
     from evalkit.cases import as_record, read_cases
 
@@ -29,3 +32,28 @@ def cases(file: Path, as_json: JsonOption = False) -> None:
                 show(f"  {name}: {shorten(' '.join(cell.split()), 100)}")
     if len(records) > _SHOWN:
         show(f"\n... and {len(records) - _SHOWN:,} more; --json prints them all.")
+
+
+@importers.command()
+def promptfoo(
+    config: Annotated[Path, typer.Argument(help="A promptfooconfig.yaml, or its folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where suite.yaml and its files go.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")] = False,
+) -> None:
+    """Write an equivalent suite, and list what could not be carried over. Runs no code from the config."""
+    from evalkit.importers import import_promptfoo
+
+    show(import_promptfoo(config, out, overwrite=overwrite))
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="A .xlsx or .csv file. [default: RUN/results.xlsx]")
+    ] = None,
+) -> None:
+    """Write one wide row for each case, for colleagues."""
+    from evalkit.results import load
+
+    show(load(run).export(out))

@@ -1,39 +1,179 @@
 """The report: one self-contained HTML file."""
 
-import html
+import math
+import re
+from collections.abc import Iterator
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
 
-import jinja2
-from plotly.offline import get_plotlyjs
+import pandas as pd
+from markupsafe import Markup
 
 from evalkit.analysis import spend
-from evalkit.analysis.compare import Paired, with_texts
-from evalkit.report.words import headline
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.slices import Groups, groups, slices
+from evalkit.errors import EvalkitError
+from evalkit.report import cases, figures
+from evalkit.report.board import Row
+from evalkit.report.diff import edits
+from evalkit.report.sections import TEMPLATES, Section, View, sections
+from evalkit.report.words import spent, verdict, worst
 from evalkit.store import RunData
-from evalkit.text import dollars
+from evalkit.text import clean, fold
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("evalkit.report"), autoescape=True)
+ANSWERS_PER_DAY = 1000
+# A page is at most 6 MB for 50 cases, and may grow with the cases to 25 MB. Long texts are cut to fit.
+_SMALL_PAGE, _PER_CASE, _LARGE_PAGE = 5_900_000, 40_000, 24_000_000
+_LEAST_FOR_CASES = 300_000
+_MOST_CHARTED = 60  # Pairs of scorer and variant.
 
 
-def render_html(data: RunData, *, title: str | None = None, note: str | None = None) -> str:
-    paired = Paired(data)
-    distributions = {
-        scorer: [
-            {
-                "type": "histogram",
-                "name": html.escape(variant, quote=False),
-                "x": means[variant].dropna().tolist(),
-            }
-            for variant in data.variants
-        ]
-        for scorer, means in paired.means.items()
+def asset(name: str) -> Markup:
+    return Markup((files("evalkit.report") / "templates" / name).read_text("utf-8"))
+
+
+def plotly_script() -> str:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_bytes().decode()
+
+
+def reaches(rows: list[Row]) -> dict[str, float]:
+    """By scorer, how far from zero its rows' intervals go, so that they are drawn to one scale."""
+    found = dict.fromkeys((row.scorer for row in rows), 1e-12)
+    for row in rows:
+        if row.test:
+            found[row.scorer] = max(found[row.scorer], -row.test.low, row.test.high, abs(row.test.mean))
+    return found
+
+
+def _groups(data: RunData, redact: bool) -> Groups:
+    """A column that a prompt uses is an input, so a redacted page has no slices by it."""
+    found = groups(data)
+    if not redact:
+        return found
+    tags = re.findall(r"\{[{%][^{}]*[%}]\}", cases.script_json(data.meta["suite"]["variants"]))
+    return {name: labels for name, labels in found.items() if not any(fold(name) in fold(tag) for tag in tags)}
+
+
+def _charts(paired: Paired, sliced: dict[str, pd.DataFrame], by: Groups) -> Iterator[tuple[str, figures.Figure]]:
+    """Keyed by kind, then the places of the scorer, variant and column that the figure is of."""
+    shown = list(enumerate(paired.variants, 1)) or [(0, paired.baseline)]
+    for s, scorer in enumerate(paired.scales):
+        yield f"distribution,{s}", figures.distribution(paired, scorer)
+        if scorer not in sliced:
+            continue
+        for v, variant in shown:
+            if v:
+                yield f"differences,{s},{v}", figures.differences(paired, scorer, variant)
+                yield f"scatter,{s},{v}", figures.scatter(paired, scorer, variant)
+            rows = sliced[scorer]
+            for g, column in enumerate(by):
+                if len(own := rows[(rows["variant"] == variant) & (rows["column"] == column)]):
+                    yield f"slices,{s},{v},{g}", figures.slices(paired, own)
+
+
+def _spend(paired: Paired, answers_per_day: float) -> tuple[dict[str, Any], dict[str, figures.Figure]]:
+    data, calls = paired.data, paired.data["calls"]
+    each = spend.per_answer(data)
+    monthly = spend.projection(data, answers_per_day).groupby("variant")["monthly_usd"].sum(skipna=False)
+    lines = spend.breakdown(data).to_dict("records")
+    money = calls.assign(saved_usd=calls["cost_usd"].where(calls["from_cache"].astype(bool), 0.0))
+    keys = ["variant", "purpose", "stage", "model"]
+    sums = {
+        tuple(map(str, key)): [spend.Money.of(own[f"{name}_usd"]) for name in ("cost", "billed", "saved")]
+        for key, own in money.groupby(keys, dropna=False)
     }
-    return _TEMPLATES.get_template("report.html.j2").render(
+    charts = {}
+    if calls["cost_usd"].sum() > 0:
+        charts["spending"] = figures.spending(data)
+    if len(each) > 1 and each["serving_usd"].sum() > 0:
+        charts["quality"] = figures.quality_against_cost(paired, paired.headline)
+    if len(charts) < 2 and each["latency_s"].sum() > 0:
+        charts["latency"] = figures.latency(data)
+    values = {
+        "sentence": spent(data),
+        "each": each.assign(monthly_usd=monthly).reset_index().to_dict("records"),
+        "lines": [line | {"money": sums[tuple(str(line[key]) for key in keys)]} for line in lines],
+        "charts": list(charts),
+        "answers_per_day": answers_per_day,
+        "free": len(calls) and not calls["cost_usd"].ne(0).any(),
+    }
+    return values, charts
+
+
+def render_page(
+    paired: Paired,
+    *,
+    title: str | None = None,
+    note: str | None = None,
+    redact: bool = False,
+    answers_per_day: float | None = None,
+) -> str:
+    data = paired.data
+    daily = ANSWERS_PER_DAY if answers_per_day is None else answers_per_day
+    if not 0 < daily < math.inf:
+        raise EvalkitError(f"answers_per_day must be more than 0, not {daily:g}.")
+    by = _groups(data, redact)
+    charted = list(paired.scales)[: max(1, _MOST_CHARTED // max(len(paired.variants), 1))]
+    sliced = {scorer: slices(paired, scorer, by) for scorer in charted}
+    charts = dict(_charts(paired, sliced, by))
+    values: dict[str, Any] = {"paired": paired, "redact": redact, "columns": list(by)}
+
+    def section(order: int, name: str, heading: str, **own: Any) -> Section:
+        html = TEMPLATES.get_template(f"page/{name}.html.j2").render(values | own)
+        return Section(order, name, heading, Markup(html))
+
+    parts = [section(30, "cases", "Cases", fallen=worst(paired, 10)[0].to_dict("records"))]
+    if data["scores"]["score"].notna().any():
+        parts.append(section(20, "scores", "Scores"))
+    if any(len(rows) for rows in sliced.values()):
+        rows = sliced[paired.headline]
+        clear = rows[rows["verdict"].isin(("better", "worse"))].sort_values("diff")
+        parts.append(section(25, "slices", "Slices", clear=clear.to_dict("records"), looks=len(rows)))
+    if len(data["calls"]) or data["outputs"]["latency_s"].sum() > 0:
+        money, own = _spend(paired, daily)
+        parts.append(section(60, "spend", "Spend", **money))
+        charts |= own
+    said, tried = verdict(paired), data.meta.get("try") or {}
+    top = TEMPLATES.get_template("page/report.html.j2").render(
+        values,
+        meta=data.meta,
         title=title or data.meta["suite"]["name"],
-        note=note,
-        sentences=[headline(paired)],
-        distributions=distributions,
-        regressions=with_texts(paired.changed(-1), paired).to_dict("records"),
-        spend=spend.breakdown(data).to_dict("records"),
-        dollars=dollars,
-        plotly=get_plotlyjs(),
+        note=note or tried.get("note"),
+        said=said,
+        reaches=reaches(said.rows),
+        edits=edits(paired),
+        count=len(data["cases"]),
+        repeats=int(data["scores"]["repeat"].max()) + 1 if len(data["scores"]) else 1,
+        sections=sorted([*parts, *sections(View(paired, redact))], key=lambda part: part.order),
+        css=asset("report.css"),
+        version=version("prompt-evalkit"),
     )
+    top, tail = clean(top), scripts(charts, "text.js", "model.js", "list.js")
+    limit = min(_SMALL_PAGE + _PER_CASE * max(len(data["cases"]) - 50, 0), _LARGE_PAGE)
+    room = max(limit - sum(len(part.encode()) for part in (top, *tail)), _LEAST_FOR_CASES)
+    listing = cases.payload(paired, by, said.variant, redact, room)
+    return "".join([top, '<script type="application/json" id="case-data">', listing, "</script>\n", *tail])
+
+
+def scripts(charts: dict[str, figures.Figure], *own: str) -> list[str]:
+    """The end of a page. Plotly comes last, so that the rest works while it loads."""
+    code = "\n".join(asset(name) for name in ("charts.js", *own))
+    return [
+        f'<script type="application/json" id="chart-data">{cases.script_json(charts)}</script>\n',
+        f'<script>(() => {{\n"use strict";\n{code}}})();</script>\n<script>',
+        plotly_script(),
+        "</script>\n</body>\n</html>\n",
+    ]
+
+
+def render_html(
+    data: RunData,
+    *,
+    title: str | None = None,
+    note: str | None = None,
+    redact: bool = False,
+    answers_per_day: float | None = None,
+) -> str:
+    """All the variants against the first."""
+    return render_page(Paired(data), title=title, note=note, redact=redact, answers_per_day=answers_per_day)

@@ -28,6 +28,7 @@ class Verdict(NamedTuple):
     notes: list[str]
     alerts: list[str]
     rows: list[Row]
+    variant: str = ""  # The one that the evidence is of.
 
     @property
     def sentence(self) -> str:
@@ -141,7 +142,7 @@ def _power(paired: Paired, row: Row | None) -> Iterator[str]:
     target = min(5 * _SMALL * span, test.detectable / 2) if slight else abs(test.mean)
     needed = max(paired.cases_needed(row.scorer, row.variant, target), math.ceil(1.2 * test.n))
     cases = f"about {float(f'{needed:.2g}'):,.0f} cases"
-    size = number(target, decimals(target))
+    size = number(target, decimals(target if slight else (test.high - test.low) / 2))
     cure = f"Finding one of {size} would take {cases}." if slight else f"If the {size} is real, {cases} would show it."
     yield f"{plural(test.n, 'case')} {reach}. {cure}"
 
@@ -206,7 +207,8 @@ def verdict(paired: Paired) -> Verdict:
     trade_offs = list(_trade_offs(paired, rows))[:_MOST_NOTES]
     notes = [*_field(paired, rows), *trade_offs, *_power(paired, row), *_stopped(paired), *_tries(data)]
     alerts = [*data.meta.get("flags", []), *_gaps(paired, rows), *sections.alerts(paired)]
-    return Verdict(paired.verdict if row else "", _unfinished(data), lead, evidence, notes, alerts, rows)
+    word, variant = (paired.verdict, row.variant) if row else ("", "")
+    return Verdict(word, _unfinished(data), lead, evidence, notes, alerts, rows, variant)
 
 
 def headline(paired: Paired) -> str:

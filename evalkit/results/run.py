@@ -66,6 +66,32 @@ class Run:
         """Calls, tokens, dollars and latency by variant, stage and model."""
         return spend.breakdown(self._data)
 
+    @property
+    def rounds(self) -> pd.DataFrame:
+        """Every draft of a `correct` variant; round 0 is the answer as it came."""
+        return self._data["rounds"].copy()
+
+    @property
+    def hallucinations(self) -> pd.DataFrame:
+        """By grounded scorer and variant: the share of answers with a failed claim, with its interval."""
+        from evalkit.analysis.hallucinations import rates
+
+        return rates(self._data)
+
+    @property
+    def corrections(self) -> pd.DataFrame:
+        """By `correct` variant and scorer: answers fixed, broken and turned into refusals, and the added cost."""
+        from evalkit.analysis.corrections import outcomes
+
+        return outcomes(self._data)
+
+    @property
+    def cascades(self) -> pd.DataFrame:
+        """For each cascade: the measured saving, and the audited agreement with its interval."""
+        from evalkit.analysis.cascade import audit
+
+        return audit(self._data)
+
     def compare(self, baseline: str | None = None, *variants: str) -> Comparison:
         """`variants` against `baseline`; by default all the others against the first."""
         return Comparison(Paired(self._data, baseline, variants))

@@ -19,7 +19,7 @@ from evalkit.config import Plan, Settings
 from evalkit.config.plan import bind_scorers
 from evalkit.errors import EvalkitError, Failure, NotRun, located
 from evalkit.models import Forecast, Llm, Scope
-from evalkit.runner.engine import Options
+from evalkit.runner.engine import Engine, Options
 from evalkit.runner.run import run_plan, save
 from evalkit.runner.units import Unit
 from evalkit.scorers import build_scorer
@@ -77,16 +77,18 @@ def rescore(
     plan = _plan(data, scorers, budget_usd, old.parents[2] if in_a_suite else Path())
     if out is None and in_a_suite:
         out = _beside(data.folder if data.folder.name == old.name else old)
-    new = run_plan(plan, Options(cache), out, units=_units(data, plan))
-    assert new.folder is not None
-    # The answers were paid for by the old run: they keep their price, and this run is billed nothing for them.
-    served = serving_calls(data).assign(from_cache=True, billed_usd=0.0)
-    new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
-    if "rounds" in data.tables:
-        new.tables["rounds"] = data["rounds"]
-    if (old / STORED).exists():
+
+    def carry_over(new: RunData, _: Engine) -> None:
+        # The answers were paid for by the old run: they keep their price, and this run is billed nothing for them.
+        served = serving_calls(data).assign(from_cache=True, billed_usd=0.0)
+        new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
+        if "rounds" in data.tables:
+            new.tables["rounds"] = data["rounds"]
+
+    new = run_plan(plan, Options(cache), out, units=_units(data, plan), then=carry_over)
+    if (old / STORED).exists() and new.folder is not None:
         shutil.copyfile(old / STORED, new.folder / STORED)
-    save(new, new.folder)
+        save(new, new.folder)  # Now the report can show the new judges against the labels.
     return new
 
 
@@ -103,7 +105,7 @@ def _plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | None, r
     scope.environment = Scope(root).environment
     bound = bind_scorers(built, scope)
     assert data.folder is not None
-    origin = {"rescored_from": {"run": data.folder.resolve().name, "created": data.meta.get("created")}}
+    origin = data.meta.get("rescored_from") or {"run": data.folder.resolve().name, "created": data.meta.get("created")}
     return Plan(
         name=suite["name"],
         task=suite["task"],
@@ -112,7 +114,7 @@ def _plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | None, r
         scorers=bound,
         settings=Settings(**suite["run"] | changes),
         scope=Scope(root),
-        meta=origin | {"git_commit": data.meta.get("git_commit")},
+        meta={"rescored_from": origin, "git_commit": data.meta.get("git_commit")},
     )
 
 

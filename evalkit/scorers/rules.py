@@ -3,16 +3,21 @@
 import json
 import re
 from abc import abstractmethod
-from typing import Any, ClassVar, Literal, NoReturn, Self
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from evalkit.cases import Case, require, texts
-from evalkit.errors import EvalkitError
+from evalkit.errors import EvalkitError, Failure
 from evalkit.models import Forecast, Llm
 from evalkit.prompts import render
 from evalkit.scorers.base import Item, Outcome, Score, Scorer
 from evalkit.text import nfc, shorten, to_json
+
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[\]{tfn]')
+_MOST_STARTS = 1000
 
 
 class Rule(Scorer):
@@ -53,30 +58,40 @@ def _quoted(values: list[str]) -> str:
 
 
 class Equals(_Match):
-    """The answer, trimmed, is `value` (a template, or any of a list); by default the case's `expected`."""
+    """The answer, trimmed, is `value` (a template, or any of a list); by default the case's `expected`.
+
+    JSON objects and lists are compared as values, so spacing and the order of keys do not count.
+    """
 
     kind: ClassVar[str] = "equals"
 
     def test(self, item: Item) -> tuple[bool, str]:
         wanted = self._wanted(item.case)
         holds = self._plain(item.answer.text).strip() in [self._plain(text).strip() for text in wanted]
-        if not holds and self.value is None and isinstance(item.case["expected"], list):
-            holds = _parsed(item.answer.text) == item.case["expected"]  # The list may itself be the answer.
+        if not holds and isinstance(answer := parsed(item.answer.text), list | dict):
+            whole = [item.case["expected"]] if self.value is None else []  # A list may itself be the answer.
+            holds = any(same(answer, other) for other in [*map(parsed, wanted), *whole])
         return holds, f"{'Equals' if holds else 'Differs from'} {_quoted(wanted)}."
 
 
 class Contains(_Match):
-    """The answer holds `value` (a template, or `any` or `all` of a list); by default the case's `expected`."""
+    """The answer holds `value` (a template, or `any` or `all` of a list); by default the case's `expected`.
+
+    With `at_start`, the answer must begin with it.
+    """
 
     kind: ClassVar[str] = "contains"
     match: Literal["any", "all"] = "any"
+    at_start: bool = False
 
     def test(self, item: Item) -> tuple[bool, str]:
         wanted, text = self._wanted(item.case), self._plain(item.answer.text)
-        present = [value for value in wanted if self._plain(value) in text]
+        found = text.lstrip().startswith if self.at_start else text.__contains__
+        present = [value for value in wanted if found(self._plain(value))]
         if present == wanted or (present and self.match == "any"):
-            return True, f"Contains {_quoted(present)}."
-        return False, f"Lacks {_quoted([value for value in wanted if value not in present])}."
+            return True, f"{'Starts with' if self.at_start else 'Contains'} {_quoted(present)}."
+        absent = [value for value in wanted if value not in present]
+        return False, f"{'Does not start with' if self.at_start else 'Lacks'} {_quoted(absent)}."
 
 
 class Regex(Rule):
@@ -90,7 +105,7 @@ class Regex(Rule):
     def _compiles(cls, pattern: str) -> str:
         try:
             re.compile(pattern)
-        except re.error as error:
+        except (re.error, RecursionError, OverflowError) as error:
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
 
@@ -106,7 +121,7 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-def _parsed(text: str) -> Any:
+def parsed(text: str) -> Any:
     """The JSON value, or the error that says why there is none."""
     try:
         return json.loads(text, parse_constant=_refuse_constant)
@@ -114,36 +129,76 @@ def _parsed(text: str) -> Any:
         return error
 
 
+def same(found: Any, wanted: Any) -> bool:
+    """Equality of JSON values: 1 is 1.0, but not true."""
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        return found.keys() == wanted.keys() and all(same(found[key], wanted[key]) for key in wanted)
+    if isinstance(found, list) and isinstance(wanted, list):
+        return len(found) == len(wanted) and all(map(same, found, wanted))
+    if isinstance(found, str) and isinstance(wanted, str):
+        return nfc(found) == nfc(wanted)
+    return bool(found == wanted) and isinstance(found, bool) == isinstance(wanted, bool)
+
+
+def _is_a_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    import jsonschema
+
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"not a JSON Schema: {error.message}") from None
+    if re.search(r'"\$(ref|dynamicRef|recursiveRef)": "(?!#)', to_json(schema)):
+        raise ValueError("a $ref must point inside the schema")
+    return schema
+
+
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_is_a_schema)]
+
+
+def misfit(value: Any, schema: dict[str, Any] | None) -> str | None:
+    """The first way in which `value` does not fit the schema."""
+    if schema is None:
+        return None
+    import jsonschema
+
+    try:
+        error = next(jsonschema.validators.validator_for(schema)(schema).iter_errors(value), None)
+    except Exception as fault:  # A $ref that leads nowhere, or round in a circle, shows only when it is followed.
+        raise Failure("scorer_invalid", f"the JSON Schema cannot be applied: {shorten(str(fault), 200)}") from None
+    return error and f"At {error.json_path}: {shorten(error.message, 200)}."
+
+
+def _embedded(text: str) -> Iterator[Any]:
+    decoder, end = json.JSONDecoder(parse_constant=_refuse_constant), 0
+    for start in islice(_JSON_START.finditer(text), _MOST_STARTS):
+        if start.start() >= end:
+            try:
+                value, end = decoder.raw_decode(text, start.start())
+            except (ValueError, RecursionError):
+                continue
+            yield value
+
+
 class Json(Rule):
-    """The answer is JSON and, if a JSON Schema is given as `json_schema`, fits it."""
+    """The answer is JSON and, if a JSON Schema is given as `json_schema`, fits it.
+
+    With `anywhere`, it is enough that the answer holds such an object or list, as in a code fence.
+    """
 
     kind: ClassVar[str] = "json"
-    json_schema: dict[str, Any] | None = None
+    json_schema: JsonSchema | None = None
+    anywhere: bool = False
 
-    @field_validator("json_schema")
-    @classmethod
-    def _is_a_schema(cls, schema: dict[str, Any] | None) -> dict[str, Any] | None:
-        import jsonschema
-
-        try:
-            jsonschema.validators.validator_for(schema or {}).check_schema(schema or {})
-        except jsonschema.SchemaError as error:
-            raise ValueError(f"not a JSON Schema: {error.message}") from None
-        if re.search(r'"\$ref": "(?!#)', to_json(schema)):
-            raise ValueError("a $ref must point inside the schema")
-        return schema
+    def forecast(self, item: Item, dry: Forecast) -> None:
+        """JSON needs nothing of the case."""
 
     def test(self, item: Item) -> tuple[bool, str]:
-        value = _parsed(item.answer.text)
-        if isinstance(value, Exception):
-            return False, f"Not JSON: {value}."
-        if self.json_schema is not None:
-            import jsonschema
-
-            validator = jsonschema.validators.validator_for(self.json_schema)(self.json_schema)
-            for error in validator.iter_errors(value):
-                return False, f"At {error.json_path}: {shorten(error.message, 200)}."
-        return True, "Valid JSON."
+        problem: str | None = "Holds no JSON object or list."
+        for value in _embedded(item.answer.text) if self.anywhere else [parsed(item.answer.text)]:
+            problem = f"Not JSON: {value}." if isinstance(value, Exception) else misfit(value, self.json_schema)
+            if problem is None:
+                break
+        return problem is None, problem or "Valid JSON."
 
 
 class Length(Rule):

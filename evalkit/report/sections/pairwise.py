@@ -24,20 +24,13 @@ def _rows(paired: Paired) -> list[dict[str, Any]]:
     return rows
 
 
-def _finding(paired: Paired, row: dict[str, Any]) -> str:
-    rate = (
-        f"Head to head on {row['scorer']}, {row['variant']} has a win rate of {row['rate']:.1%} against "
-        f"{paired.baseline} (95% interval {row['low']:.1%} to {row['high']:.1%})"
-    )
-    order = row["orders"]
-    if not order.judged:
-        return f"{rate}."
-    doubt = ", so this judge often follows position, not merit" if order.flip_low > _OFTEN else ""
-    return f"{rate}; {order.flip_rate:.0%} of verdicts flip with the order of the answers{doubt}."
-
-
 def alerts(paired: Paired) -> list[str]:
-    return [_finding(paired, row) for row in _rows(paired)]
+    return [
+        f"For {row['variant']}, {row['orders'].flip_rate:.0%} of verdicts flip with the order of the answers, so the "
+        f"judge of {row['scorer']} often follows position, not merit. That pulls the win rate towards 50%."
+        for row in _rows(paired)
+        if row["orders"].flip_low > _OFTEN
+    ]
 
 
 def section(view: View) -> Section | None:

@@ -1,0 +1,1 @@
+"""Claims, retrieval and verification, shared by the `grounded` scorer and the `correct` variant."""

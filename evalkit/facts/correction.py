@@ -1,0 +1,132 @@
+"""Correct: hand the failed claims and the evidence to a model, verify again, and keep the best draft."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalkit.errors import Failure, NotRun
+from evalkit.facts.checker import Checker, Draft, windows
+from evalkit.facts.claims import CAVEAT
+from evalkit.facts.steps import Call, Steps
+from evalkit.models import Model, Reply, Request
+from evalkit.models.forecast import UNWRITTEN
+from evalkit.prompts import FENCE_RULE, fence
+from evalkit.text import shorten, to_json
+
+ROUNDS = 3
+_INSTRUCTIONS = f"""\
+An answer made claims that failed a check. Rewrite the answer.
+- Mend each failed claim from the sources. If they do not settle it, remove it.
+- Keep the rest as it is, in the same language, tone and format, and add nothing.
+- If nothing is left that answers the input, say that you do not have that information.
+
+{FENCE_RULE}
+
+Reply with the rewritten answer and nothing else."""
+
+
+@dataclass
+class Round:
+    """Round 0 is the answer as it came. A round with an error has no `draft`."""
+
+    text: str | None
+    draft: Draft | None = None
+    finish_reason: str | None = None
+    error: Failure | None = None
+
+
+@dataclass
+class Correction:
+    rounds: list[Round] = field(default_factory=list)
+
+    @property
+    def drafts(self) -> dict[int, Draft]:
+        return {number: each.draft for number, each in enumerate(self.rounds) if each.draft}
+
+    @property
+    def kept(self) -> int:
+        """The round with the fewest failed claims, then the most supported ones, then the earliest.
+
+        Deleting is the easy way to pass, so a rewrite is not kept if it lost over half of what was supported,
+        or was cut off. Nor is one that fails as many claims as the original.
+        """
+        drafts = self.drafts
+        first = drafts[0]
+        better = [
+            number
+            for number, draft in drafts.items()
+            if len(draft.failed) < len(first.failed)
+            and 2 * draft.counts["supported"] >= first.counts["supported"]
+            and (self.rounds[number].finish_reason != "length" or self.rounds[0].finish_reason == "length")
+        ]
+        return min(better, key=lambda n: (len(drafts[n].failed), -drafts[n].counts["supported"]), default=0)
+
+    def text(self, caveat: bool) -> str:
+        """The kept draft, and after it the claims that still fail."""
+        draft = self.drafts[self.kept]
+        listed = " ".join(f"“{shorten(' '.join(claim.text.split()), 200)}”" for claim in draft.failed)
+        return draft.text + CAVEAT + listed if caveat and listed else draft.text
+
+    def round_rows(self) -> list[dict[str, Any]]:
+        kept = self.kept
+        return [
+            {
+                "round": number,
+                "output": each.text,
+                "score": each.draft and each.draft.score,
+                "kept": number == kept,
+                "error": each.error and str(each.error),
+                "detail": each.draft and to_json(each.draft.detail),
+            }
+            for number, each in enumerate(self.rounds)
+        ]
+
+    def claim_rows(self) -> list[dict[str, Any]]:
+        return [claim.row(number) for number, draft in self.drafts.items() for claim in draft.claims]
+
+
+def correct(
+    checker: Checker, corrector: Model | None, text: str, finish_reason: str | None = None, rounds: int = ROUNDS
+) -> Steps[Correction]:
+    """If the first check fails, so does this. A later failure ends the rounds, and is stored with its round."""
+    draft = yield from checker.check(text, 0, finish_reason == UNWRITTEN)
+    correction = Correction([Round(draft.text, draft, finish_reason)])
+    for number in range(1, rounds + 1):
+        if corrector is None or not draft.failed:
+            break
+        earlier = {each.text.strip(): each for each in correction.drafts.values()}
+        correction.rounds.append(latest := Round(None))
+        try:
+            request = _request(corrector, draft, checker.question)
+            reply = yield Call("correct", number, request, _read, lambda filler: filler, optional=True)
+            latest.text, latest.finish_reason = reply.text.strip(), reply.finish_reason
+            if repeated := earlier.get(latest.text):  # Another round would only ask the same again.
+                latest.text, latest.draft = repeated.text, repeated
+                break
+            latest.draft = draft = yield from checker.check(latest.text, number, reply.finish_reason == UNWRITTEN)
+        except NotRun:
+            raise
+        except Failure as failure:
+            latest.error = failure
+            break
+    return correction
+
+
+def _read(reply: Reply) -> Reply:
+    reply.check(whole=False)
+    return reply
+
+
+def _request(model: Model, draft: Draft, question: str) -> Request:
+    nearest = [passage for window in windows(draft.passages or [], draft.failed)[:1] for passage in window]
+    failed = (
+        f"- {claim.text} ({claim.verdict}"
+        + (f"; the sources say: {claim.evidence})" if claim.verdict == "contradicted" and claim.evidence else ")")
+        for claim in draft.failed
+    )
+    blocks = {
+        "answer": draft.text,
+        "failed-claims": "\n".join(failed),
+        "sources": "\n\n".join(passage.text for passage in nearest),
+        "input": question,
+    }
+    return Request(model, [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": fence(blocks)}])

@@ -1,0 +1,147 @@
+"""A run as a spreadsheet for colleagues: one wide row for each case."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from evalkit.errors import EvalkitError
+from evalkit.store import RunData
+from evalkit.text import fold
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+_EXCEL_CELL, _EXCEL_ROWS, _EXCEL_COLUMNS = 32_767, 1_048_575, 16_384
+_CUT = " [cut to fit a cell: the run folder has the whole text]"
+
+
+class _Column(NamedTuple):
+    title: str
+    cells: list[Any]  # Text, numbers or None.
+    is_change: bool = False
+
+
+def export(data: RunData, path: Path) -> Path:
+    """Each case's own columns, then every score with its change from the baseline, then answers and reasons."""
+    writers: dict[str, Callable[[list[_Column]], bytes]] = {".xlsx": _workbook, ".csv": _csv}
+    if path.suffix.lower() not in writers:
+        raise EvalkitError(f"{path}: an export is a .xlsx or a .csv file.")
+    content = writers[path.suffix.lower()](_columns(data))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise EvalkitError(f"cannot write {path}: {error.strerror}. If it is open in Excel, close it.") from None
+    return path
+
+
+def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def _columns(data: RunData) -> list[_Column]:
+    cases = _records(data["cases"])
+    ids = [case["case_id"] for case in cases]
+    repeats: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
+    for row in (*_records(data["outputs"]), *_records(data["scores"])):
+        repeats[row["case_id"], row["variant"], row.get("scorer")].append(row)
+
+    def words(variant: str, scorer: str | None, key: str) -> list[Any]:
+        return [_joined(repeats[name, variant, scorer], key) for name in ids]
+
+    def means(variant: str, scorer: str) -> list[Any]:
+        known = ([row["score"] for row in repeats[name, variant, scorer] if row["score"] is not None] for name in ids)
+        return [fmean(scores) if scores else None for scores in known]
+
+    own = {str(name): [case[name] for case in cases] for name in data["cases"].columns}
+    standard = [own.get(name) for name in ("case_id", "input", "context", "expected")]
+    # A column such as `question` is there already, as the input.
+    columns = [
+        _Column(name, cells)
+        for name, cells in own.items()
+        if any(cells) and (cells not in standard or any(cells is first for first in standard))
+    ]
+    baseline = data.variants[0]
+    for scorer in data.scales:
+        before = means(baseline, scorer)
+        for variant in data.variants:
+            after = means(variant, scorer)
+            columns.append(_Column(f"{variant} {scorer}", after))
+            if variant != baseline:
+                changes = [None if None in (a, b) else round(b - a, 10) for a, b in zip(before, after, strict=True)]
+                columns.append(_Column(f"{variant} {scorer} change", changes, True))
+    for variant in data.variants:
+        texts = {key: words(variant, None, key) for key in ("output", "tool_calls", "context", "error")}
+        texts |= {f"{name} {key}": words(variant, name, key) for name in data.scales for key in ("reason", "error")}
+        columns += [_Column(f"{variant} {key}", cells) for key, cells in texts.items() if any(cells) or key == "output"]
+    return _named_apart(columns)
+
+
+def _joined(rows: list[dict[str, Any]], key: str) -> str | None:
+    if len(rows) == 1:
+        return rows[0][key]  # type: ignore[no-any-return]
+    return "\n\n".join(f"[repeat {row['repeat'] + 1}] {row[key]}" for row in rows if row[key]) or None
+
+
+def _named_apart(columns: list[_Column]) -> list[_Column]:
+    taken, named = set(), []
+    for column in columns:
+        title = column.title
+        while fold(title) in taken:
+            title += "_"
+        taken.add(fold(title))
+        named.append(column._replace(title=title))
+    return named
+
+
+def _csv(columns: list[_Column]) -> bytes:
+    """An apostrophe keeps a formula from running, and quotes keep an Excel that splits at semicolons from finding one."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for row in zip(*([column.title, *column.cells] for column in columns), strict=True)
+    )
+    return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel reads a Windows code page.
+
+
+def _workbook(columns: list[_Column]) -> bytes:
+    import xlsxwriter
+
+    count = len(columns[0].cells)
+    if count > _EXCEL_ROWS or len(columns) > _EXCEL_COLUMNS:
+        raise EvalkitError(f"{count:,} rows of {len(columns):,} columns do not fit in a sheet. Export to .csv.")
+    stream = io.BytesIO()
+    with xlsxwriter.Workbook(stream, {"in_memory": True}) as book:
+        sheet = book.add_worksheet("Results")
+        body = book.add_format({"text_wrap": True, "valign": "top"})
+        head = book.add_format({"text_wrap": True, "valign": "top", "bold": True, "bg_color": "#EEEEEE"})
+        for at, column in enumerate(columns):
+            longest = max((len(cell) for cell in column.cells if isinstance(cell, str)), default=0)
+            sheet.set_column(at, at, min(max(longest + 2, 13), 60))
+            for row, cell in enumerate([column.title, *column.cells]):
+                if isinstance(cell, str):
+                    _write_text(sheet, row, at, cell, body if row else head)
+                elif cell is not None:
+                    sheet.write_number(row, at, cell, body)
+            if column.is_change:
+                for sign, colour in (("<", "#FFC7CE"), (">", "#C6EFCE")):
+                    rule = {"type": "cell", "criteria": sign, "value": 0}
+                    sheet.conditional_format(1, at, count, at, rule | {"format": book.add_format({"bg_color": colour})})
+        sheet.freeze_panes(1, 1)
+        sheet.autofilter(0, 0, count, len(columns) - 1)
+    return stream.getvalue()
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> None:
+    units = text.encode("utf-16-le")  # What Excel counts.
+    if len(units) > 2 * _EXCEL_CELL:
+        text = units[: 2 * (_EXCEL_CELL - len(_CUT))].decode("utf-16-le", errors="ignore") + _CUT
+    if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would take this for its own markup.
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:], style)
+    elif text:
+        sheet.write_string(row, column, text, style)

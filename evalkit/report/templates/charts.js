@@ -1,0 +1,59 @@
+// Draws each <figure data-chart>. Its data-by names what the figure depends on.
+const CHARTS = JSON.parse(document.getElementById("chart-data").textContent);
+const charts = { places: {}, onPick: null };
+
+function drawChart(figure) {
+  const by = figure.dataset.by.split(" ").filter(Boolean).map((name) => charts.places[name] ?? name);
+  const key = [figure.dataset.chart, ...by].join(",");
+  const plot = figure.querySelector(".plot");
+  figure.hidden = !CHARTS[key];
+  if (figure.hidden || plot.dataset.key === key) return;
+  const { data, layout: { title, ...layout } } = structuredClone(CHARTS[key]);
+  // A title is escaped for plotly, whose entities are those of HTML.
+  const caption = title.text.replace(/&(lt|gt|amp|#36);/g, (_, name) => ({ lt: "<", gt: ">", amp: "&" })[name] ?? "$");
+  figure.querySelector("figcaption").textContent = caption;
+  plot.style.height = `${layout.height}px`;
+  if (!window.Plotly) return;
+  const first = !plot.dataset.key;
+  plot.dataset.key = key;
+  const { fontFamily } = getComputedStyle(document.body);
+  const look = {
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    font: { family: fontFamily, size: 12 },
+    margin: { l: 10, r: 16, t: layout.showlegend ? 30 : 10, b: 10 },
+    hoverlabel: { bgcolor: "#1a2130", bordercolor: "#929baa", font: { color: "#fff", family: fontFamily } },
+    dragmode: false,
+  };
+  Plotly.react(plot, data, { ...layout, ...look }, { displayModeBar: false, responsive: true, showSendToCloud: false });
+  if (first) plot.on("plotly_click", ({ points: [point] }) => point.customdata && charts.onPick?.(point.customdata));
+}
+
+// One at a time, so that the page answers between them.
+function drawCharts(figures = [...document.querySelectorAll("[data-chart]")]) {
+  if (!figures.length) return;
+  drawChart(figures[0]);
+  window.Plotly ? setTimeout(drawCharts, 0, figures.slice(1)) : drawCharts(figures.slice(1));
+}
+
+addEventListener("DOMContentLoaded", () => setTimeout(drawCharts));
+
+// Paper has no folds to click, and is narrower than the charts were drawn.
+let unfolded = [];
+addEventListener("beforeprint", () => {
+  document.querySelectorAll("[data-chart]").forEach(drawChart);
+  for (const svg of document.querySelectorAll(".plot .main-svg")) {
+    const [width, height] = [svg.getAttribute("width"), svg.getAttribute("height")];
+    svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    svg.closest(".plot").style.setProperty("--shape", `${width} / ${height}`);
+  }
+  unfolded = [...document.querySelectorAll("details:not([open], .sent)")];
+  for (const fold of unfolded) {
+    fold.open = true;
+    fold.dispatchEvent(new Event("toggle"));
+  }
+});
+addEventListener("afterprint", () => {
+  for (const svg of document.querySelectorAll(".plot .main-svg")) svg.removeAttribute("viewBox");
+  for (const fold of unfolded) fold.open = false;
+});

@@ -1,0 +1,235 @@
+// The list of cases and its controls. The whole view lives in the address's fragment.
+const PAGE = 20;
+const OPEN_AT_FIRST = 3;
+const VIEWS = { text: "Text", markdown: "Markdown", ...(ALONE ? {} : { diff: "Diff" }) };
+const byId = (id) => document.getElementById(id);
+const thousands = (count) => count.toLocaleString("en");
+let state = {};
+let toggled = new Map(); // By case: whether the reader left it open.
+
+const fragment = (keys) => `#${new URLSearchParams(Object.entries(keys).filter(([, value]) => value))}`;
+const kept = () => ({ variant: state.variant, scorer: state.scorer, view: state.view });
+
+function score(value, scorer, signed) {
+  if (value === null || Number.isNaN(value)) return "none";
+  const { low, high } = DATA.scorers[scorer];
+  const places = Math.min(Math.max(2 - Math.floor(Math.log10(high - low)), 0), 8);
+  const size = Math.abs(value);
+  const shown = +size.toFixed(places) || (signed ? +size.toPrecision(1) : 0);
+  return (value < 0 ? "−" : signed && value ? "+" : "") + (shown && shown < 1e-6 ? "0.000…" : shown);
+}
+
+function block(found, content = found.text, kind = "text") {
+  const mark = `${thousands(found.lost)} more characters are cut here; the run folder's Parquet files hold them all`;
+  return el(`div.long.${kind}`, { dir: "auto" }, content, found.lost > 0 && el("span.gap", null, mark));
+}
+const field = (name, ...content) => el("div.field", null, el("span.label", null, name), content);
+
+// Of a variant's repeats: each one's score, and the repeat that shows the change most.
+function repeats(c, variant, scorer) {
+  const rows = SCORE_ROWS[c.at].filter((row) => SCORES.variant[row] === variant && SCORES.scorer[row] === scorer);
+  const sign = (variant === 0 && !ALONE) === c.d > 0 ? 1 : -1;
+  const telling = rows.filter((row) => SCORES.score[row] !== null).sort((a, b) => sign * (SCORES.score[a] - SCORES.score[b]));
+  return { rows, chosen: SCORES.repeat[telling[0] ?? rows[0]] ?? 0 };
+}
+
+function side(c, variant, scorer, repeat, row, marked, pick) {
+  const output = cell(OUTPUTS.output, row);
+  const { rows } = repeats(c, variant, scorer);
+  const head = el("div.side-name", null, DATA.variants[variant], CUT_OFF.has(row) && el("span.badge.warn", null, "cut off at the token limit"));
+  if (rows.length > 1) {
+    const buttons = rows.map((own) => {
+      const at = SCORES.repeat[own];
+      const button = el("button", { "aria-pressed": at === repeat, title: `Repeat ${at + 1}` }, score(SCORES.score[own], scorer));
+      button.addEventListener("click", () => pick(at));
+      return button;
+    });
+    head.append(el("span.muted.small", null, "repeats"), ...buttons);
+  }
+  const answer = [];
+  if (output) answer.push(state.view === "markdown" ? block(output, markdown(output.text), "markdown") : block(output, marked));
+  for (const [name, column] of [["Tool calls", OUTPUTS.tool_calls], ["Retrieved", OUTPUTS.context], ["Failed", OUTPUTS.error]])
+    if (cell(column, row)) answer.push(field(name, block(cell(column, row))));
+  const reasons = SCORE_ROWS[c.at]
+    .filter((own) => SCORES.variant[own] === variant && SCORES.repeat[own] === repeat)
+    .filter((own) => SCORES.score[own] !== null || (cell(SCORES.error, own) && !cell(OUTPUTS.error, row)))
+    .sort((a, b) => (SCORES.scorer[b] === scorer) - (SCORES.scorer[a] === scorer))
+    .map((own) => {
+      const said = cell(SCORES.error, own) ?? cell(SCORES.reason, own);
+      const at = SCORES.scorer[own];
+      const name = el("b", null, `${DATA.scorers[at].name} ${SCORES.score[own] === null ? "not scored" : score(SCORES.score[own], at)} `);
+      return el("div.reason", null, said ? block(said, [name, said.text]) : name);
+    });
+  const turns = messages(c.at, row).map(([role, text]) => field(role, block(text)));
+  const sent = turns.length > 0 && el("details.sent", null, el("summary", null, "Messages as sent"), turns);
+  return el("div.side", null, head, answer.length > 0 && el("div.answer", null, answer), reasons, sent);
+}
+
+function caseBody(c, { scorer, variant }) {
+  const variants = [...new Set([0, variant])];
+  const chosen = variants.map((own) => repeats(c, own, scorer).chosen);
+  const sides = el("div.sides");
+  function draw() {
+    const rows = variants.map((own, i) => OUTPUT_ROWS[c.at].find((row) => OUTPUTS.variant[row] === own && OUTPUTS.repeat[row] === chosen[i]));
+    const texts = rows.map((row) => cell(OUTPUTS.output, row)?.text);
+    const marked = state.view === "diff" && !ALONE && !texts.includes(undefined) ? diff(...texts) : [];
+    const pick = (i) => (repeat) => {
+      chosen[i] = repeat;
+      draw();
+      sides.children[i].querySelector("[aria-pressed=true]").focus();
+    };
+    sides.replaceChildren(...variants.map((own, i) => side(c, own, scorer, chosen[i], rows[i], marked[i], pick(i))));
+  }
+  draw();
+  const [input, expected] = [cell(CASES.input, c.at), cell(CASES.expected, c.at)];
+  const context = (CASES.context?.[c.at] ?? []).map(stored).filter(({ text, lost }) => text || lost);
+  const others = (DATA.columns ?? []).map(([name, column]) => [name, cell(column, c.at)]).filter(([, own]) => own?.text || own?.lost);
+  const isShort = ([, own]) => own.text.length <= 60 && !own.lost;
+  const link = fragment({ ...kept(), case: c.id });
+  return el(
+    "div.case-body",
+    null,
+    input ? field("Input", block(input)) : el("div.field"),
+    el(
+      "div.given",
+      null,
+      context.length > 0 && field("Context", context.map((own) => el("div.passage", null, block(own)))),
+      expected && field("Expected", block(expected)),
+      others.filter((own) => !isShort(own)).map(([name, own]) => field(name, block(own))),
+    ),
+    sides,
+    el(
+      "p.facts.muted.small",
+      null,
+      others.filter(isShort).map(([name, own]) => el("span", null, `${name}: ${own.text}`)),
+      el("span.permalink", null, el("a", { href: link }, "Link to this case")),
+    ),
+  );
+}
+
+function caseCard(c, view, open) {
+  const { scorer } = view;
+  const tone = c.d < 0 ? "bad" : c.d > 0 ? "good" : "";
+  const noise = c.d ? { r: "beyond noise", n: "within noise" }[c.noise] : null;
+  const summary = el(
+    "summary",
+    null,
+    el("span.case-id", { title: c.id }, c.id),
+    el("span.gist", null, cell(CASES.input, c.at)?.text.slice(0, 200)),
+    c.failed && el("span.badge.warn", null, "failed"),
+    noise && el(c.noise === "r" ? "span.badge" : "span.muted.small", null, noise),
+    !ALONE && el("span.shift", null, `${score(c.x, scorer)} → ${score(c.y, scorer)}`),
+    ALONE && el(`span.badge.${c.y < c.mark ? "bad" : ""}`, null, score(c.y, scorer)),
+    tone && el(`span.badge.${tone}`, null, `${c.d < 0 ? "▼" : "▲"} ${score(c.d, scorer, true)}`),
+  );
+  const card = el("details.case", { "data-case": c.id }, summary);
+  const fill = () => card.open && card.children.length === 1 && card.append(caseBody(c, view));
+  card.addEventListener("toggle", fill);
+  summary.addEventListener("click", () => toggled.set(c.id, !card.open));
+  card.open = toggled.get(c.id) ?? open;
+  fill();
+  return card;
+}
+
+function button(name, text, changes, attributes = {}) {
+  const node = el("button", { type: "button", "data-name": name, ...attributes }, text);
+  node.addEventListener("click", () => change(changes, "page" in changes));
+  return node;
+}
+
+function render() {
+  const view = select(state);
+  const { found, counts } = view;
+  const focused = document.activeElement?.dataset?.name;
+  const pages = Math.max(Math.ceil(found.length / PAGE), 1);
+  const page = Math.min(Math.max(parseInt(state.page) || 1, 1), pages);
+  const shown = found.slice((page - 1) * PAGE, page * PAGE);
+  const kinds = Object.entries(KINDS).filter(([kind]) => counts[kind] || kind === view.show || kind === "all");
+  byId("case-kinds").replaceChildren(
+    ...kinds.map(([show, [name]]) =>
+      button(show, [name, el("span.count", null, thousands(counts[show]))], { show, sort: "" }, { "aria-pressed": show === view.show }),
+    ),
+  );
+  const mode = Object.hasOwn(VIEWS, state.view) ? state.view : "text";
+  byId("case-views").replaceChildren(
+    ...Object.entries(VIEWS).map(([name, text]) => button(name, text, { view: name }, { "aria-pressed": name === mode })),
+  );
+  const range = pages > 1 ? `${thousands((page - 1) * PAGE + 1)} to ${thousands((page - 1) * PAGE + shown.length)} of ` : "";
+  const status = [
+    `${range}${thousands(found.length)} ${found.length === 1 ? "case" : "cases"}`,
+    view.told.length ? `, for ${view.told.join(", ")}.` : ".",
+    view.show === "fell" && !Object.keys(DATA.noisy).length ? " Without repeats, a single case's fall may be noise." : "",
+    DATA.cut ? " Long texts are cut to keep this file small, and search sees only what is kept." : "",
+    DATA.total > CASES.id.length ? ` Only the worst ${thousands(CASES.id.length)} of ${thousands(DATA.total)} cases are listed; scores.parquet holds them all.` : "",
+  ];
+  byId("case-status").replaceChildren(status.join(""), view.told.length ? el("a", { href: fragment({ ...kept(), show: "all" }) }, "Clear") : "");
+  byId("case-list").replaceChildren(...shown.map((c, at) => caseCard(c, view, at < OPEN_AT_FIRST && !DATA.redacted)));
+  byId("case-pager").hidden = pages === 1;
+  byId("case-pager").replaceChildren(
+    button("previous", "Previous", { page: page - 1 }, page === 1 ? { disabled: "" } : {}),
+    el("span.muted.small", null, `Page ${thousands(page)} of ${thousands(pages)}`),
+    button("next", "Next", { page: page + 1 }, page === pages ? { disabled: "" } : {}),
+  );
+  if (byId("case-search").value !== (state.q ?? "")) byId("case-search").value = state.q ?? "";
+  byId("case-sort").value = view.sort;
+  byId("case-slice").value = JSON.stringify([state.column, state.value]);
+  if (byId("case-slice").selectedIndex < 0) byId("case-slice").selectedIndex = 0;
+  byId("pick-variant").value = DATA.variants[view.variant];
+  byId("pick-scorer").value = DATA.scorers[view.scorer].name;
+  if (focused) document.querySelector(`#cases [data-name="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  charts.places = { scorer: view.scorer, variant: view.variant };
+  drawCharts();
+}
+
+function change(changes, scroll) {
+  const sameCases = "view" in changes;
+  state = { ...state, ...(sameCases ? {} : { page: "" }), ...changes };
+  if (!sameCases) toggled = new Map();
+  const address = fragment(state);
+  history.replaceState(null, "", address === "#" ? "#show=" : address);
+  render();
+  if (scroll) byId("cases").scrollIntoView();
+}
+
+// A fragment without "=" is a plain link to a section, and leaves the view as it is.
+function follow() {
+  const isView = location.hash.includes("=");
+  if (isView) [state, toggled] = [Object.fromEntries(new URLSearchParams(location.hash.slice(1))), new Map()];
+  else if (!location.hash) state = {};
+  else if (byId("case-kinds").children.length) return;
+  render();
+  if (isView) byId("cases").scrollIntoView();
+}
+
+function choice(id, options, changes) {
+  byId(id).append(...options);
+  byId(id).addEventListener("change", ({ target }) => change(changes(target.value)));
+}
+const option = (value, text = value) => el("option", { value }, text);
+const unfiltered = { x: "", y: "", d: "" };
+choice("pick-variant", DATA.variants.slice(1).map((name) => option(name)), (variant) => ({ variant, ...unfiltered }));
+choice("pick-scorer", DATA.scorers.map(({ name }) => option(name)), (scorer) => ({ scorer, ...unfiltered }));
+choice("case-sort", Object.entries(SORTS).map(([sort, [name]]) => option(sort, name)), (sort) => ({ sort }));
+choice(
+  "case-slice",
+  [
+    option("[]", "Every slice"),
+    ...DATA.groups.map(({ name, values, codes }) =>
+      el("optgroup", { label: name }, values.map((value, code) => codes.includes(code) && option(JSON.stringify([name, value]), value))),
+    ),
+  ],
+  (pair) => ({ column: JSON.parse(pair)[0], value: JSON.parse(pair)[1], case: "" }),
+);
+let typing;
+byId("case-search").addEventListener("input", ({ target }) => {
+  clearTimeout(typing);
+  typing = setTimeout(() => change({ q: target.value, case: "" }), 120);
+});
+charts.onPick = (filter) => {
+  const address = fragment({ ...kept(), ...Object.fromEntries(new URLSearchParams(filter)) });
+  address === location.hash ? follow() : (location.hash = address);
+};
+// A link to the view that is already open changes no fragment, but should still lead to the list.
+addEventListener("click", ({ target }) => target.closest?.("a")?.hash === location.hash && follow());
+addEventListener("hashchange", follow);
+follow();

@@ -1,0 +1,129 @@
+// The cases, as report/cases.py stores them, and the view of them that the address's fragment asks for.
+const DATA = JSON.parse(document.getElementById("case-data").textContent);
+const { cases: CASES, outputs: OUTPUTS, scores: SCORES } = DATA;
+const ALONE = DATA.variants.length === 1;
+const ROUNDING = 1e-12;
+const CUT_OFF = new Set(OUTPUTS.cut);
+
+function rowsByCase(table) {
+  const found = CASES.id.map(() => []);
+  table.case_id.forEach((at, row) => found[at].push(row));
+  return found;
+}
+const OUTPUT_ROWS = rowsByCase(OUTPUTS);
+const SCORE_ROWS = rowsByCase(SCORES);
+
+// A stored text, and how many of its characters did not fit in the page.
+function stored(place) {
+  const text = DATA.texts[place];
+  if (text === undefined) return null;
+  return typeof text === "string" ? { text, lost: 0 } : { text: text[0], lost: text[1] - [...text[0]].length };
+}
+const cell = (column, row) => stored(column?.[row]);
+
+function messages(at, row) {
+  const turns = [];
+  const flat = OUTPUTS.messages?.[row] ?? [];
+  for (let i = 0; i < flat.length; i += 3) {
+    let { text, lost } = stored(flat[i + 1]);
+    if (flat[i + 2])
+      text = text.replace(/[\ue000-\ue0c8]/g, (mark) => {
+        const part = mark === "\ue000" ? cell(CASES.input, at) : stored(CASES.context[at][mark.charCodeAt(0) - 0xe001]);
+        lost += part.lost;
+        return part.text + (part.lost ? "…" : "");
+      });
+    turns.push([stored(flat[i]).text, { text, lost }]);
+  }
+  return turns;
+}
+
+// Every case, seen through one scorer and variant: x is the baseline's mean, y the variant's, d the change.
+const measured = new Map();
+function measure(scorer, variant) {
+  const key = `${scorer},${variant}`;
+  if (measured.has(key)) return measured.get(key);
+  const mark = DATA.scorers[scorer].pass_at - ROUNDING;
+  const found = CASES.id.map((id, at) => {
+    const rows = SCORE_ROWS[at].filter((row) => SCORES.scorer[row] === scorer);
+    const [x, y] = [0, variant].map((side) => {
+      const own = rows.filter((row) => SCORES.variant[row] === side && SCORES.score[row] !== null);
+      return own.reduce((sum, row) => sum + SCORES.score[row], 0) / own.length;
+    });
+    const shown = (table, row) => table.variant[row] === 0 || table.variant[row] === variant;
+    const failed = rows.some((row) => shown(SCORES, row) && cell(SCORES.error, row)?.text.startsWith("stopped_early") === false);
+    const cut = OUTPUT_ROWS[at].some((row) => shown(OUTPUTS, row) && CUT_OFF.has(row));
+    const d = Math.abs(y - x) < ROUNDING ? 0 : y - x;
+    return { id, at, x, y, d, mark, failed, cut, noise: DATA.noisy[key]?.[at] };
+  });
+  measured.set(key, found);
+  return found;
+}
+
+const KINDS = Object.assign(
+  Object.create(null),
+  ALONE
+    ? { below: ["Not acceptable", (c) => c.y < c.mark], acceptable: ["Acceptable", (c) => c.y >= c.mark] }
+    : {
+        fell: ["Fell", (c) => c.d < 0],
+        real: ["Fell beyond noise", (c) => c.d < 0 && c.noise === "r"],
+        broke: ["Broke", (c) => c.x >= c.mark && c.y < c.mark],
+        rose: ["Rose", (c) => c.d > 0],
+        fixed: ["Fixed", (c) => c.x < c.mark && c.y >= c.mark],
+        same: ["Same", (c) => c.d === 0],
+      },
+  { failed: ["Failed", (c) => c.failed], cut: ["Cut off", (c) => c.cut], all: ["All", () => true] },
+);
+
+const rising = (value) => (a, b) => Number.isNaN(value(a)) - Number.isNaN(value(b)) || value(a) - value(b) || a.at - b.at;
+const SORTS = Object.assign(Object.create(null), {
+  worst: ["Worst first", rising((c) => (ALONE ? c.y : c.d))],
+  best: ["Best first", rising((c) => -(ALONE ? c.y : c.d))],
+  ...(ALONE ? {} : { lowest: ["Lowest score first", rising((c) => c.y)] }),
+  dataset: ["Dataset order", (a, b) => a.at - b.at],
+});
+
+const haystacks = [];
+function haystack(at) {
+  return (haystacks[at] ??= [
+    { text: CASES.id[at] },
+    ...[CASES.input, CASES.expected, ...(DATA.columns ?? []).map(([, column]) => column)].map((column) => cell(column, at)),
+    ...(CASES.context?.[at] ?? []).map(stored),
+    ...OUTPUT_ROWS[at].flatMap((row) => [OUTPUTS.output, OUTPUTS.tool_calls, OUTPUTS.context].map((column) => cell(column, row))),
+    ...SCORE_ROWS[at].flatMap((row) => [cell(SCORES.reason, row), cell(SCORES.error, row)]),
+  ].map((found) => found?.text ?? "").join("\n").normalize().toLowerCase());
+}
+
+// What `state` asks for. An unknown name falls back to the default, as a link may outlive its report.
+function select(state) {
+  const scorer = Math.max(DATA.scorers.findIndex(({ name }) => name === state.scorer), 0);
+  const named = DATA.variants.indexOf(state.variant);
+  const variant = ALONE ? 0 : named > 0 ? named : DATA.variants.indexOf(DATA.featured);
+  const tests = [];
+  const told = [];
+  if (state.case) {
+    tests.push((c) => c.id === state.case);
+    told.push(`case ${state.case}`);
+  }
+  const group = DATA.groups.find(({ name }) => name === state.column);
+  if (group) {
+    const code = group.values.indexOf(state.value);
+    tests.push((c) => group.codes[c.at] === code);
+    told.push(`${group.name}: ${state.value}`);
+  }
+  for (const [key, name] of [["x", DATA.variants[0]], ["y", DATA.variants[variant]], ["d", "a change"]]) {
+    if (!state[key]) continue;
+    const [low, high] = state[key].split("~").map(Number);
+    tests.push((c) => c[key] >= low - 100 * ROUNDING && c[key] <= high + 100 * ROUNDING);
+    told.push(`${name} ${key === "d" ? "of" : "at"} ${[...new Set([low, high].map((end) => +(+end).toPrecision(3)))].join(" to ")}`);
+  }
+  if (state.q?.trim()) {
+    const words = state.q.normalize().toLowerCase().trim().split(/\s+/);
+    tests.push((c) => words.every((word) => haystack(c.at).includes(word)));
+    told.push(`“${state.q.trim()}”`);
+  }
+  const pool = measure(scorer, variant).filter((c) => tests.every((test) => test(c)));
+  const counts = Object.fromEntries(Object.entries(KINDS).map(([kind, [, test]]) => [kind, pool.filter(test).length]));
+  const show = state.show in KINDS ? state.show : counts.fell && !told.length ? "fell" : "all";
+  const sort = state.sort in SORTS ? state.sort : show === "rose" || show === "fixed" ? "best" : "worst";
+  return { scorer, variant, told, counts, show, sort, found: pool.filter(KINDS[show][1]).sort(SORTS[sort][1]) };
+}

@@ -1,0 +1,84 @@
+"""Checks that each case brings with it."""
+
+import asyncio
+from typing import Any, ClassVar
+
+from evalkit.cases import Case, structured
+from evalkit.errors import EvalkitError, Failure, located, suggest
+from evalkit.files import parse_yaml
+from evalkit.models import Forecast, Llm, ModelRef
+from evalkit.scorers.base import Item, Outcome, Score, Scorer, build_scorer
+
+# A dataset is data: it may not run code, read files or choose where text is sent.
+_ALLOWED = ("equals", "contains", "regex", "json", "length", "tool_call", "judge")
+_MOST_CHECKS = 100
+
+
+class Checks(Scorer):
+    """1 when every check in the case's `column` passes, else 0. A case with an empty cell is not scored.
+
+    The cell holds one scorer or a list, as JSON or YAML, in the suite file's form. `model` grades its `judge` checks.
+    """
+
+    kind: ClassVar[str] = "checks"
+    column: str = "checks"
+    model: ModelRef | None = None
+
+    def applies(self, case: Case) -> bool:
+        return super().applies(case) and bool(self._checks(case))
+
+    def _checks(self, case: Case) -> list[Scorer]:
+        try:
+            cell = structured(case[self.column])
+        except KeyError:
+            raise EvalkitError(f"the cases have no column '{self.column}'. {suggest(self.column, case)}") from None
+        with located(case.place):
+            if isinstance(cell, str):
+                cell = parse_yaml(cell, f"'{self.column}'")
+            specs = cell if isinstance(cell, list) else [] if cell is None else [cell]
+            if len(specs) > _MOST_CHECKS:
+                raise EvalkitError(f"{len(specs):,} checks, and the limit is {_MOST_CHECKS} for each case.")
+            checks = []
+            for number, spec in enumerate(specs, 1):
+                with located(f"check {number}"):
+                    if (check := self._build(spec)).applies(case):
+                        checks.append(check)
+        return checks
+
+    def _build(self, spec: Any) -> Scorer:
+        if not isinstance(spec, dict) or "type" not in spec:
+            raise EvalkitError('write a check as {"type": "contains", "value": "..."}, and several as a list.')
+        if spec["type"] not in _ALLOWED:
+            raise EvalkitError(f"a case cannot use the type '{spec['type']}'. {suggest(str(spec['type']), _ALLOWED)}")
+        for key in map(str, spec):
+            if key == "model" or key.endswith("_file"):
+                raise EvalkitError(f"a case cannot set '{key}'. Models and files are named in the suite.")
+        if spec["type"] == "judge":
+            if self.model is None:
+                raise EvalkitError("a judge check needs a model. Give one to the scorer: {type: checks, model: ...}.")
+            spec = spec | {"model": self.model}
+        check = build_scorer(spec)
+        low, high = check.bounds() or (0, 1)
+        if check.pass_at is not None and not low < check.pass_at <= high:
+            raise EvalkitError(f"pass_at must be above {low:g} and at most {high:g}.")
+        return check
+
+    def forecast(self, item: Item, dry: Forecast) -> None:
+        for check in self._checks(item.case):
+            check.forecast(item, dry)
+
+    async def score(self, item: Item, llm: Llm) -> Outcome:
+        checks = self._checks(item.case)
+        outcomes = await asyncio.gather(*(check.score_all([item], llm) for check in checks))
+        results = []
+        for check, [outcome] in zip(checks, outcomes, strict=True):
+            if outcome is None or isinstance(outcome, Failure):
+                return outcome
+            mark = check.scale_for("", check.bounds() or (0, 1)).pass_at
+            results += [
+                {"type": check.kind, "passed": score.value >= mark, "score": score.value, "reason": score.reason}
+                for score in (outcome.values() if isinstance(outcome, dict) else [outcome])
+            ]
+        failed = [f"{result['type']}: {result['reason'] or 'failed.'}" for result in results if not result["passed"]]
+        reason = " ".join([f"Passed {len(results) - len(failed)} of {len(results)}.", *failed])
+        return Score(float(not failed), reason, {"checks": results})

@@ -1,0 +1,74 @@
+"""Whether the model called the right tool in the right way."""
+
+from typing import Any, ClassVar
+
+from evalkit.cases import Case, structured
+from evalkit.errors import EvalkitError
+from evalkit.models import Forecast
+from evalkit.prompts import render
+from evalkit.scorers.base import Item
+from evalkit.scorers.rules import JsonSchema, Rule, misfit, parsed, same
+from evalkit.text import shorten, to_json
+
+
+class ToolCall(Rule):
+    """The answer has a call to the tool `name` with these `arguments`; with neither, any tool call.
+
+    `name` and the arguments' values are templates. `arguments` may also be one template that gives a JSON object,
+    such as "{{ expected_arguments }}". Further arguments are allowed unless `exact`, and `json_schema` checks them all.
+    """
+
+    kind: ClassVar[str] = "tool_call"
+    name: str | None = None
+    arguments: dict[str, Any] | str | None = None
+    exact: bool = False
+    json_schema: JsonSchema | None = None
+
+    def forecast(self, item: Item, dry: Forecast) -> None:
+        self._wanted(item.case)
+
+    def _wanted(self, case: Case) -> tuple[str | None, dict[str, Any]]:
+        name = None if self.name is None else render(self.name, case, "name").strip()
+        if name == "":
+            raise EvalkitError(f"{case.place}: the tool's name is empty. Leave such cases out with `when`.")
+        if not isinstance(self.arguments, str):
+            return name, {key: _filled(value, case) for key, value in (self.arguments or {}).items()}
+        text = render(self.arguments, case, "arguments")
+        arguments = structured(text.strip() or "{}")
+        if not isinstance(arguments, dict):
+            raise EvalkitError(f"{case.place}: the arguments must be a JSON object, not {shorten(text, 60)}.")
+        return name, arguments
+
+    def test(self, item: Item) -> tuple[bool, str]:
+        name, arguments = self._wanted(item.case)
+        calls = [call.get("function") or call for call in item.answer.tool_calls or []]
+        problem = f"Called {', '.join(str(call.get('name')) for call in calls)}, not {name}." if calls else None
+        for call in calls:
+            if name in (None, call.get("name")):
+                fault = self._fault(call.get("arguments") or {}, arguments)
+                if fault is None:
+                    return True, f"Called {call.get('name')}."
+                problem = f"Called {call.get('name')}. {fault}"
+        return False, shorten(problem or "No tool was called.", 400)
+
+    def _fault(self, given: Any, wanted: dict[str, Any]) -> str | None:
+        given = parsed(given) if isinstance(given, str) else given
+        if not isinstance(given, dict):
+            # A forbidden call is a call even when its arguments are broken.
+            return None if self.negate and not wanted else "Its arguments are not a JSON object."
+        for key, value in wanted.items():
+            if key not in given:
+                return f"'{key}' is missing."
+            if not (same(given[key], value) or (isinstance(value, _Cell) and same(given[key], parsed(value)))):
+                return f"'{key}' is {to_json(given[key])}, not {to_json(value)}."
+        if self.exact and (extra := [key for key in given if key not in wanted]):
+            return f"'{extra[0]}' is not expected."
+        return misfit(given, self.json_schema)
+
+
+class _Cell(str):
+    """A value that came from the case. Cells are text, so "42" stands for the number as well."""
+
+
+def _filled(value: Any, case: Case) -> Any:
+    return _Cell(render(value, case, "arguments")) if isinstance(value, str) and "{{" in value else value
