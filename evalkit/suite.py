@@ -121,11 +121,12 @@ class Suite:
     ) -> "Try":
         """Run an edit as the next numbered version, against the baseline and the previous try.
 
-        `edit` holds the Prompt keys that change, such as `system=`. `only` also takes `"regressions"`.
+        `edit` holds the keys that change in the suite's first prompt or its model, such as `system=` or
+        `temperature=`. `only` also takes `"regressions"`: the cases that fell in the last run or try.
         """
         from evalkit.tries import try_edit
 
-        return try_edit(self._plan(budget_usd=budget_usd), Options(cache), edit, note, only)
+        return try_edit(self._plan(budget_usd=budget_usd), Options(cache, wait=True), edit, note, only)
 
     def confirm(
         self, version: str | int | None = None, *, budget_usd: float | None = None, cache: bool | PathLike = True
@@ -133,7 +134,7 @@ class Suite:
         """Run a tried version (by default the last) and the baseline again, on all cases, with fresh samples."""
         from evalkit.tries import confirm
 
-        return confirm(self._plan(budget_usd=budget_usd), Options(cache), version)
+        return confirm(self._plan(budget_usd=budget_usd), Options(cache, wait=True), version)
 
     def blame(
         self,

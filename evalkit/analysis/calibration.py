@@ -159,7 +159,7 @@ class Calibrated:
         rows = rows if most is None else rows.groupby("scorer").head(most)
         texts = {tuple(row[key] for key in KEYS): row for row in answers(self.data, set(rows["case_id"]))}
         found = [texts[key] for key in rows[KEYS].itertuples(index=False, name=None)]
-        rows = rows.assign(input=[row.get("input") for row in found], output=[row["text"] for row in found])
+        rows = rows.assign(input=[row.get("input") or "" for row in found], output=[row["text"] for row in found])
         return rows[[*KEYS, "scorer", "label", "score", "gap", "input", "output", "reason"]].reset_index(drop=True)
 
     def _by_case(self, scorer: str, variant: str) -> pd.DataFrame:
@@ -190,7 +190,7 @@ class Calibrated:
         fewest = len(pairs) if scale.against_baseline else min(len(own), len(base))
         if len(pairs) >= _MOSTLY_PAIRED * fewest:
             people, judge = pairs["label"].to_numpy(), pairs["score"].to_numpy()
-            judged = paired.differences(scorer, variant).to_numpy()
+            judged = paired.differences(scorer, variant).to_numpy(np.float64)
             return len(pairs), corrected_mean(people, judge, judged, -scale.span, scale.span, count)
         return fewest, difference(self._mean(scorer, variant, count), self._mean(scorer, paired.baseline, count))
 

@@ -42,7 +42,7 @@ def differing(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None)
     return [key for key in {**first, **second} if first.get(key) != second.get(key)]
 
 
-def case_prints(data: RunData) -> "pd.Series[int]":
+def case_prints(data: RunData) -> "pd.Series[Any]":
     """By case_id, a hash of what the models were shown. Empty for a bare table, which does not say."""
     cases = data["cases"].set_index("case_id")
     suite = data.meta["suite"]

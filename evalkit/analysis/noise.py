@@ -23,3 +23,11 @@ def beyond_noise(paired: Paired, scorer: str, variant: str) -> "pd.Series[bool]"
             own = own.reindex(change.index)
             variance += np.fmax(own["var"], own["var"].mean()) / own["count"]
     return (change.abs() > _ONE_SIDED_95 * variance**0.5).astype("boolean").mask(variance.isna())
+
+
+def with_noise(changed: pd.DataFrame, paired: Paired) -> pd.DataFrame:
+    """Adds `beyond_noise` to the rows of `Paired.changed`, in a run with repeats."""
+    if not paired.data["scores"]["repeat"].any():
+        return changed
+    real = pd.concat({variant: beyond_noise(paired, paired.headline, variant) for variant in paired.variants})
+    return changed.join(real.rename("beyond_noise"), on=["variant", "case_id"])

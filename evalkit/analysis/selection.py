@@ -79,7 +79,7 @@ def representative(scores: Floats, groups: Places, size: int) -> tuple[Places, F
 def _filled(scores: Floats) -> Floats:
     """Each score less its variant's mean. A missing one takes the mean of the case's others."""
     centred = scores - np.nanmean(scores, axis=0)
-    return np.where(np.isnan(centred), np.nanmean(centred, axis=1, keepdims=True), centred)
+    return np.where(np.isnan(centred), np.nanmean(centred, axis=1, keepdims=True), centred).astype(float)
 
 
 def _thinned(scores: Floats, groups: Places) -> tuple[Places, Floats]:

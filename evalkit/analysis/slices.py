@@ -1,5 +1,7 @@
 """The change within groups of cases, corrected for looking at many groups."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -18,7 +20,7 @@ COLUMNS = ["column", "value", "variant", "scorer", "n", "baseline_mean", "mean",
 Groups = dict[str, "pd.Series[str]"]  # By column: each case's label, as ordered categories, by case_id.
 
 
-def _quarters(numbers: "pd.Series[float]", unit: str = "") -> "pd.Series[str]":
+def _quarters(numbers: "pd.Series[Any]", unit: str = "") -> "pd.Series[Any]":
     quarter = pd.qcut(numbers, 4, labels=False, duplicates="drop").fillna(0).where(numbers.notna())
     ends = numbers.groupby(quarter).agg(["min", "max"])
     names = {at: f"{low:.10g} to {high:.10g}{unit}" for at, low, high in ends.itertuples()}
@@ -26,13 +28,13 @@ def _quarters(numbers: "pd.Series[float]", unit: str = "") -> "pd.Series[str]":
     return quarter.map(names).fillna("(empty)").astype(pd.CategoricalDtype(order))
 
 
-def _labels(cells: "pd.Series[str]") -> "pd.Series[str] | None":
+def _labels(cells: "pd.Series[str]") -> "pd.Series[Any] | None":
     """A column's values, or the quarters of a column of numbers. None for free text."""
     if cells.str.len().max() > _LONGEST_LABEL:
         return None
     cells = cells.str.strip().replace("", None)
     counts = cells.value_counts()
-    if len(counts) > 10 and np.isfinite(pd.to_numeric(counts.index, errors="coerce")).all():
+    if len(counts) > 10 and np.isfinite(pd.to_numeric(counts.index.to_series(), errors="coerce")).all():
         return _quarters(pd.to_numeric(cells))
     if len(counts) and counts.iloc[0] == 1:
         return None
@@ -54,7 +56,7 @@ def groups(data: RunData, column: str | None = None) -> Groups:
     answers = {fold(str(variant.get("column"))) for variant in data.meta["suite"]["variants"].values()}
     found: Groups = {}
     for name in cases.columns:
-        if name in _TEXTS or fold(name) in answers or any(cases[name].equals(cases.get(text)) for text in _TEXTS):
+        if name in _TEXTS or fold(name) in answers or any(cases[name].equals(cases[t]) for t in _TEXTS if t in cases):
             continue
         labels = _labels(cases[name].astype("str"))
         if labels is not None and labels.nunique() > 1 and len(found) < _MOST_COLUMNS:

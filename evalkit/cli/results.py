@@ -7,19 +7,25 @@ import typer
 
 import evalkit as ek
 from evalkit.cli.common import JsonOption, RunArgument, show, show_records
+from evalkit.text import notify
 
 app = typer.Typer()
 
 
 @app.command()
 def compare(
-    source: Annotated[Path, typer.Argument(help="A run folder, or a table with case_id, variant, score.")],
+    sources: Annotated[list[Path], typer.Argument(help="Run folders, or tables with case_id, variant, score.")],
     baseline: Annotated[str | None, typer.Option(help="By default the first variant.")] = None,
     scale: Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A table's bounds.")] = None,
     as_json: JsonOption = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write a report.")] = None,
 ) -> None:
     """Compare variants case by case: better, worse or inconclusive."""
-    change = ek.compare(source, baseline=baseline, scale=scale)
+    change = ek.compare(*sources, baseline=baseline, scale=scale)
+    for flag in change.flags if as_json else ():
+        notify(f"Warning: {flag}")
+    if output is not None:
+        notify(f"Report: {change.report(output)}")
     show_records(change.summary) if as_json else show(change)
     if not change.summary["n"].any():
         raise ek.EvalkitError("no case has a score on both sides, so nothing was compared.")
@@ -29,8 +35,10 @@ def compare(
 def report(
     run: RunArgument,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE")] = None,
-    title: str | None = None,
-    note: str | None = None,
+    title: Annotated[str | None, typer.Option(help="By default the suite's name.")] = None,
+    note: Annotated[str | None, typer.Option(help="Your own words, shown under the verdict.")] = None,
+    redact: Annotated[bool, typer.Option("--redact", help="Leave out inputs, outputs and reasons.")] = False,
+    answers_per_day: Annotated[float | None, typer.Option(help="The traffic of the monthly projection.")] = None,
 ) -> None:
     """Write one self-contained HTML file."""
-    show(ek.load(run).report(output, title=title, note=note))
+    show(ek.load(run).report(output, title=title, note=note, redact=redact, answers_per_day=answers_per_day))

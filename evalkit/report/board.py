@@ -59,7 +59,8 @@ def _moves(paired: Paired, scorer: str, variant: str) -> dict[str, int]:
 
 def board(paired: Paired) -> list[Row]:
     errors: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for (scorer, variant, kind), count in missing(paired.data).value_counts(["scorer", "variant", "kind"]).items():  # type: ignore[misc]
+    counts = missing(paired.data).value_counts(["scorer", "variant", "kind"]).reset_index()
+    for scorer, variant, kind, count in counts.itertuples(index=False):
         errors[scorer, variant][kind] = count
     rows = []
     for level in paired.levels.to_dict("records"):

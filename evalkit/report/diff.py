@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from evalkit.analysis.compare import Paired
@@ -72,7 +73,7 @@ def _blame(pieces: list[Piece], kind: str, hunks: Sequence[str]) -> list[Piece]:
             continue
         end = at + len(piece.text)
         cuts = sorted({at, end, *(edge for span in spans for edge in span if at < edge < end)})
-        for start, stop in zip(cuts, cuts[1:], strict=False):
+        for start, stop in pairwise(cuts):
             marked.append(Piece(kind, whole[start:stop], any(low <= start < high for low, high in spans)))
         at = end
     return marked
@@ -105,7 +106,8 @@ def edits(paired: Paired) -> list[Edit]:
     variants = paired.data.meta["suite"]["variants"]
     old, blame = settings(variants[paired.baseline]), paired.data["blame"]
     if not paired.variants:
-        own = {key: [*_folded([Piece("same", _text(old[key]))])] for key in ("system", "user", "model") if key in old}
+        shown = old.keys() & {"system", "user", "model"}
+        own = {key: [*_folded([Piece("same", _text(old[key]))])] for key in old if key in shown}
         return [Edit(paired.baseline, own, False)] if own else []
     found = []
     for variant in paired.variants:

@@ -30,7 +30,7 @@ def label(text: object, limit: int = 60) -> str:
     return html.escape(shorten(printable(str(text)), limit), quote=False).replace("$", "&#36;")
 
 
-def _round(values: Iterable[float]) -> list[float | None]:
+def rounded(values: Iterable[float]) -> list[float | None]:
     return [None if value != value else float(f"{value:.6g}") for value in values]
 
 
@@ -42,14 +42,23 @@ def axis(title: str = "", **keys: Any) -> dict[str, Any]:
 def named_axis(names: Sequence[object], downwards: bool = True, **keys: Any) -> dict[str, Any]:
     """Names at the places 0, 1, 2..., so that one such as `2024` is not taken for a number."""
     ends = [-0.5, len(names) - 0.5]
-    ticks = {"tickvals": list(range(len(names))), "ticktext": [label(name, 26) for name in names]}
-    return axis(showgrid=False, ticklabelstandoff=8, range=ends[::-1] if downwards else ends, **ticks, **keys)
+    keys |= {"tickvals": list(range(len(names))), "ticktext": [label(name, 26) for name in names]}
+    return axis(showgrid=False, ticklabelstandoff=8, range=ends[::-1] if downwards else ends, **keys)
 
 
 def figure(title: str, traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"}
     base = {"title": {"text": title}, "xaxis": x, "yaxis": y, "height": 340, "showlegend": False, "legend": legend}
     return {"data": [{"hoverinfo": "text"} | trace for trace in traces], "layout": base | layout}
+
+
+def live(plain: Figure) -> Any:
+    """As a plotly figure, for a notebook."""
+    from plotly.graph_objects import Figure as Live
+
+    layout = plain["layout"]
+    look = {"template": "plotly_white", "height": layout["height"] + 60, "margin": {"l": 10, "r": 20, "t": 70, "b": 10}}
+    return Live(plain["data"], layout | look)
 
 
 def _line(x: Sequence[float], y: Sequence[float], y_on: str = "y") -> dict[str, Any]:
@@ -75,7 +84,7 @@ def _step(scale: Scale) -> float:
 
 
 def error_bars(middle: Any, low: Any, high: Any, colour: str = NEUTRAL) -> dict[str, Any]:
-    reach = {"array": _round((high - middle).clip(0)), "arrayminus": _round((middle - low).clip(0))}
+    reach = {"array": rounded((high - middle).clip(0)), "arrayminus": rounded((middle - low).clip(0))}
     return {"type": "data", "color": colour, "thickness": 2, "width": 0} | reach
 
 
@@ -84,7 +93,7 @@ def distribution(paired: Paired, scorer: str) -> Figure:
     scale, variants = paired.scales[scorer], [paired.baseline, *paired.variants]
     step = _step(scale)
     places = np.arange(round((scale.high - scale.low) / step) + 1)
-    centres = _round(scale.low + step * places)
+    centres = rounded(scale.low + step * places)
     counts, hovers, filters = [], [], []
     for variant in variants:
         scores = paired.means[scorer][variant].dropna()
@@ -116,12 +125,12 @@ def differences(paired: Paired, scorer: str, variant: str) -> Figure:
     """A bar for each case, worst first. Of many cases, each bar is the mean of an equal share."""
     change = paired.differences(scorer, variant).sort_values(kind="stable")
     if len(change) <= _ONE_MARK_A_CASE:
-        places, heights = list(range(1, len(change) + 1)), _round(change)
+        places, heights = list(range(1, len(change) + 1)), rounded(change)
         hovers = [f"{label(case)}: {moved:+.3g}" for case, moved in change.items()]
         filters = [urlencode({"case": case}) for case in change.index]
     else:
         parts = [change.iloc[at] for at in np.array_split(np.arange(len(change)), 100)]
-        places, heights = [(at + 0.5) * len(change) / 100 for at in range(100)], _round(p.mean() for p in parts)  # type: ignore[misc]
+        places, heights = [(at + 0.5) * len(change) / 100 for at in range(100)], rounded(p.mean() for p in parts)  # type: ignore[misc]
         hovers = [f"{plural(len(part), 'case')}: {_said(part, '+')}" for part in parts]
         filters = [urlencode({"d": _between(part)}) for part in parts]
     bars = {"type": "bar", "x": places, "y": heights, "marker": {"color": _colours(h or 0 for h in heights)}}
@@ -153,7 +162,12 @@ def scatter(paired: Paired, scorer: str, variant: str) -> Figure:
     signs = np.sign(points.index.get_level_values(1) - points.index.get_level_values(0))
     size = 7 + 23 * np.sqrt(points["n"] / max([20, *points["n"]]))
     marker = {"color": _colours(signs), "size": size.round().tolist(), "opacity": 0.85, "line": {"width": 0}}
-    dots = {"type": "scatter", "mode": "markers", "x": _round(points["x_mean"]), "y": _round(points["y_mean"])}
+    dots: Figure = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": rounded(points["x_mean"]),
+        "y": rounded(points["y_mean"]),
+    }
     margin = 0.08 * (scale.high - scale.low)
     ends = [scale.low - margin, scale.high + margin]
     return figure(
@@ -176,7 +190,7 @@ def slices(paired: Paired, rows: pd.DataFrame) -> Figure:
         "color": [{"worse": WORSE, "better": BETTER}.get(word, SERIES[1]) for word in rows["verdict"]],
         "symbol": [{"worse": "triangle-down", "better": "triangle-up"}.get(word, "circle") for word in rows["verdict"]],
     }
-    dots = {"type": "scatter", "mode": "markers", "x": _round(rows[size]), "y": list(range(len(rows)))}
+    dots: Figure = {"type": "scatter", "mode": "markers", "x": rounded(rows[size]), "y": list(range(len(rows)))}
     dots |= {"marker": marker, "error_x": error_bars(rows[size], rows["ci_low"], rows["ci_high"])}
     dots["hovertext"] = [
         f"{row[size]:{sign}.3g} ({row['ci_low']:{sign}.3g} to {row['ci_high']:{sign}.3g}) {row['verdict']}"
@@ -198,7 +212,7 @@ def slices(paired: Paired, rows: pd.DataFrame) -> Figure:
 
 def _bars(names: Sequence[object], series: dict[str, tuple[Any, list[str]]]) -> list[dict[str, Any]]:
     return [
-        {"type": "bar", "orientation": "h", "name": name, "y": list(range(len(names))), "x": _round(values)}
+        {"type": "bar", "orientation": "h", "name": name, "y": list(range(len(names))), "x": rounded(values)}
         | {"marker": {"color": colour}, "hovertext": [f"{name}: {label(text)}" for text in texts]}
         for (name, (values, texts)), colour in zip(series.items(), (SERIES[1], NEUTRAL, SERIES[2]), strict=False)
     ]
@@ -234,7 +248,7 @@ def quality_against_cost(paired: Paired, scorer: str) -> Figure:
     rows = paired.levels[paired.levels["scorer"] == scorer].join(spend.per_answer(paired.data), on="variant")
     known = rows.dropna(subset="serving_usd")
     cost, unknown = known["serving_usd"] * 1000, len(rows) - len(known)
-    dots = {"type": "scatter", "mode": "markers+text", "x": _round(cost), "y": _round(known["mean"])}
+    dots: Figure = {"type": "scatter", "mode": "markers+text", "x": rounded(cost), "y": rounded(known["mean"])}
     dots |= {"text": [label(name, 16) for name in known["variant"]], "textposition": "middle right"}
     dots |= {"error_y": error_bars(known["mean"], known["ci_low"], known["ci_high"]), "cliponaxis": False}
     dots["marker"] = {"size": 11, "color": [SERIES[name != paired.baseline] for name in known["variant"]]}

@@ -5,7 +5,6 @@ import re
 from evalkit.analysis.compare import Paired
 from evalkit.report.board import cells
 from evalkit.report.words import spent, verdict, worst
-from evalkit.store import RunData
 from evalkit.text import printable, shorten
 
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$!]|^(?:[-+](?![\d.])|[=#])|(?:(?<=^\d)|(?<=^\d\d))[.)](?= )")
@@ -24,9 +23,8 @@ def _table(rows: list[list[str]]) -> str:
     return "\n".join([lines[0], "|" + " --- |" * len(rows[0]), *lines[1:]])
 
 
-def render_summary(data: RunData) -> str:
-    paired = Paired(data)
-    said = verdict(paired)
+def render_summary(paired: Paired) -> str:
+    said, data = verdict(paired), paired.data
     parts = [f"# {inert(data.meta['suite']['name'])}", inert(said.sentence), *map(inert, said.notes)]
     parts += [*(f"> **Warning:** {inert(alert)}" for alert in said.alerts), _table(cells(paired, said.rows))]
     fallen, count = worst(paired, 10)

@@ -165,15 +165,3 @@ def scripts(charts: dict[str, figures.Figure], *own: str) -> list[str]:
         plotly_script(),
         "</script>\n</body>\n</html>\n",
     ]
-
-
-def render_html(
-    data: RunData,
-    *,
-    title: str | None = None,
-    note: str | None = None,
-    redact: bool = False,
-    answers_per_day: float | None = None,
-) -> str:
-    """All the variants against the first."""
-    return render_page(Paired(data), title=title, note=note, redact=redact, answers_per_day=answers_per_day)

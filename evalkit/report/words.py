@@ -9,6 +9,7 @@ import pandas as pd
 from evalkit import store
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.health import orders
 from evalkit.analysis.merge import some
 from evalkit.analysis.stats import Interval
 from evalkit.report import sections
@@ -78,10 +79,14 @@ def _evidence(paired: Paired, row: Row, test: Interval) -> str:
     before, after = row.moves["before"], row.moves["after"]
     if paired.scales[row.scorer].against_baseline:
         count = f"it wins {row.moves['rose']:,} of {plural(test.n, 'case')} and loses {row.moves['fell']:,}"
+        size = f"its win rate is {0.5 + test.mean:.0%} ({0.5 + test.low:.0%} to {0.5 + test.high:.0%})"
+        if (judged := orders(paired.data, row.scorer).get(row.variant)) is not None:
+            size += f"; {judged.flip_rate:.0%} of verdicts flip with the order of the answers"
     else:
         was = "as before" if before == after else f"{'down' if after < before else 'up'} from {before:,}"
         count = f"{_acceptable(paired, after, test.n)}, {was}"
-    return "; ".join([count, f"{_score(row.scorer)} is {_size(test)}", *_price(paired, row.variant)])
+        size = f"{_score(row.scorer)} is {_size(test)}"
+    return "; ".join([count, size, *_price(paired, row.variant)])
 
 
 def _lead(paired: Paired, rows: list[Row]) -> tuple[str, str, Row | None]:
@@ -191,7 +196,8 @@ def _gaps(paired: Paired, rows: list[Row]) -> Iterator[str]:
     shown = {name: int(cut[name]) for name in (paired.baseline, *paired.variants) if name in cut}
     if shown:
         total, each = sum(shown.values()), some([f"{count:,} of {name}" for name, count in shown.items()])
-        yield f"{plural(total, 'answer')} hit the token limit and {'was' if total == 1 else 'were'} scored as cut ({each})."
+        were = "was" if total == 1 else "were"
+        yield f"{plural(total, 'answer')} hit the token limit and {were} scored as far as written ({each})."
 
 
 def _unfinished(data: RunData) -> str:
@@ -246,6 +252,6 @@ def render_text(paired: Paired) -> str:
     lines += ["", *aligned(cells(paired, said.rows))]
     fallen, count = worst(paired, 3)
     whose = " in {variant}" if len(paired.variants) > 1 else ""
-    each = [f"{{case_id}}{whose} ({{diff:+.3g}})".format_map(row) for row in fallen.to_dict("records")]  # type: ignore[arg-type]
+    each = [f"{{case_id}}{whose} ({{diff:+.3g}})".format_map(row) for row in fallen.to_dict("records")]
     closing = [f"{plural(count, 'score')} fell, most of all {', '.join(each)}." if count else "", spent(paired.data)]
     return "\n".join(lines + (["", *filter(None, closing)] if any(closing) else []))

@@ -7,13 +7,14 @@ import pandas as pd
 
 from evalkit import store
 from evalkit.analysis.compare import Paired, with_texts
-from evalkit.analysis.score_table import read_scores
+from evalkit.analysis.noise import with_noise
 from evalkit.errors import EvalkitError
-from evalkit.files import Source
-from evalkit.report import render_text
+from evalkit.report import render_page
+from evalkit.results.shown import Shown
+from evalkit.results.sources import ScoreSource, open_sources
 
 
-class Comparison:
+class Comparison(Shown):
     """Made by `Run.compare` or `compare`."""
 
     def __init__(self, paired: Paired) -> None:
@@ -33,19 +34,37 @@ class Comparison:
 
     @property
     def regressions(self) -> pd.DataFrame:
-        """The cases whose headline score fell, worst first."""
-        return with_texts(self._paired.changed(-1), self._paired)
+        """The cases whose headline score fell, worst first. With repeats, `beyond_noise` tells the real ones."""
+        return with_texts(with_noise(self._paired.changed(-1), self._paired), self._paired)
 
     @property
     def improvements(self) -> pd.DataFrame:
         """The cases whose headline score rose, best first."""
-        return with_texts(self._paired.changed(1), self._paired)
+        return with_texts(with_noise(self._paired.changed(1), self._paired), self._paired)
 
-    def __repr__(self) -> str:
-        return render_text(self._paired)
+    @property
+    def flags(self) -> list[str]:
+        """What differs between the compared runs other than the variants, such as a case or the judge."""
+        return list(self._paired.data.meta.get("flags", []))
+
+    def report(
+        self,
+        path: str | os.PathLike[str] = "report.html",
+        *,
+        title: str | None = None,
+        note: str | None = None,
+        redact: bool = False,
+        answers_per_day: float | None = None,
+    ) -> Path:
+        """As `Run.report`, for this baseline and these variants."""
+        page = render_page(self._paired, title=title, note=note, redact=redact, answers_per_day=answers_per_day)
+        return store.write_file(Path(path), page)
 
 
-def compare(source: Source, *, baseline: str | None = None, scale: tuple[float, float] | None = None) -> Comparison:
-    """Compare the variants in a run folder, or in a table with case_id, variant and score."""
-    is_run = isinstance(source, str | os.PathLike) and Path(source).is_dir()
-    return Comparison(Paired(store.read(Path(str(source))) if is_run else read_scores(source, scale), baseline))
+def compare(*sources: ScoreSource, baseline: str | None = None, scale: tuple[float, float] | None = None) -> Comparison:
+    """Compare the variants in runs, run folders, or tables with case_id, variant and score.
+
+    Give the oldest source first. A variant whose name an earlier source has taken becomes `name@source`.
+    `scale` is the bounds of a bare table's scores.
+    """
+    return Comparison(Paired(open_sources(sources, scale), baseline))

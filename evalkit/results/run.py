@@ -11,8 +11,9 @@ from evalkit import store
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.files import Source
-from evalkit.report import render_html, render_text
+from evalkit.report import render_page
 from evalkit.results.comparison import Comparison
+from evalkit.results.shown import Shown
 from evalkit.store import RunData
 
 if TYPE_CHECKING:
@@ -20,11 +21,12 @@ if TYPE_CHECKING:
     from evalkit.results.calibration import Calibration
 
 
-class Run:
+class Run(Shown):
     """Made by `Suite.run` or `load`. Its tables are DataFrames."""
 
     def __init__(self, data: RunData) -> None:
         self._data = data
+        self._paired = Paired(data)
 
     @property
     def folder(self) -> Path:
@@ -59,7 +61,7 @@ class Run:
     @property
     def summary(self) -> pd.DataFrame:
         """Each variant by itself, on each scorer: mean, interval, acceptable cases and missing scores."""
-        return Paired(self._data).levels
+        return self._paired.levels.copy()
 
     @property
     def spend(self) -> pd.DataFrame:
@@ -97,11 +99,20 @@ class Run:
         return Comparison(Paired(self._data, baseline, variants))
 
     def report(
-        self, path: str | os.PathLike[str] | None = None, *, title: str | None = None, note: str | None = None
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        title: str | None = None,
+        note: str | None = None,
+        redact: bool = False,
+        answers_per_day: float | None = None,
     ) -> Path:
-        """Write one self-contained HTML file, by default report.html in the run's folder."""
-        target = self.folder / "report.html" if path is None else Path(path)
-        return store.write_file(target, render_html(self._data, title=title, note=note))
+        """Write one self-contained HTML file, by default report.html in the run's folder.
+
+        `redact` leaves out inputs, outputs and reasons. `answers_per_day` is the traffic of the monthly projection.
+        """
+        page = render_page(self._paired, title=title, note=note, redact=redact, answers_per_day=answers_per_day)
+        return store.write_file(self.folder / "report.html" if path is None else Path(path), page)
 
     def projection(self, answers_per_day: float) -> pd.DataFrame:
         """By variant and model, what serving that traffic would cost in a month."""
@@ -162,7 +173,7 @@ class Run:
         """What can be told of the judges without labels: self-consistency, and the pull of length."""
         from evalkit.analysis.health import health
 
-        return health(Paired(self._data))
+        return health(self._paired)
 
     def rescore(
         self,
@@ -176,9 +187,6 @@ class Run:
         from evalkit.runner.rescore import rescore
 
         return Run(rescore(self._data, scorers, budget_usd, None if out is None else Path(out), cache))
-
-    def __repr__(self) -> str:
-        return render_text(Paired(self._data))
 
 
 def load(folder: str | os.PathLike[str]) -> Run:

@@ -3,26 +3,23 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from evalkit import store
 from evalkit.analysis.merge import merge
 from evalkit.analysis.score_table import read_scores
 from evalkit.errors import EvalkitError
 from evalkit.files import Source
+from evalkit.results.shown import Shown
 from evalkit.store import RunData
 
-if TYPE_CHECKING:
-    from evalkit.results.run import Run
-
-ScoreSource: TypeAlias = "Run | Source"
+ScoreSource: TypeAlias = "Shown | Source"
 
 
 def _open(source: ScoreSource, scale: tuple[float, float] | None) -> tuple[str, RunData]:
-    from evalkit.results.run import Run
-
-    if isinstance(source, Run):
-        return source.folder.resolve().name, source._data
+    if isinstance(source, Shown):
+        data = source._paired.data
+        return data.folder.resolve().name if data.folder else "table", data
     if not isinstance(source, str | os.PathLike):
         return "table", read_scores(source, scale)
     path = Path(source)

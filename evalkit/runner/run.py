@@ -40,10 +40,11 @@ def run_plan(
         _prepare(plan, units, engine)
         store.check_target(out or _new_folder(plan), overwrite)
         try:
-            engine.execute(plan, units, enough=early and early.see)
+            engine.execute(plan, units, enough=early.see if early else None)
             data = _collect(plan, units, engine)
             if early is not None:
                 data.meta["early_stop"] = early.describe(stopped=engine.halted is not None)
+                engine.halted = None  # Further work that the budget refuses was not stopped early.
             if data.meta["suite"].get("gate") and data.meta["status"] in (store.FINISHED, "partial"):
                 from evalkit.runner.recheck import recheck
 
@@ -161,7 +162,9 @@ def _finish(plan: Plan, data: RunData, engine: Engine, folder: Path) -> None:
 
 def save(data: RunData, folder: Path, report: bool = True) -> None:
     """Write the run folder, with the pages that are made from its tables."""
-    from evalkit.report import render_html, render_summary
+    from evalkit.analysis.compare import Paired
+    from evalkit.report import render_page, render_summary
 
-    pages = {"report.html": render_html(data), "summary.md": render_summary(data)} if report else {}
+    paired = Paired(data)
+    pages = {"report.html": render_page(paired), "summary.md": render_summary(paired)} if report else {}
     store.write(data, folder, pages)

@@ -36,4 +36,4 @@ class Entails(Scorer):
         found = await llm.ask(self._request(item), parse=lambda reply: json.loads(reply.text))
         best = max(found, key=lambda labels: labels["entailment"])
         reason = ", ".join(f"{label} {share:.0%}" for label, share in sorted(best.items(), key=lambda p: -p[1]))
-        return Score(best["entailment"], f"Against the expected answer: {reason}.", best)
+        return Score(round(best["entailment"], 2), f"Against the expected answer: {reason}.", best)

@@ -1,0 +1,187 @@
+"""The editing loop. Each try is a run of its own, so numbers and counts outlive the notebook's kernel."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evalkit import store
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.merge import merge, settings
+from evalkit.cases import Selection, choose
+from evalkit.config import Plan
+from evalkit.errors import EvalkitError, located, suggest
+from evalkit.models import Model
+from evalkit.report.notebook import render_card
+from evalkit.report.words import headline
+from evalkit.results import Comparison, Run
+from evalkit.runner.engine import Options
+from evalkit.runner.run import run_plan
+from evalkit.runner.units import make_units
+from evalkit.store import RunData
+from evalkit.text import digest
+from evalkit.variants import Variant
+from evalkit.variants.prompt import Prompt
+
+Past = dict[Path, dict[str, Any]]  # The run.json of earlier runs, oldest first.
+
+
+class Try(Comparison):
+    """Made by `Suite.try_edit` and `Suite.confirm`: one version against the baseline."""
+
+    def __init__(self, data: RunData, previous: Comparison | None = None) -> None:
+        super().__init__(Paired(data))
+        self._previous = previous
+
+    @property
+    def version(self) -> str:
+        """Its name, such as `v3`."""
+        return self._paired.variants[0]
+
+    @property
+    def tries(self) -> int:
+        """How many versions have been tried on these cases, this one included."""
+        return int(self._paired.data.meta["try"]["tries"])
+
+    @property
+    def previous(self) -> Comparison | None:
+        """This version against the previous try, on the cases that both ran."""
+        return self._previous
+
+    @property
+    def run(self) -> Run:
+        return Run(self._paired.data)
+
+    def _also(self) -> list[str]:
+        if self._previous is None:
+            return []
+        return [f"Against the previous try, {headline(self._previous._paired)}", *self._previous.flags]
+
+    def __repr__(self) -> str:
+        return "\n\n".join([super().__repr__(), *self._also()])
+
+    def _repr_html_(self) -> str:
+        return render_card(self._paired, self._also())
+
+
+def _past(plan: Plan) -> Past:
+    runs = {folder: store.read_meta(folder) for folder in store.runs_in(plan.runs_folder)}
+    return dict(sorted(runs.items(), key=lambda run: run[1]["created"]))
+
+
+def _tried(past: Past) -> Past:
+    return {folder: meta for folder, meta in past.items() if "try" in meta and not meta["try"]["confirmation"]}
+
+
+def _described(tried: Past) -> dict[str, dict[str, Any]]:
+    """By version, the most recently tried last."""
+    found: dict[str, dict[str, Any]] = {}
+    for meta in tried.values():
+        found.pop(version := meta["try"]["version"], None)
+        found[version] = meta["suite"]["variants"][version]
+    return found
+
+
+def _count(plan: Plan, tried: Past, version: str) -> int:
+    """The most versions that any one of the plan's cases has seen."""
+    ids = {case["case_id"] for case in plan.cases}
+    seen = {(case, version) for case in ids}
+    for folder, meta in tried.items():
+        own = pd.read_parquet(folder / "cases.parquet", columns=["case_id"])["case_id"]
+        seen |= {(case, meta["try"]["version"]) for case in ids.intersection(own)}
+    return max(Counter(case for case, _ in seen).values())
+
+
+def _edited(plan: Plan, edit: dict[str, Any]) -> Prompt:
+    """The suite's first prompt, with the keys of `edit` changed in it or in its model."""
+    base = next((variant for variant in plan.variants.values() if isinstance(variant, Prompt)), None)
+    if not edit:
+        raise EvalkitError("give what to change, such as system=.")
+    if base is None and "model" not in edit:
+        raise EvalkitError("the suite has no prompt variant to start from, so give model= too.")
+    tuned = {key: edit[key] for key in edit.keys() & Model.model_fields.keys() - {"model"}}
+    own = {key: value for key, value in edit.items() if key not in tuned}
+    given: dict[str, Any] = {"model": base.model} | own if base else own
+    changed = Prompt(**given).bind(plan.scope)
+    if base is not None:
+        texts = {key.removesuffix("_file") for key in own}
+        changed = base.model_copy(update={key: new for key, new in changed if key.removesuffix("_file") in texts})
+    if tuned:
+        changed = changed.model_copy(update={"model": Model(**dict(changed.model) | tuned)})
+    return changed
+
+
+def _regressions(plan: Plan, past: Past) -> list[str]:
+    if not past:
+        raise EvalkitError('only="regressions" needs an earlier run or try, and this suite has none.')
+    last = list(past)[-1]
+    fallen = set(Paired(store.read(last)).changed(-1)["case_id"]) & {case["case_id"] for case in plan.cases}
+    if not fallen:
+        raise EvalkitError(f"no case regressed in the last run ({last}). Leave out only= to try all the cases.")
+    return sorted(fallen)
+
+
+def _against(earlier: RunData, data: RunData, version: str) -> Comparison | None:
+    """None where the two share no score that can be paired."""
+    shared = [name for name, scale in data.scales.items() if name in earlier.scales and not scale.against_baseline]
+    if not shared:
+        return None
+    before = earlier.meta["try"]["version"]
+    both = merge({before: earlier, version: data})
+    both.meta["scales"] = {name: both.meta["scales"][name] for name in shared}
+    return Comparison(Paired(both, before, [version]))
+
+
+def _beside_baseline(plan: Plan, version: str, variant: Variant, record: dict[str, Any]) -> Plan:
+    baseline = next(iter(plan.variants))
+    variants = {baseline: plan.variants[baseline], version: variant}
+    meta = plan.meta | {"try": {"version": version} | record}
+    return replace(plan, variants=variants, meta=meta, used_columns=plan.variables)
+
+
+def try_edit(plan: Plan, options: Options, edit: dict[str, Any], note: str | None, only: Selection | None) -> Try:
+    past = _past(plan)
+    tried = _tried(past)
+    with located("try_edit"):
+        variant = _edited(plan, edit)
+    picked = isinstance(only, str) and only == "regressions"
+    plan = replace(plan, cases=choose(plan.cases, _regressions(plan, past) if picked else only), gate=())
+    known = _described(tried)
+    numbers = [int(name[1:]) for name in (*plan.variants, *known) if re.fullmatch(r"v\d+", name)]
+    # The same edit again, say on more cases, keeps its number and is no further try.
+    same = (
+        name for name in known if name not in plan.variants and settings(known[name]) == settings(variant.describe())
+    )
+    version = next(same, f"v{max([len(plan.variants), *numbers]) + 1}")
+    record = {"note": note, "tries": _count(plan, tried, version), "confirmation": 0, "picked": picked}
+    data = run_plan(_beside_baseline(plan, version, variant, record), options)
+    others = [folder for folder, meta in tried.items() if meta["try"]["version"] != version]
+    return Try(data, _against(store.read(others[-1]), data, version) if others else None)
+
+
+def confirm(plan: Plan, options: Options, version: str | int | None) -> Try:
+    past = _past(plan)
+    tried = _tried(past)
+    known, others = _described(tried), list(plan.variants)[1:]
+    if version is None and not known:
+        raise EvalkitError("nothing has been tried yet. Call try_edit first, or name one of the suite's variants.")
+    name = list(known)[-1] if version is None else f"v{version}" if isinstance(version, int) else version
+    variant: Variant
+    if name in known and name not in plan.variants:
+        variant = Prompt(**{key: value for key, value in known[name].items() if key != "kind"})
+    elif name in others:
+        variant = plan.variants[name]
+    else:
+        raise EvalkitError(f"there is no version '{name}' to confirm. {suggest(name, [*others, *known])}")
+    finished = [meta for meta in past.values() if meta["status"] == store.FINISHED]
+    again = sum(bool(meta.get("try", {}).get("confirmation")) for meta in finished)
+    notes = [meta["try"]["note"] for meta in tried.values() if meta["try"]["version"] == name and meta["try"]["note"]]
+    record = {"note": notes[-1] if notes else None, "tries": _count(plan, tried, name)}
+    plan = _beside_baseline(plan, name, variant, record | {"confirmation": again + 1, "picked": False})
+    plan = replace(plan, settings=plan.settings.model_copy(update={"stop_early": False}))
+    # New with every finished run, so that an interrupted confirmation resumes and a second one is fresh.
+    salt = digest([meta["created"] for meta in finished])[:12]
+    return Try(run_plan(plan, options, units=make_units(plan, f"confirm-{salt}-")))

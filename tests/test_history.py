@@ -1,0 +1,120 @@
+"""The editing loop, the history, and runs from different days."""
+
+import json
+
+import pytest
+
+import evalkit as ek
+
+from helpers import cli, questions, suite
+from server import default
+
+
+@pytest.fixture(autouse=True)
+def spoils_the_cases_that_the_prompt_names(server):
+    def respond(call):
+        if call.block("answer") is not None:
+            return default(call)
+        return f"{'BAD' if call.user.split()[-1] in call.system.split() else 'fine'}: {call.system} {call.user}"
+
+    server.respond = respond
+
+
+def single(system, **changes):
+    return suite(6, variants={"bot": {"model": "bot", "system": system}}, **changes)
+
+
+def test_tries_are_numbered_counted_and_set_against_the_last(server):
+    suite(6).run()
+    server.requests.clear()
+    first = suite(6).try_edit(system="spoil 1 2", note="shorter")
+    assert (first.version, first.tries, first.previous) == ("v3", 1, None)
+    assert list(first.regressions["case_id"]) == ["c1", "c2"]
+    assert len(server.requests) == 12  # The baseline is in the cache.
+
+    second = suite(6).try_edit(system="spoil 2", only="regressions", temperature=0)
+    assert (second.version, second.tries) == ("v4", 2)
+    assert list(second.run.cases["case_id"]) == ["c1", "c2"]
+    assert server.to("bot")[-1].body["temperature"] == 0
+    assert list(second.previous.improvements["case_id"]) == ["c1"]
+    for shown in (repr(second), second._repr_html_()):
+        assert "These cases have seen 2 tries" in shown
+        assert "Against the previous try, v4 against v3 is inconclusive" in shown
+        assert "rebound by chance" in shown
+
+    again = suite(6).try_edit(system="spoil 2", temperature=0)
+    assert (again.version, again.tries) == ("v4", 2)
+    assert suite(6).try_edit(system="other", only={"input": "question 5"}).tries == 3
+
+
+def test_confirm_samples_both_sides_afresh_on_all_cases(server):
+    suite(6).try_edit(system="spoil 1", only=["c1"], note="terse")
+    suite(6).try_edit(system="spoil 2", only=["c2"])
+    for count in (1, 2):
+        server.requests.clear()
+        confirmed = suite(6).confirm("v3")
+        assert sorted(call.system for call in server.to("bot")) == ["one"] * 6 + ["spoil 1"] * 6
+        assert len(server.to("grader")) == 12
+        assert list(confirmed.regressions["case_id"]) == ["c1"]
+        assert ("confirmation number 2" in repr(confirmed)) == (count == 2)
+    assert suite(6).confirm().version == "v4"
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda s: s.confirm(), "nothing has been tried yet"),
+        (lambda s: s.confirm("v9"), "no version 'v9'"),
+        (lambda s: s.try_edit(sytem="x"), "Did you mean 'system'"),
+        (lambda s: s.try_edit(system="{{ nope }}"), "nope"),
+        (lambda s: s.try_edit(system="x", only="regressions"), "needs an earlier run"),
+        (lambda s: ek.history("runs"), "holds no runs"),
+    ],
+)
+def test_a_wrong_request_is_refused_before_any_call(server, act, message):
+    with pytest.raises(ek.EvalkitError, match=message):
+        act(suite())
+    assert not server.requests
+
+
+def test_history_shows_where_each_case_first_broke(server):
+    for system in ("plain", "spoil 1", "spoil 1", "spoil 1 4"):
+        single(system).run()
+    past = ek.history("runs")
+    assert list(past.versions["version"]) == ["bot", "bot (2)", "bot (3)"]
+    assert list(past.versions["diff"][1:]) == pytest.approx([-7 / 6, -14 / 6])
+    assert past.versions["billed_usd"].sum() == pytest.approx(server.billed)
+    assert past.breaks.set_index("case_id")["version"].to_dict() == {"c1": "bot (2)", "c4": "bot (3)"}
+    assert list(past.cases.loc["c4"]) == [9, 9, 2]
+    assert not past.flags
+    crosses = past.plot_cases().data[1]
+    assert (crosses.x, crosses.y, list(past.cases.index[:2])) == ((1, 2), (0, 1), ["c1", "c4"])
+    assert past.plot_scores().data[0].y == pytest.approx(list(past.versions["mean"]), rel=1e-5)
+    assert sum(past.plot_spend().data[1].y) == pytest.approx(server.billed, rel=1e-4)
+
+
+def test_a_changed_case_is_flagged_and_not_paired():
+    single("plain").run(out="runs/monday")
+    cases = questions(6)
+    cases[1]["input"] = "another 1"
+    single("spoil 1", cases=cases).run(out="runs/tuesday")
+    past, change = ek.history("runs"), ek.compare(ek.load("runs/monday"), "runs/tuesday")
+    assert past.breaks.empty
+    assert "1 case changed" in past.flags[0]
+    assert (change.summary["variant"][0], change.summary["n"][0], len(change.regressions)) == ("bot@tuesday", 5, 0)
+    done = cli("compare", "runs/monday", "runs/tuesday", "--json")
+    assert "1 case changed" in done.stderr
+    assert json.loads(done.stdout)[0]["n"] == 5
+
+
+def test_a_changed_judge_is_flagged_until_the_old_run_is_rescored():
+    old = single("plain").run()
+    judge = {"quality": {"type": "judge", "model": "grader", "rubric": "Be harsh."}}
+    new = single("spoil 1", scorers=judge).run()
+    assert "has another rubric" in ek.compare(old, new).flags[0]
+    assert "has another rubric for bot (2)" in ek.history().flags[0]
+    assert ek.history().breaks.empty
+
+    old.rescore({"quality": ek.Judge(model=ek.Model("grader", max_tokens=100), rubric="Be harsh.")})
+    assert not ek.history().flags
+    assert list(ek.history().breaks["case_id"]) == ["c1"]
