@@ -10,7 +10,7 @@ from typing import Any
 from evalkit.errors import EvalkitError, suggest
 from evalkit.files import Row, Source, read_rows
 from evalkit.files.cells import plain
-from evalkit.text import digest, fold, nfc, to_text
+from evalkit.text import digest, fold, nfc, notify, plural, to_text
 
 USUAL_HEADERS = {
     "case_id": ("id",),
@@ -64,6 +64,11 @@ def read_cases(source: Source, columns: Mapping[str, str] | None = None) -> list
         _check_ids(cases)
     else:
         _hash_ids(cases)
+    if answered := [case for case in cases if (turns := conversation(case)) and turns[-1]["role"] == "assistant"]:
+        notify(
+            f"Warning: {answered[0].place}: the conversation ends with the assistant's turn, which the model will see "
+            f"({plural(len(answered), 'such case')}). If that turn is the answer, move it to 'expected'."
+        )
     return cases
 
 
@@ -96,7 +101,7 @@ def _roles(headers: list[str], chosen: Mapping[str, str], place: str) -> dict[st
 def _case(row: Row, roles: Mapping[str, str], own: Mapping[str, str]) -> Case:
     case = Case({role: row.cells.get(roles[role]) if role in roles else None for role in USUAL_HEADERS})
     case.update((name, row.cells.get(header)) for name, header in own.items())
-    case["context"] = _list_in(case["context"], str)
+    case["context"] = [] if case["context"] == "[]" else _list_in(case["context"], str)
     case["expected"] = _list_in(case["expected"], str)
     case["input"] = _list_in(case["input"], dict)
     case.place = row.place

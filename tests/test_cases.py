@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import evalkit as ek
+from evalkit.cases import read_cases
 
 from helpers import cli, suite
 
@@ -55,3 +56,50 @@ def test_repeated_ids_and_no_cases_are_refused():
         read([{"id": "a"}, {"id": "a"}])
     with pytest.raises(ek.EvalkitError, match="no rows"):
         read([])
+
+
+@pytest.mark.parametrize("cell", ['["Oslo, Norway", "a|b"]', "['Oslo, Norway', 'a|b']"])
+def test_fault_04_a_list_in_a_cell_is_passages_also_after_saving(cell):
+    pd.DataFrame({"input": ["a", "b", "c"], "context": [cell, "Oslo, Norway", "[1] Smith"]}).to_csv("c.csv")
+    read("c.csv").to_parquet("again.parquet")
+    for source in ("c.csv", "again.parquet"):
+        assert [case["context"] for case in read_cases(source)] == [
+            ["Oslo, Norway", "a|b"],
+            "Oslo, Norway",
+            "[1] Smith",
+        ]
+
+
+def test_usual_headers_in_any_case_stay_usable_under_their_own_names():
+    [case] = read_cases([{"ID": 7, " Query ": "q", "Ground Truth": "g", "Answer": "said", "Retrieved-Contexts": ["p"]}])
+    assert [case[name] for name in ("case_id", "input", "expected", "context")] == ["7", "q", "g", ["p"]]
+    assert (case.query, case["answer"]) == ("q", "said")
+
+
+def test_rival_headers_are_refused_until_one_is_chosen():
+    rows = [{"question": "q", "prompt": "p"}]
+    with pytest.raises(ek.EvalkitError, match="both 'question' and 'prompt' could be the input"):
+        read(rows)
+    assert read({"path": rows, "columns": {"input": "Prompt"}})["input"].tolist() == ["p"]
+    with pytest.raises(ek.EvalkitError, match=r"no column 'promt'. Did you mean 'prompt'"):
+        read({"path": rows, "columns": {"input": "promt"}})
+
+
+def test_an_empty_input_is_refused_before_any_call(server):
+    Path("c.csv").write_text("id,input\na,hi\nb, \n")
+    with pytest.raises(ek.EvalkitError, match=r"c.csv, line 3: 'input' is missing or empty"):
+        suite(cases="c.csv").run()
+    assert not server.requests
+
+
+def test_a_conversation_in_a_csv_cell_is_sent_as_one(server, capsys):
+    turns = [
+        {"role": role, "content": text} for role, text in [("user", "Hi"), ("assistant", "Yes?"), ("user", "Why?")]
+    ]
+    pd.DataFrame({"messages": [json.dumps(turns)]}).to_csv("c.csv", index=False)
+    suite(cases="c.csv", variants={"v": {"model": "bot"}}).run()
+    assert server.to("bot")[0].body["messages"] == turns
+    assert json.loads(server.to("grader")[0].block("input")) == turns
+    assert "Warning" not in capsys.readouterr().err
+    read_cases([{"messages": turns[:2]}])
+    assert "row 1: the conversation ends with the assistant's turn" in capsys.readouterr().err

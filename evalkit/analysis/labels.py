@@ -111,8 +111,8 @@ def read_labels(source: Source) -> list[Label]:
 
 
 def _known(name: str, known: Any) -> str:
-    """A name, without the quote that keeps a spreadsheet from running it as a formula."""
-    return name[1:] if name not in known and name.startswith("'") else name
+    """A name, without the quote that keeps a spreadsheet from running it, or the .0 that pandas adds to a number."""
+    return next((form for form in (name, name.removeprefix("'"), name.removesuffix(".0")) if form in known), name)
 
 
 def _words(text: str) -> list[str]:

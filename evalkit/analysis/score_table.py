@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evalkit import store
-from evalkit.analysis.score_values import as_names, as_scores, as_text
+from evalkit.analysis.score_values import as_names, as_scores, as_text, first_true, is_scores
 from evalkit.errors import EvalkitError
 from evalkit.files import Source
 from evalkit.files.columns import Table, read_table
@@ -83,7 +83,7 @@ def _read(source: Source, headers: Mapping[str, Sequence[str]], optional: Sequen
             table[role] = as_names(table[role])
             if (empty := table[role].isna()).any() and role not in optional:
                 if role != "scorer" or not empty.all():
-                    raise EvalkitError(f"{place(int(empty.idxmax()))}: '{role}' is empty. Fill it in.")
+                    raise EvalkitError(f"{place(first_true(empty))}: '{role}' is empty. Fill it in.")
                 del table[role]
             elif role != "case_id":
                 _check_spellings(table[role], place)
@@ -92,15 +92,14 @@ def _read(source: Source, headers: Mapping[str, Sequence[str]], optional: Sequen
 
 
 def _stacked(frame: pd.DataFrame, names: list[str], place: Callable[[int], str]) -> Table | None:
-    """A wide table, whose every other column is a variant's scores, as a long one."""
-    keys = {name: frame[own] for own, name in zip(frame.columns, names, strict=True) if name in HEADERS}
-    variants = [own for own, name in zip(frame.columns, names, strict=True) if name not in (*keys, "column_1")]
-    try:
-        parts = [pd.DataFrame(keys | {"variant": own, "score": as_scores(frame[own], place)}) for own in variants]
-    except EvalkitError:
+    """A wide table, whose every column of numbers is a variant's scores, as a long one."""
+    columns = dict(zip(frame.columns, names, strict=True))
+    keys = [own for own, name in columns.items() if name in HEADERS]
+    variants = [own for own, name in columns.items() if name not in (*HEADERS, "column_1") and is_scores(frame[own])]
+    if len(variants) < 2 or frame[keys].astype("str").duplicated().any():
         return None
-    if len(parts) < 2 or pd.DataFrame(keys).astype("str").duplicated().any():
-        return None
+    shared = frame.drop(columns=variants).rename(columns=columns)
+    parts = [shared.assign(variant=own, score=as_scores(frame[own], place)) for own in variants]
     return Table(pd.concat(parts, ignore_index=True), lambda at: place(frame.index[at % len(frame)]))
 
 
@@ -109,7 +108,7 @@ def _check_spellings(names: "pd.Series[str]", place: Callable[[int], str]) -> No
     seen: dict[str, str] = {}
     for name in names.dropna().unique():
         if (first := seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
-            where = place(int(names.eq(name).idxmax()))
+            where = place(first_true(names.eq(name)))
             raise EvalkitError(f"{where}: the {names.name} '{name}' is also spelt '{first}'. Use one spelling.")
 
 
@@ -125,13 +124,13 @@ def _repeats(frame: pd.DataFrame, case: np.ndarray, place: Callable[[int], str])
         repeat = np.zeros(len(frame), "int64")
     if not (np.diff(np.sort(group)) == 0).any():
         return repeat
-    again = pd.Series(group).groupby(group, sort=False).cumcount().to_numpy()
-    row = frame.iloc[int(again.astype(bool).argmax())]
-    twice = f"the case '{row['case_id']}' has a second score for '{row['variant']}'"
+    again = pd.Series(group, frame.index).groupby(group, sort=False).cumcount()
+    row = frame.loc[at := first_true(again > 0)]
+    twice = f"{place(at)}: the case '{row['case_id']}' has a second score for '{row['variant']}'"
     if "repeat" in frame:
-        raise EvalkitError(f"{place(row.name)}: {twice} in repeat {row['repeat']}. Remove one.")  # type: ignore[arg-type]
-    notify(f"Warning: {twice}. {plural(np.count_nonzero(again), 'such row')} will count as repeats, and be averaged.")
-    return again
+        raise EvalkitError(f"{twice} in repeat {row['repeat']}. Remove one.")
+    notify(f"Warning: {twice}. {plural(int((again > 0).sum()), 'such row')} will count as repeats, and be averaged.")
+    return again.to_numpy()
 
 
 def _cases(frame: pd.DataFrame, case: np.ndarray, ids: pd.Index) -> pd.DataFrame:

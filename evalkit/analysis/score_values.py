@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,11 @@ _GROUPED = r"[-+]?[1-9][0-9]{0,2},[0-9]{3}"
 _LARGEST = 1e15
 
 
+def first_true(rows: "pd.Series[bool]") -> int:
+    """The index label of the first row that holds."""
+    return int(rows.index[int(rows.argmax())])
+
+
 def as_text(column: pd.Series) -> "pd.Series[str]":
     """Each value as the text that a dataset would give. Missing ones stay missing."""
     if isinstance(column.dtype, pd.StringDtype):
@@ -36,11 +42,11 @@ def as_text(column: pd.Series) -> "pd.Series[str]":
     return pd.Series(texts.take(codes, allow_fill=True), index=column.index)
 
 
-def _normal(text: "pd.Series[str]", form: str) -> "pd.Series[str]":
+def _normal(text: "pd.Series[str]", form: Literal["NFC", "NFKC"]) -> "pd.Series[str]":
     if pc.all(pc.string_is_ascii(pa.array(text)), min_count=0).as_py():
         return text.str.strip()
     codes, distinct = pd.factorize(text)
-    forms = pd.array([unicodedata.normalize(form, value).strip() for value in distinct], dtype="str")  # type: ignore[arg-type]
+    forms = pd.array([unicodedata.normalize(form, value).strip() for value in distinct], dtype="str")
     return pd.Series(forms.take(codes, allow_fill=True), index=text.index)
 
 
@@ -51,12 +57,20 @@ def as_names(column: pd.Series) -> "pd.Series[str]":
     return text.mask(empty) if empty.any() else text
 
 
+def is_scores(column: pd.Series) -> bool:
+    """Whether most of the first values look like scores, so that any other value is a slip."""
+    text = as_names(column.dropna()[:1000]).dropna().str.lower()
+    text = text[~text.str.fullmatch(f"(?:{_MISSING})")]
+    fits = text.str.fullmatch(r"[-+−]?[0-9.,]+(e[-+]?[0-9]+)? ?%?") | text.isin(_PASSED + _FAILED)
+    return bool(2 * fits.sum() >= len(fits))
+
+
 def as_scores(column: pd.Series, place: Callable[[int], str]) -> "pd.Series[float]":
     """Numbers with either decimal mark, percentages, or words for pass and fail. Empty cells and N/A are missing."""
 
     def refuse(rows: "pd.Series[bool]", problem: str) -> None:
         if rows.any():
-            at = int(rows.idxmax())
+            at = first_true(rows)
             raise EvalkitError(f"{place(at)}: the score '{shorten(str(column[at]), 40)}' {problem}")
 
     if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_complex_dtype(column):

@@ -33,10 +33,8 @@ def read_table(source: Source, known: Collection[str]) -> Table:
         return _numbered(read_parquet(path), str(path), f"{path}, ")
     rows = functools.cache(lambda: read_rows(source, known))
     is_large = path.suffix.lower() in DELIMITED and path.is_file() and path.stat().st_size > _WORTH_ARROW
-    frame = _regular(path, known) if is_large else None
-    if frame is None:
-        frame = pd.DataFrame([row.cells for row in rows()])
-    return Table(frame, lambda at: rows()[at].place)
+    regular = _regular(path, known, lambda at: rows()[at].place) if is_large else None
+    return regular or Table(pd.DataFrame([row.cells for row in rows()]), lambda at: rows()[at].place)
 
 
 def _numbered(frame: pd.DataFrame, name: str, prefix: str) -> Table:
@@ -47,7 +45,7 @@ def _numbered(frame: pd.DataFrame, name: str, prefix: str) -> Table:
     return Table(frame, lambda at: f"{prefix}row {at + 1}")
 
 
-def _regular(path: Path, known: Collection[str]) -> pd.DataFrame | None:
+def _regular(path: Path, known: Collection[str], slow_place: Callable[[int], str]) -> Table | None:
     """The file, if it is one plain rectangle. Anything else is left to `read_rows`, which knows what to say."""
     import pyarrow as pa
     from pyarrow import csv
@@ -72,6 +70,11 @@ def _regular(path: Path, known: Collection[str]) -> pd.DataFrame | None:
         ).to_pandas()
     except pa.ArrowException:
         return None
-    if frame.empty or frame[names[0]].str.strip().isin(["", names[0]]).any() or is_total(frame.iloc[-1].tolist()):
+    is_one_line_each = number + len(frame) == text.rstrip("\r\n").count("\n") + 1
+    first = frame[names[0]].str.strip()
+    if (unnamed := first == "").any():
+        frame = frame.drop(frame[unnamed].loc[lambda rows: rows.sum(axis=1).str.strip() == ""].index)
+    if frame.empty or (first == names[0]).any() or is_total(frame.iloc[-1].tolist()):
         return None
-    return frame
+    place = (lambda at: f"{path}, line {number + 1 + frame.index[at]}") if is_one_line_each else slow_place
+    return Table(frame.reset_index(drop=True), place)

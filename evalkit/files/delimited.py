@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from evalkit.errors import EvalkitError
 from evalkit.files.documents import MAX_BYTES
-from evalkit.files.grid import MAX_CELLS, TOP, Line, Row, count_known, filled, find_header, grid_rows
+from evalkit.files.grid import MAX_CELLS, TOP, Line, Row, filled, find_header, grid_rows, known_in
 
 _SAMPLE = 1_000_000
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])')
@@ -53,7 +53,7 @@ def find_layout(text: str, name: str, known: Collection[str]) -> Layout | None:
             at = find_header(top, known)
             header = top[at][1]
             even = sum(len(fields) == len(header) for _, fields in top[at:]) / len(top[at:])
-            rank = (count_known(header, known), len(header) > 1 and (not at or even == 1), even, len(header))
+            rank = (len(known_in(header, known)), len(header) > 1 and (not at or even == 1), even, len(header))
             ranked.append((rank, separator, top[at][0]))
     if not ranked:
         list(split_lines(text, name, usual))  # Says what is wrong with the first line.

@@ -17,7 +17,7 @@ MAX_DEPTH = 64
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep. Flatten it."
 _VALUE_SIZE = 50  # What a YAML value counts for, beside its characters.
 _MAX_ALIASED = 1_000_000 * _VALUE_SIZE
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _TAG = "tag:yaml.org,2002:"
 _JSON_SPACE = re.compile(r"[\s\ufeff]*")
 
@@ -41,24 +41,19 @@ def check_file(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
+    from charset_normalizer import from_path
+
     check_file(path)
     try:
-        return decode(path.read_bytes(), str(path))
+        # Samples of one byte: judged by its looks, odd but valid UTF-8 would be taken for a code page.
+        found = from_path(path, steps=1, chunk_size=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     except OSError as error:
         raise EvalkitError(f"cannot read {path}: {error.strerror}.") from None
-
-
-def decode(data: bytes, name: str) -> str:
-    from charset_normalizer import from_bytes
-
-    # Valid UTF-8 is UTF-8 however odd its text, and short Western text fits many code pages equally well.
-    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1000, preemptive_behaviour=False)
-    found = min(readings, key=lambda r: (r.encoding != "utf_8", r.chaos >= 0.2, r.encoding != "cp1252"), default=None)
     if found is None:
-        raise EvalkitError(f"{name} is not text in a known encoding. Save it as UTF-8.")
-    if not found.encoding.startswith("utf"):
-        notify(f"Warning: {name} is not UTF-8 and was read as {found.encoding}. If letters look wrong, save as UTF-8.")
-    return str(found)
+        raise EvalkitError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    if found.encoding == "cp1252":
+        notify(f"Warning: {path} is not UTF-8, and was read as Windows-1252. If letters look wrong, save it as UTF-8.")
+    return str(found).lstrip("\ufeff")
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -154,7 +149,7 @@ def _check_shape(text: str) -> None:
             elif aliased > _MAX_ALIASED:
                 problem = "its aliases expand past the limit of a million values or 50 MB"
         if problem:
-            raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)
+            raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)  # type: ignore[arg-type]
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
 TOP = 30  # The header is among this many rows.
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean):?")
+_RULE = re.compile(r" *(:?-{3,}:? *)?")
 _FIGURE = re.compile(r"[-+$€£%.,\d\s]*")
 
 Line = tuple[int, list[str]]  # The number of a line or row, and its fields.
@@ -28,8 +29,8 @@ def filled(lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if any(map(str.strip, line[1])))
 
 
-def count_known(fields: Sequence[str], known: Collection[str]) -> int:
-    return len({fold(field) for field in fields if len(field) < 100}.intersection(known))
+def known_in(fields: Sequence[str], known: Collection[str]) -> set[str]:
+    return {fold(field) for field in fields if len(field) < 100}.intersection(known)
 
 
 def find_header(top: Sequence[Line], known: Collection[str]) -> int:
@@ -38,9 +39,9 @@ def find_header(top: Sequence[Line], known: Collection[str]) -> int:
     widening = [at for at, size in enumerate(sizes) if size > max(sizes[:at], default=0)]
     # A title and a single column are told apart by the empty row or the comment sign between them.
     widening += [at for at in range(1, min(len(top), 3)) if max(sizes) == 1 and _is_title(top[at - 1], top[at], True)]
-    best = max(widening, key=lambda at: (count_known(top[at][1], known), -at))
-    if count_known(top[best][1], known):
-        return best
+    names = {at: known_in(top[at][1], known) for at in sorted(widening)}
+    if best := max(names.values(), key=len):
+        return max(at for at in names if names[at] == best)  # Of a header over two rows, the lower.
     at = 0
     while at < len(top) - 2 and (top[at][1][0].startswith("# ") or sizes[at] == 1 < max(sizes[at:])):
         if not _is_title(top[at], top[at + 1]):
@@ -84,9 +85,11 @@ def grid_rows(lines: Iterable[Line], name: str, unit: str, known: Collection[str
     at = find_header(top, known)
     number, header = top[at][0], [field.strip() for field in top[at][1]]
     check_names([field for field in header if field], f"{name}, {unit} {number}")
-    if at and not count_known(header, known):
+    if at and not known_in(header, known):
         notify(f"Note: {name}: {unit} {number} is read as the header, and what is above it as a title.")
     body = list(chain(top[at + 1 :], rest))
+    if body and all(map(_RULE.fullmatch, body[0][1])):
+        raise EvalkitError(f"{name}, {unit} {body[0][0]} is the rule of a Markdown table. Save the table as CSV.")
     _check_widths(body, header, name)
     columns = {}
     for column, title in enumerate(header):

@@ -83,6 +83,7 @@ def _items(document: Any, name: str) -> list[Any]:
         for key, value in document.items()
         if isinstance(value, list) and all(isinstance(item, dict) and "role" not in item for item in value)
     ]
+    lists = [key for key in lists if document[key]] or lists
     is_row = any(fold(str(key)) in ("input", "question", "score") for key in document)
     if len(lists) == 1 and not is_row:
         return list(document[lists[0]])

@@ -10,7 +10,7 @@ from typing import Any
 from evalkit.errors import EvalkitError, suggest
 from evalkit.files.cells import cell_text
 from evalkit.files.documents import MAX_BYTES, check_file
-from evalkit.files.grid import TOP, Line, Row, count_known, filled, find_header, grid_rows
+from evalkit.files.grid import TOP, Line, Row, filled, find_header, grid_rows, known_in
 from evalkit.text import notify
 
 MAX_SHEET_CELLS = 20_000_000
@@ -83,10 +83,14 @@ def _lines(sheet: Any) -> list[Line]:
         [cell_text(float(f"{cell:.15g}") if isinstance(cell, float) else cell) or "" for cell in row]
         for row in sheet.to_python(skip_empty_area=False)
     ]
+    used = [column for column, cells in enumerate(zip(*grid, strict=True)) if any(cells)]
     for (first, column), (last, right) in sheet.merged_cell_ranges or ():
-        if column == right and first < len(grid) and column < len(grid[first]):
-            for row in grid[first + 1 : last + 1]:  # A cell merged down a column belongs to each of its rows.
-                row[column] = grid[first][column]
+        if first >= len(grid) or column >= len(grid[first]):
+            continue
+        if len(used) > 1 and column <= used[0] and right >= used[-1]:  # Across the whole table: a title or a heading.
+            grid[first][column] = ""
+        for row in grid[first + 1 : last + 1]:  # A cell merged downwards belongs to each of its rows.
+            row[column] = grid[first][column] if any(row) else ""
     return list(filled(enumerate(grid, 1)))
 
 
@@ -94,7 +98,7 @@ def _choose(sheets: dict[str, list[Line]], path: Path, known: Collection[str]) -
     ranks = {}
     for name, lines in sheets.items():
         header = lines[find_header(list(islice(lines, TOP)), known)][1]
-        ranks[name] = (len(lines) > 1, min(count_known(header, known), 2), sum(map(bool, header)) > 1)
+        ranks[name] = (len(lines) > 1, min(len(known_in(header, known)), 2), sum(map(bool, header)) > 1)
     first, *rivals = [name for name in sheets if ranks[name] == max(ranks.values())]
     if rivals:
         raise EvalkitError(f"{path}: the table could be on sheet '{first}' or '{rivals[0]}'. Choose: {path}#{first}")

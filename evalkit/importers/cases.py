@@ -46,9 +46,10 @@ def read_tests(origin: Origin, default: dict[str, Any], used: set[str]) -> list[
 
 def lose_test_keys(test: dict[str, Any], origin: Origin, place: str, options: str) -> None:
     origin.lose_keys(place, test, "description vars assert metadata options threshold")
-    origin.lose_keys(
-        place, mapping(test.get("options"), "options"), f"disableDefaultAsserts disableVarExpansion {options}"
-    )
+    given = mapping(test.get("options"), "options")
+    origin.lose_keys(place, given, f"disableDefaultAsserts disableVarExpansion transform {options}")
+    if given.get("transform"):
+        origin.lose(place, "the transform, which is code (checks see the answer as it came)")
     if test.get("threshold") is not None:
         origin.lose(place, "the threshold on the weighted score (here every check must pass)")
 

@@ -17,6 +17,7 @@ from evalkit.text import shorten, to_text
 
 _CODE = re.compile(r"(?i)^(exec|python|golang|ruby|package):|\.([cm]?[jt]s|py|rb|go|sh|bash|ps1|exe)(:[\w.]+)?$")
 _MOST_PLACES = 3
+_LONGEST_PATH = 255
 
 
 def listed(value: Any) -> list[Any]:
@@ -71,15 +72,21 @@ class Origin:
             raise EvalkitError(f"{reference} is code, which is not run")
         if "://" in name:
             raise EvalkitError(f"{name.partition('?')[0]} is not a local file; download it and name the copy")
+        if "\x00" in name or "{{" in name or len(name) > _LONGEST_PATH:
+            raise EvalkitError(f"{shorten(reference, 80)} is not a plain path")
+        if (self.folder / name).is_dir():
+            name = f"{glob.escape(name.rstrip('/'))}/*"
         is_pattern = re.search(r"[*?\[]", name) and not (self.folder / name).exists()
         if is_pattern and (Path(name).is_absolute() or (".." in Path(name).parts and "**" in name)):
             raise EvalkitError(f"{reference} searches outside the config's folder")
         found = sorted(glob.glob(name, root_dir=self.folder, recursive=True)) if is_pattern else [name]  # noqa: PTH207
-        if not found:
-            raise EvalkitError(f"no file matches {reference}")
-        paths = [self.folder / name for name in found]
+        for code in filter(_CODE.search, found):
+            self.lose(reference, f"{code} is code, which is not run")
+        paths = [self.folder / name for name in found if not (_CODE.search(name) or (self.folder / name).is_dir())]
+        if not paths:
+            raise EvalkitError(f"no file that can be read matches {reference}")
         for path in paths:
-            if "\x00" in name or path.resolve().name.startswith("."):
+            if path.resolve().name.startswith("."):
                 raise EvalkitError(f"{reference} is a hidden file, which is not read")
             if not path.resolve().is_relative_to(self.folder.resolve()):
                 if not anywhere:

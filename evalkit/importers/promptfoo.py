@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from evalkit.cases import USUAL_HEADERS
+from evalkit.cases import USUAL_HEADERS, Case, conversation, structured
 from evalkit.config import Settings
 from evalkit.errors import EvalkitError
 from evalkit.importers.cases import CHECKS, as_case, lose_test_keys, read_tests
@@ -58,7 +58,7 @@ def import_promptfoo(
         default = found
     templates = read_templates(origin)
     rows = read_tests(origin, default, {name for t in templates for name in t.variables()} - {"env", "_conversation"})
-    templates = [template for template in templates if _fits(template, rows, origin)]
+    templates = _usable(templates, rows, origin)
     if not templates:
         origin.notes.append("No prompt was carried over. Write yours in prompts/prompt.txt.")
         templates = [Template("prompt", None, [], "{{ input }}")]
@@ -101,17 +101,34 @@ def _open(path: Path) -> Origin:
     return origin
 
 
-def _fits(template: Template, rows: list[dict[str, Any]], origin: Origin) -> bool:
-    """Nunjucks is close to Jinja, but not the same: try the prompt on every case."""
-    with origin.trying(f"prompt {template.label}"):
-        for row in rows:
-            for text in template.texts():
-                render(text, as_case(row, row["case_id"]), "its template")
-        tested = {name for text in template.texts() for name in re.findall(r"\{%-?\s*(?:el)?if (?:not )?(\w+)", text)}
-        for name in sorted({name for name in tested for row in rows if row.get(name) in ("false", "0")}):
-            origin.notes.append(f"Cells are text, so `if {name}` holds for false and 0 too. Compare it: `== 'true'`.")
-        return True
-    return False
+def _usable(templates: list[Template], rows: list[dict[str, Any]], origin: Origin) -> list[Template]:
+    """Nunjucks is close to Jinja, but not the same: try each prompt on every case."""
+    usable = []
+    for template in templates:
+        with origin.trying(f"prompt {template.label}"):
+            chats = []
+            for row in rows:
+                *_, last = (render(text, as_case(row, row["case_id"]), "its template") for text in template.texts())
+                chats.append(_messages(structured(last)))
+            if any(chats) or re.match(r'(?s)\s*\[\s*\{.*"role"', template.user or ""):
+                if not all(chats) or len(templates) > 1 or "input" in map(fold, template.variables()):
+                    raise EvalkitError("a list of messages that exists only after its template is filled in")
+                for row, chat in zip(rows, chats, strict=True):
+                    row["input"] = chat
+                origin.notes.append("The prompt was filled in for each test: `input` holds the whole conversation.")
+                return [template._replace(user=None)]
+            tested = re.findall(r"\{%-?\s*(?:el)?if (?:not )?(\w+)", " ".join(template.texts()))
+            for name in sorted({name for name in tested for row in rows if row.get(name) in ("false", "0")}):
+                origin.notes.append(f"Cells are text, so `if {name}` holds for false and 0 too. Write `== 'true'`.")
+            usable.append(template)
+    for row in rows:  # A variable that holds messages is for the template: it is not the conversation to send.
+        if "input" not in map(fold, row) and any(_messages(structured(value)) for value in row.values()):
+            row["input"] = None
+    return usable
+
+
+def _messages(value: Any) -> list[dict[str, Any]] | None:
+    return conversation(Case(input=value))
 
 
 def _slug(label: str, taken: Container[str]) -> str:

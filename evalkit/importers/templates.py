@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+from evalkit.cases import Case, require
 from evalkit.errors import EvalkitError
-from evalkit.files import read_text
+from evalkit.files import read_rows, read_text
 from evalkit.importers.origin import Origin, is_file, listed, mapping, read_document
 from evalkit.prompts import variables
 
@@ -18,7 +20,7 @@ class Template(NamedTuple):
     label: str
     system: str | None
     messages: list[dict[str, Any]]
-    user: str
+    user: str | None  # None where the case's input is the whole conversation.
 
     def texts(self) -> list[str]:
         parts = (self.system, *(message.get("content") for message in self.messages), self.user)
@@ -54,7 +56,9 @@ def _contents(source: Any, origin: Origin, name: str) -> Iterator[tuple[str, Any
         if suffix in (".yaml", ".yml"):
             parts = [read_document(path)]
         elif suffix == ".csv":
-            raise EvalkitError("prompts in a CSV file")
+            rows = [Case(row.cells) for row in read_rows(path, ("prompt", "label"))]
+            yield from ((row.get("label") or path.stem, require(row, "prompt")) for row in rows)
+            continue
         else:
             text = read_text(path).replace("\r\n", "\n")
             parts = re.split({".txt": r"(?m)^---[ \t]*$", ".jsonl": "\n"}.get(suffix, r"\Z"), text)
@@ -67,10 +71,8 @@ def _contents(source: Any, origin: Origin, name: str) -> Iterator[tuple[str, Any
 
 def _template(label: str, content: Any) -> Template:
     if isinstance(content, str) and re.match(r"\s*\[\s*\{", content) and '"role"' in content:
-        try:
+        with suppress(ValueError, RecursionError):  # With a loop, it is JSON only once it is filled in.
             content = json.loads(_DUMPED.sub(r'\1"{{ \2 }}"', content), strict=False)
-        except (ValueError, RecursionError):
-            raise EvalkitError("a list of messages that is JSON only after its template is filled in") from None
     if isinstance(content, str):
         return Template(label, None, [], content)
     messages = listed(content)

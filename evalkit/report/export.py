@@ -100,7 +100,7 @@ def _named_apart(columns: list[_Column]) -> list[_Column]:
 
 
 def _csv(columns: list[_Column]) -> bytes:
-    """An apostrophe keeps a formula from running, and quotes keep an Excel that splits at semicolons from finding one."""
+    """An apostrophe keeps a formula from running, and quotes keep an Excel that splits at ; from finding one."""
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
         [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]

@@ -43,7 +43,7 @@ class _Match(Rule):
 
     def _wanted(self, case: Case) -> list[str]:
         if self.value is None:
-            return texts(require(case, "expected"))
+            return [text.strip() for text in texts(require(case, "expected")) if text.strip()]
         wanted = [render(template, case, "value") for template in texts(self.value)]
         if not wanted or not all(text.strip() for text in wanted):
             raise EvalkitError(f"{case.place}: the value to look for is empty.")
@@ -165,7 +165,7 @@ def misfit(value: Any, schema: dict[str, Any] | None) -> str | None:
         error = next(jsonschema.validators.validator_for(schema)(schema).iter_errors(value), None)
     except Exception as fault:  # A $ref that leads nowhere, or round in a circle, shows only when it is followed.
         raise Failure("scorer_invalid", f"the JSON Schema cannot be applied: {shorten(str(fault), 200)}") from None
-    return error and f"At {error.json_path}: {shorten(error.message, 200)}."
+    return None if error is None else f"At {error.json_path}: {shorten(error.message, 200)}."
 
 
 def _embedded(text: str) -> Iterator[Any]:
