@@ -102,7 +102,7 @@ def test_numbers_dates_names_and_unsourced_certainty_are_risky():
 
 
 @settings(max_examples=200)
-@given(st.text(alphabet="aA1 .!?\n-*`。猫\u0301\"),", max_size=80))
+@given(st.text(alphabet='aA1 .!?\n-*`。猫\u0301"),', max_size=80))
 def test_spans_are_ordered_and_never_overlap(answer):
     edges = [edge for claim in find_claims(answer) for edge in (claim.start, claim.end)]
     assert edges == sorted(edges)

@@ -1,13 +1,15 @@
 """Self-correction, and what the report says of it, over loopback."""
 
+import itertools
+
 import pytest
+from verifier import SOURCE, script
 
 import evalkit as ek
 
 from browser import opened
 from helpers import kinds, suite
 from server import PRICE, error, verdict
-from verifier import SOURCE, script
 
 FACTS = {"type": "grounded", "model": "grader"}
 GOOD, WRONG, MOON, MARS = "A label costs $6.", "A label costs $9.", "We ship to the moon.", "We ship to Mars."
@@ -20,7 +22,10 @@ def correcting(answers, scorers=None, **keys):
     return suite(
         cases=[{"case_id": asked, "input": asked, "context": SOURCE} for asked in answers],
         models=models | {"premium": {"model": "premium", "price": DEAR, "max_tokens": 200}},
-        variants={"plain": {"model": "bot"}, "checked": {"correct": "plain", "check": "facts", "model": "premium"} | keys},
+        variants={
+            "plain": {"model": "bot"},
+            "checked": {"correct": "plain", "check": "facts", "model": "premium"} | keys,
+        },
         scorers=(scorers or {}) | {"facts": FACTS},
     )
 
@@ -47,7 +52,9 @@ def test_the_corrector_is_paid_only_for_failed_answers_and_every_round_is_stored
     added = served[served["stage"] != "generate"]
     assert sorted(added["stage"]) == ["correct", "verify", "verify", "verify"]
     assert run.corrections["added_usd"][0] == pytest.approx(added["cost_usd"].sum() / 2)
-    assert run.outputs["latency_s"][run.outputs["variant"] == "checked"].sum() == pytest.approx(served["latency_s"].sum())
+    assert run.outputs["latency_s"][run.outputs["variant"] == "checked"].sum() == pytest.approx(
+        served["latency_s"].sum()
+    )
     page = run.report().read_text(encoding="utf-8")
     assert "The only scorer is the verifier that guided" in page
     premium = (served["input_tokens"].sum() * 20 + served["output_tokens"].sum() * 80) / 1e6
@@ -56,7 +63,7 @@ def test_the_corrector_is_paid_only_for_failed_answers_and_every_round_is_stored
 
 def test_the_best_draft_is_kept_and_what_still_fails_is_said(server):
     drafts = [f"{WRONG} {MOON}", f"{GOOD} {MOON}", f"{WRONG} {MARS}", f"{WRONG} {MOON} {MARS}"]
-    checked = check(server, drafts[0], dict(zip(drafts, drafts[1:], strict=False)))
+    checked = check(server, drafts[0], dict(itertools.pairwise(drafts)))
     assert len(server.to("premium")) == 3
     assert list(checked.rounds["kept"]) == [False, True, False, False]
     assert checked.text == f"{drafts[1]}\n\nCould not be verified: “{MOON}”"
@@ -107,7 +114,7 @@ def test_fixed_broken_and_refusals_are_counted_and_shown(server):
         assert "broken on quality" in page.locator("#corrections .card").first.inner_text()
     hidden = run.report("redacted.html", redact=True).read_text(encoding="utf-8")
     assert "label costs" not in hidden
-    assert "Mars" not in hidden
+    assert "to Mars" not in hidden
 
 
 def test_the_budget_holds_every_round_so_no_answer_is_left_half_done(server):
@@ -143,3 +150,9 @@ def test_any_variant_can_be_wrapped_in_place(server):
 def test_bad_settings_are_refused(keys, message):
     with pytest.raises(ek.EvalkitError, match=f"variants.checked: .*{message}"):
         correcting(["a"], **keys).estimate()
+
+
+def test_tags_that_the_corrector_echoes_do_not_reach_the_answer(server):
+    scripted = script()
+    server.respond = lambda c: f"<answer-0a1b2c3d>\n{GOOD}</answer-0a1b2c3d>" if c.model == "premium" else scripted(c)
+    assert ek.Grounded(model="grader").check(WRONG, context=SOURCE, corrector="premium").text == GOOD

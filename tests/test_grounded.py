@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 from scipy.stats import binomtest
+from verifier import SOURCE, numbered, script, verdicts, verify
 
 import evalkit as ek
 
 from helpers import kinds, logged, suite
 from server import PRICE
-from verifier import SOURCE, numbered, script, verdicts, verify
 
 FACTS = {"type": "grounded", "model": ek.Model("grader", max_tokens=500)}
 THREE = "Returns are accepted within 30 days. A label costs $9. We ship to the moon."
@@ -142,7 +142,9 @@ def test_knowledge_is_retrieved_and_cited_by_file_and_line(server):
     filler = "".join(f"Shelf {n} holds spoons.\n\n" for n in range(300))
     Path("kb/rules.md").write_text(f"# Rules\n\n{filler}A label costs $6.\n")
     Path("kb/more/vi.txt").write_text("Bảo hành hai năm.", encoding="utf-8")
-    Path("kb/faq.jsonl").write_text('{"text": "Lids fit."}\n\n{"title": "运费", "text": "运费是五元。"}\n', encoding="utf-8")
+    Path("kb/faq.jsonl").write_text(
+        '{"text": "Lids fit."}\n\n{"title": "运费", "text": "运费是五元。"}\n', encoding="utf-8"
+    )
     run = ground(["A label costs $6. Bảo hành hai năm. 运费是五元。", "Zebras yodel."], None, knowledge="kb")
     assert list(run.claims["source"][:3]) == ["rules.md:603", "more/vi.txt:1", "faq.jsonl:3"]
     assert list(run.scores["score"]) == [1, 0]

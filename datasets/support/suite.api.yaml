@@ -10,6 +10,7 @@ variants:
   friendly: {model: bot, system_file: prompts/friendly.md, user_file: prompts/user.md}
 scorers:
   quality: {type: judge, model: grader}
+  facts: {type: grounded, model: grader}
   no_cooking:
     type: regex
     pattern: (?i)\b(tablespoons?|teaspoons?|cups?|ingredients|preheat|simmer|minutes|flour)\b

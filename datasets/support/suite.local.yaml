@@ -9,6 +9,7 @@ variants:
   friendly: {model: bot, system_file: prompts/friendly.md, user_file: prompts/user.md}
 scorers:
   correct: {type: entails}
+  facts: {type: grounded, model: local}
   no_cooking:
     type: regex
     pattern: (?i)\b(tablespoons?|teaspoons?|cups?|ingredients|preheat|simmer|minutes|flour)\b

@@ -36,7 +36,7 @@ def attempts(data: RunData, variant: str) -> pd.DataFrame:
     drafts = with_counts(rounds[(rounds["variant"] == variant) & rounds["detail"].notna()])
     columns = ["round", "output", "failed", "claims"]
     first, kept = (drafts[rows].set_index(_PAIR)[columns] for rows in (drafts["round"] == 0, drafts["kept"]))
-    both = kept.join(first, rsuffix="_before")
+    both = kept.join(first.add_suffix("_before"))
     return both.assign(refusal=(both["claims"] == 0) & (both["claims_before"] > 0))
 
 
@@ -97,7 +97,9 @@ def stages(calls: pd.DataFrame, premium: dict[str, Any] | None) -> pd.DataFrame:
     repriced = math.nan
     if premium:
         at_premium = calls["input_tokens"] * premium["input"] + calls["output_tokens"] * premium["output"]
-        repriced = at_premium.mask((calls["model"] == premium["model"]) | (at_premium.isna() & (calls["cost_usd"] == 0)), calls["cost_usd"])
+        repriced = at_premium.mask(
+            (calls["model"] == premium["model"]) | (at_premium.isna() & (calls["cost_usd"] == 0)), calls["cost_usd"]
+        )
     groups = calls.assign(premium_usd=repriced).groupby(["stage", "model"], sort=False)
     table = groups[["cost_usd", "premium_usd"]].sum(skipna=False).join(groups["latency_s"].sum(min_count=1)) / answers
     table = table.assign(calls=groups.size()).reset_index()

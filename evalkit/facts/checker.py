@@ -44,8 +44,7 @@ class Draft:
 
     @property
     def score(self) -> float:
-        """Under a half exactly when a claim failed. 1 where there is nothing to check."""
-        return embedded.pooled([claim.support for claim in self.claims if claim.verdict != "skipped"])
+        return pooled([claim.support for claim in self.claims if claim.verdict != "skipped"])
 
     @property
     def reason(self) -> str:
@@ -110,13 +109,13 @@ class Checker:
         self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
     ) -> Steps[list[Claim]]:
         if passages is None:
-            raise Failure("no_source", "the local verifier needs a context or a knowledge folder; this case has neither")
+            raise Failure(
+                "no_source", "the local verifier needs a context or a knowledge folder; this case has neither"
+            )
         reading = embedded.Reading(claims, passages, self.question)
         if not reading.sources.sentences:
             return _open(claims)
-        judged: list[Claim] = yield Call(
-            "verify", round, reading.request(self.verifier), reading.judge, lambda _: _open(claims)
-        )
+        judged: list[Claim] = yield Call("verify", round, reading.request(), reading.judge, lambda _: _open(claims))
         return judged
 
     def _verify_by_asking(
@@ -137,6 +136,14 @@ class Checker:
                         group[at] = claim
             judged += group
         return judged
+
+
+def pooled(supports: list[float]) -> float:
+    """An answer's score from its claims'. Under a half exactly when one failed; 1 where there is nothing to check."""
+    worst = min(supports, default=1.0)
+    if worst >= 0.5:
+        return worst
+    return (worst + 0.5 * sum(support >= 0.5 for support in supports) / len(supports)) / 2
 
 
 def _open(claims: list[Claim]) -> list[Claim]:

@@ -22,7 +22,8 @@ _ABSTAINS = re.compile(
     r"(?i)\b(?:I|we) (?:\w+ly |just )?(?:do not|don't) (?:know|have (?:\w+ ){0,3}(?:information|details?|data|answer))"
     r"|\bI (?:do not|don't) have access|\bI(?:'m| am) not (?:sure|certain|aware)|\bI have no (?:idea|information)"
     r"|(?:\b(?:I|we) (?:cannot|can't|can not|could not|couldn't)|\b(?:unable|not able|not possible) to) (?:\w+ly )?"
-    r"(?:answer|say|tell|determine|verify|confirm|find|help|assist|(?:provide|give) (?:\w+ ){0,3}(?:answer|information))"
+    r"(?:answer|say|tell|determine|verify|confirm|find|help|assist"
+    r"|(?:provide|give) (?:\w+ ){0,3}(?:answer|information))"
     r"|\b(?:I|we) can only (?:help|answer|assist)|\bcannot be (?:determined|answered) (?:from|based|with|using)"
     r"|\b(?:passages?|context|documents?|sources?|text|article|policy|information)(?: \d+| provided| given)? "
     r"(?:do(?:es)? not|do(?:es)?n't) (?:\w+ly )?(?:mention|say|specify|state|answer|address|discuss"
@@ -38,9 +39,10 @@ _ABSTAINS = re.compile(
 _COURTESY = re.compile(
     r"(?i)(?:(?:(?:hi|hello|hey|dear)(?: \w+)?|sure|certainly|of course|ok(?:ay)?|unfortunately|(?:great|good) question"
     r"|(?:(?:I'm|I am|we're|we are) (?:so |very |really )?)?sorry(?: (?:to|for|about) [^\d,.!:]*)?|I'm afraid"
-    r"|(?:thanks|thank you|I apologi[sz]e|(?:I |we )?hope (?:this|that|you)|(?:please )?(?:let (?:me|us) know|feel free)"
+    r"|(?:thanks|thank you|I apologi[sz]e|(?:I |we )?hope (?:this|that|you)"
+    r"|(?:please )?(?:let (?:me|us) know|feel free)|(?:best|kind) regards"
     r"|if you (?:have|need) (?:any )?(?:other|more|further)|have a (?:great|nice|good|wonderful)|you're welcome"
-    r"|(?:I'm|I am|I'd be|I would be|we're|we are) (?:happy|glad|here) to|I can help|happy to help|(?:best|kind) regards"
+    r"|(?:I'm|I am|I'd be|I would be|we're|we are) (?:happy|glad|here) to|I can help|happy to help"
     r"|xin (?:chào|lỗi)|cảm ơn)[^\d,.!:;]*|please (?:contact|ask) (?:our |the )?(?:customer )?(?:support|us)(?: team)?"
     r"|[你您]好|谢谢\w{0,5}|(?:很)?抱歉|对不起)(?:[,.!，。！]+\s*|$))+"
 )
@@ -108,7 +110,7 @@ def _asserts(clause: str) -> bool:
     if polite := _COURTESY.match(clause):
         clause = clause[polite.end() :]
     asks = clause.rstrip("\"'”)*").endswith(("?", "？", "؟")) and not re.search(r"(?i)\d|did you know", clause)
-    return bool(split(clause)) and not (asks or _ABSTAINS.search(clause) or _ANNOUNCES.match(bare(clause)))
+    return bool(split(bare(clause))) and not (asks or _ABSTAINS.search(clause) or _ANNOUNCES.match(bare(clause)))
 
 
 def risk(claim: str) -> float:

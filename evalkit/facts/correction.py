@@ -1,6 +1,7 @@
 """Correct: hand the failed claims and the evidence to a model, verify again, and keep the best draft."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalkit.errors import Failure, NotRun
@@ -13,15 +14,14 @@ from evalkit.prompts import FENCE_RULE, fence
 from evalkit.text import shorten, to_json
 
 ROUNDS = 3
-_INSTRUCTIONS = f"""\
-An answer made claims that failed a check. Rewrite the answer.
-- Mend each failed claim from the sources. If they do not settle it, remove it.
-- Keep the rest as it is, in the same language, tone and format, and add nothing.
-- If nothing is left that answers the input, say that you do not have that information.
+_ROLE = f"You correct answers whose claims failed a check. {FENCE_RULE}"
+# The evidence and the task come last: a small model otherwise copies the answer as it was.
+_TASK = """
 
-{FENCE_RULE}
-
-Reply with the rewritten answer and nothing else."""
+Keep the rest of the answer, its language and its format, and add nothing. Remove a failed claim that the sources \
+do not settle; if nothing is left, say that you do not have that information. Reply with the new answer only, as \
+plain text. The failed claims cannot stand: state what the evidence says in their place."""
+_OUR_TAG = re.compile(r"</?(?:answer|failed-claims|input|sources|evidence)-[0-9a-f]{8}>")
 
 
 @dataclass
@@ -112,21 +112,18 @@ def correct(
 
 
 def _read(reply: Reply) -> Reply:
+    reply = replace(reply, text=_OUR_TAG.sub("", reply.text))
     reply.check(whole=False)
     return reply
 
 
 def _request(model: Model, draft: Draft, question: str) -> Request:
     nearest = [passage for window in windows(draft.passages or [], draft.failed)[:1] for passage in window]
-    failed = (
-        f"- {claim.text} ({claim.verdict}"
-        + (f"; the sources say: {claim.evidence})" if claim.verdict == "contradicted" and claim.evidence else ")")
-        for claim in draft.failed
-    )
     blocks = {
         "answer": draft.text,
-        "failed-claims": "\n".join(failed),
-        "sources": "\n\n".join(passage.text for passage in nearest),
+        "failed-claims": "\n".join(f"- {claim.verdict}: {claim.text}" for claim in draft.failed),
         "input": question,
+        "sources": "\n\n".join(passage.text for passage in nearest),
+        "evidence": "\n".join(dict.fromkeys(claim.evidence for claim in draft.failed if claim.evidence)),
     }
-    return Request(model, [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": fence(blocks)}])
+    return Request(model, [{"role": "system", "content": _ROLE}, {"role": "user", "content": fence(blocks) + _TASK}])

@@ -10,11 +10,12 @@ from evalkit.facts.words import terms
 from evalkit.text import nfc
 
 _MOST_SENTENCES = 4
-_ENOUGH = 250  # Characters. Under this, a premise takes further sentences even if they add no word.
+# In bytes, which follow a model's tokens better than characters do.
+_ENOUGH = 250  # Under this, a premise takes further sentences even if they add no word.
 _ROOM = 750
-_SOURCE = r"(?:passages?|context|documents?|articles?|sources?|texts?|information)"
+_SOURCE = r"(?:passages?|context|documents?|articles?|sources?|texts?|information|evidence|policy)"
 _NUMBERS = r"(?: \d{1,2}(?:(?:,| and| &|, and) (?:passage )?\d{1,2})*\b)?"
-_NAMED = rf"(?:the )?(?:(?:given|provided|above|retrieved) )?{_SOURCE}{_NUMBERS}(?: (?:provided|given|above))?"
+_NAMED = rf"(?:the |our )?(?:(?:given|provided|above|retrieved) )?{_SOURCE}{_NUMBERS}(?: (?:provided|given|above))?"
 _ATTRIBUTION = re.compile(
     rf"(?i),? ?\b(?:based on|according to|as (?:per|(?:stated|mentioned|described|noted) in)) {_NAMED}"
     rf"(?: in {_NAMED})?(?:,|(?=[.:)]|$))"
@@ -31,7 +32,7 @@ class Passage(NamedTuple):
 
 def bare(claim: str) -> str:
     """The claim without "according to the context", citation marks and emphasis, which no source states."""
-    return " ".join(_ATTRIBUTION.sub("", nfc(claim)).replace("()", "").split()) or claim
+    return " ".join(_ATTRIBUTION.sub("", nfc(claim)).replace("()", "").split())
 
 
 class Sources:
@@ -57,6 +58,9 @@ class Sources:
                 weights[index] += math.log(1 + len(self.sentences) / len(self.holding[term]))
         return Counter(dict(sorted(weights.items())))
 
+    def _size(self, index: int) -> int:
+        return len(self.sentences[index].text.encode())
+
     def nearest(self, claim: str) -> list[int]:
         """The few sentences that together cover most of the claim's words, the best first."""
         wanted = set(terms(claim))
@@ -67,11 +71,11 @@ class Sources:
             options = [index for index, _ in self._matches(wanted).most_common(3)]
             if size < _ENOUGH:
                 options += [*ranked, *range(min(len(self.sentences), _MOST_SENTENCES))]
-            fitting = (i for i in options if i not in chosen and size + len(self.sentences[i].text) <= _ROOM)
+            fitting = (i for i in options if i not in chosen and (not chosen or size + self._size(i) <= _ROOM))
             if (best := next(fitting, None)) is None:
                 break
             chosen.append(best)
-            size += len(self.sentences[best].text)
+            size += self._size(best)
             wanted -= set(self.terms[best])
         return chosen
 

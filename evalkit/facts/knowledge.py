@@ -51,7 +51,9 @@ def open_library(folder: Path) -> Library:
         raise EvalkitError(f"knowledge: there is no folder {folder}.")
     inside = (path for path in folder.rglob("*") if not any(p[0] == "." for p in path.relative_to(folder).parts))
     files = [path for path in (sorted(inside) if folder.is_dir() else [folder]) if path.is_file()]
-    return _library(folder, tuple((path, (stat := path.stat()).st_ino, stat.st_mtime_ns, stat.st_size) for path in files))
+    return _library(
+        folder, tuple((path, (stat := path.stat()).st_ino, stat.st_mtime_ns, stat.st_size) for path in files)
+    )
 
 
 @functools.lru_cache(maxsize=4)

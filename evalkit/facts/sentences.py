@@ -1,4 +1,5 @@
 """Sentences and list items, as spans of the text exactly as it was given."""
+# ruff: noqa: SIM905
 
 import re
 from collections.abc import Iterator

@@ -63,4 +63,6 @@ async def check_once(steps: Steps[Correction], cache: Cache, environment: dict[s
         "calls": door.ledger.rows,
     }
     cost = None if door.ledger.unpriced else door.ledger.billed
-    return Checked(correction.text(caveat), draft.score, draft.reason, [c.text for c in draft.failed], kept > 0, cost, rows)
+    return Checked(
+        correction.text(caveat), draft.score, draft.reason, [c.text for c in draft.failed], kept > 0, cost, rows
+    )

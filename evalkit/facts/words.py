@@ -1,4 +1,5 @@
 """The words of a text, in the form in which claims and sources are compared."""
+# ruff: noqa: SIM905
 
 import functools
 import re

@@ -40,12 +40,9 @@ class Grounded(Scorer):
     _library: Library | None = PrivateAttr(default=None)
 
     def bind(self, scope: Scope) -> Self:
-        bound = self.model_copy(
-            update={
-                "model": embedded.MODEL if self.model.model == "local" else scope.model(self.model),
-                "detector": self.detector and scope.model(self.detector),
-            }
-        )
+        verifier = embedded.MODEL if self.model.model == "local" else scope.model(self.model)
+        detector = None if self.detector is None or self.detector.model == "local" else scope.model(self.detector)
+        bound = self.model_copy(update={"model": verifier, "detector": detector})
         if self.knowledge is not None:
             bound._library = open_library(scope.root / self.knowledge)
         return bound
@@ -126,6 +123,8 @@ class Grounded(Scorer):
         scope = Scope(Path())
         checker = (await in_thread(self.bind, scope))._checker(to_text(question), context)
         model = corrector and scope.model(Model(corrector) if isinstance(corrector, str) else corrector)
+        if model and model.model == "local":
+            raise EvalkitError("name a chat model as the corrector: the local verifier cannot write.")
         opened = Cache(Path(".evalkit/cache.db" if isinstance(cache, bool) else cache), reuse=cache is not False)
         steps = correct(checker, model or None, clean(answer), rounds=rounds)
         return await check_once(steps, opened, scope.environment, caveat and bool(model))

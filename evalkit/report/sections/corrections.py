@@ -74,7 +74,9 @@ def _rewrites(data: RunData, variant: str) -> tuple[list[dict[str, Any]], int]:
     labels: dict[Any, list[tuple[str, str]]] = {key: [] for key in tried.index}
     for scorer, pairs in corrections.verdicts(data, variant).items():
         moved = pairs[pairs["before"] != pairs["after"]]
-        for key, after, refusal, rewritten in zip(moved.index, moved["after"], moved["refusal"], moved["rewritten"], strict=True):
+        for key, after, refusal, rewritten in zip(
+            moved.index, moved["after"], moved["refusal"], moved["rewritten"], strict=True
+        ):
             if key in labels and not after:
                 labels[key].append(("bad", f"broken on {scorer}"))
             elif key in labels and rewritten and not refusal:
