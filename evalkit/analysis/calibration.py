@@ -190,7 +190,7 @@ class Calibrated:
         fewest = len(pairs) if scale.against_baseline else min(len(own), len(base))
         if len(pairs) >= _MOSTLY_PAIRED * fewest:
             people, judge = pairs["label"].to_numpy(), pairs["score"].to_numpy()
-            judged = paired.differences(scorer, variant).to_numpy(np.float64)
+            judged = paired.differences(scorer, variant).to_numpy().astype(float)
             return len(pairs), corrected_mean(people, judge, judged, -scale.span, scale.span, count)
         return fewest, difference(self._mean(scorer, variant, count), self._mean(scorer, paired.baseline, count))
 

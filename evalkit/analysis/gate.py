@@ -23,7 +23,7 @@ __all__ = ["Decision", "Gate", "decide"]
 
 Status = Literal["failed", "undecided", "passed"]
 _ORDER: tuple[Status, ...] = ("failed", "undecided", "passed")
-_NAMED = 20  # Cases named in one message.
+_NAMED = 10  # Cases named in one message.
 
 
 class Check(NamedTuple):

@@ -13,6 +13,7 @@ from evalkit.analysis.gate import Decision, decide
 from evalkit.report.board import cells
 from evalkit.report.markdown import inert
 from evalkit.report.sections.blame import listing
+from evalkit.report.sections.gate import confirmed
 from evalkit.report.words import spent, verdict
 from evalkit.store import RunData
 from evalkit.text import digest, printable, shorten
@@ -39,7 +40,8 @@ def render_comment(data: RunData, report_url: str | None = None) -> str:
         if decision is None
         else f"{_ICONS[decision.verdict]} {_text(name, 100)}: gate {decision.verdict}"
     )
-    alerts = [alert for alert in said.alerts if alert not in {check.message for check in checks}]
+    repeated = confirmed(paired)
+    alerts = [alert for alert in said.alerts if alert not in repeated]
     head, *rows = (_row(row, 100) for row in cells(paired, said.rows))
     top = [
         f"{marker(name)}\n### {title}",

@@ -1,6 +1,7 @@
 """The verdict in plain sentences, for the page, the notebook, the terminal and Markdown alike."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -126,15 +127,20 @@ def _field(paired: Paired, rows: list[Row]) -> Iterator[str]:
 
 
 def _trade_offs(paired: Paired, rows: list[Row]) -> Iterator[str]:
+    """Variants with the same gains and losses share a sentence."""
+    alike = defaultdict(list)
     for variant in paired.variants:
         tests = {row.scorer: row.test for row in rows if row.variant == variant and row.test}
-        gains, losses = ([name for name in tests if tests[name].verdict == word] for word in ("better", "worse"))
+        found = (tuple(name for name in tests if tests[name].verdict == word) for word in ("better", "worse"))
+        alike[tuple(found)].append(variant)
+    for (gains, losses), variants in alike.items():
+        subject = f"{some(variants)} {'is' if len(variants) == 1 else 'are'}"
         others = [name for name in (*losses, *gains) if name != paired.headline]
         if gains and losses:
-            yield f"It is a trade-off: {variant} is better on {some(gains)}, but worse on {some(losses)}."
+            yield f"It is a trade-off: {subject} better on {some(gains)}, but worse on {some(losses)}."
         elif others:
             also = "also " if len(others) < len(gains + losses) else ""
-            yield f"{variant} is {also}{'better' if gains else 'worse'} on {some(others)}."
+            yield f"{subject} {also}{'better' if gains else 'worse'} on {some(others)}."
 
 
 def _power(paired: Paired, row: Row | None) -> Iterator[str]:

@@ -13,7 +13,7 @@ from evalkit.runner.engine import Engine
 from evalkit.runner.units import Unit
 from evalkit.store import RunData
 
-_WAVE = 20  # Cases rechecked together. Once one is confirmed, the gate has failed and later waves are not paid for.
+_WAVE = 10  # Cases rechecked together. Once one is confirmed, the gate has failed and later waves are not paid for.
 _FIRST_LOOK = 2  # Most noise is cleared by this many samples a side.
 
 

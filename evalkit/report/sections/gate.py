@@ -1,8 +1,10 @@
 """The gate's decision, and the fresh samples behind it."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.merge import some
 from evalkit.report.sections import Section, View, fill
 
 if TYPE_CHECKING:
@@ -21,14 +23,20 @@ def _decision(paired: Paired) -> "Decision | None":
     return decide(data)
 
 
-def alerts(paired: Paired) -> list[str]:
+def confirmed(paired: Paired) -> list[str]:
     """A break can hide under an inconclusive mean, so the verdict names it."""
-    found = list(paired.data.meta.get("baseline", {}).get("changes", []))
-    if not paired.data["rechecks"].empty and (decision := _decision(paired)) is not None:
-        shown = paired.variants or [paired.baseline]
-        failed = [check for check in decision._checks if check.status == "failed" and check.variant in shown]
-        found = [check.message for check in failed if check.rule in ("break", "critical")] + found
-    return found
+    if paired.data["rechecks"].empty or (decision := _decision(paired)) is None:
+        return []
+    found = defaultdict(list)
+    for case in decision._rechecked:
+        if case.state == "confirmed" and case.suspect.variant in (paired.variants or [paired.baseline]):
+            found[case.suspect[:3]].append(case.suspect.case_id)
+    what = {"break": "a confirmed break", "critical": "a critical case below the pass mark"}
+    return [f"{variant} has {what[rule]} on {scorer}: {some(ids)}." for (rule, variant, scorer), ids in found.items()]
+
+
+def alerts(paired: Paired) -> list[str]:
+    return [*confirmed(paired), *paired.data.meta.get("baseline", {}).get("changes", [])]
 
 
 def section(view: View) -> Section | None:
