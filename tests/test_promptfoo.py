@@ -164,6 +164,16 @@ def test_a_chat_history_is_sent_as_promptfoo_sends_it(prompt, sent):
     assert list(ek.Suite.from_yaml(imported(json.dumps(config)).suite).preview().values()) == [sent]
 
 
+def test_numbers_and_truth_values_keep_their_meaning_in_conditions():
+    config = """
+        prompts: ["{% if vip %}Dear {% endif %}{{ vip }}{% if days > 9 and 'days' %} late{% endif %}"]
+        tests: [vars: {vip: true, days: 10}, vars: {vip: false, days: 2}, vars: {vip: false}]
+    """
+    suite = ek.Suite.from_yaml(imported(config).suite)
+    sent = [suite.preview(f"test-{n}")["prompt-1"][0]["content"] for n in (1, 2, 3)]
+    assert sent == ["Dear true late", "false", "false"]
+
+
 def test_code_is_listed_and_never_run_and_a_suite_is_written_without_providers():
     config = """
         prompts: ["file://code.py:prompt", "Say {{ word }}"]

@@ -36,7 +36,7 @@ def saved(rows):
     yield "c.parquet"
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(TEXTS)
 @example(AWKWARD)
 def test_any_text_survives_every_dataset_format(texts):

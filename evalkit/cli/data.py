@@ -17,18 +17,19 @@ _SHOWN = 5
 @app.command()
 def cases(file: Annotated[Path, typer.Argument(help="A dataset.")], as_json: JsonOption = False) -> None:
     """Show a dataset as it was read."""
-    from evalkit.cases import as_record, read_cases
+    from evalkit.cases import USUAL_HEADERS, as_record, read_cases
 
     records = [as_record(case) for case in read_cases(file)]
     if as_json:
         for record in records:
             show_json(record, indent=None)
         return
-    show(f"{plural(len(records), 'case')} in {file}")
+    filled = [name for name in records[0] if any(record[name] is not None for record in records)]
+    show(f"{plural(len(records), 'case')} in {file}, with the columns {', '.join(filled)}")
     for record in records[:_SHOWN]:
         show("")
         for name, cell in record.items():
-            if cell is not None:
+            if cell and (name in USUAL_HEADERS or all(cell != record[role] for role in USUAL_HEADERS)):
                 show(f"  {name}: {shorten(' '.join(cell.split()), 100)}")
     if len(records) > _SHOWN:
         show(f"\n... and {len(records) - _SHOWN:,} more; --json prints them all.")

@@ -69,7 +69,8 @@ def table_text(path: Path) -> str:
     if os.access(path, os.R_OK):
         with path.open("rb") as stream:
             if kind := {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xls", b"PAR1": "parquet"}.get(stream.read(4)):
-                raise EvalkitError(f"{path} is not text: it looks like a .{kind} file. Give it that ending.")
+                cure = "Save it as .xlsx." if kind == "xls" else "Give it that ending."
+                raise EvalkitError(f"{path} is not text: it looks like a .{kind} file. {cure}")
     text = read_text(path)
     return fenced[1] if "```" in text[:100] and (fenced := _FENCED.fullmatch(text)) else text
 

@@ -153,6 +153,8 @@ def _row(
     values: dict[str, Any], test: dict[str, Any], default: dict[str, Any], origin: Origin, place: str, used: set[str]
 ) -> dict[str, Any]:
     row = {name: cell(value) for name, value in values.items()}
+    for name, value in values.items():
+        origin.typed[name] = origin.typed.get(name, True) and isinstance(value, int | float | None)
     if taken := next((name for name in row if fold(name) in (CHECKS, "case_id")), None):
         raise EvalkitError(f"the test, as evalkit has its own use for a variable named '{taken}'; rename it")
     if len(set(map(fold, row))) < len(row):

@@ -40,6 +40,7 @@ class Origin:
     config: dict[str, Any]
     losses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     notes: list[str] = field(default_factory=list)
+    typed: dict[str, bool] = field(default_factory=dict)  # Whether a variable is always a number or a truth value.
 
     def lose(self, place: str, what: str) -> None:
         self.losses[what.rstrip(".")].append(place)

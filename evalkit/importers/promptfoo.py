@@ -58,7 +58,8 @@ def import_promptfoo(
         default = found
     templates = read_templates(origin)
     rows = read_tests(origin, default, {name for t in templates for name in t.variables()} - {"env", "_conversation"})
-    templates = _usable(templates, rows, origin)
+    typed = {name for name, is_typed in origin.typed.items() if is_typed}
+    templates = _usable([template.with_values(typed) for template in templates], rows, origin)
     if not templates:
         origin.notes.append("No prompt was carried over. Write yours in prompts/prompt.txt.")
         templates = [Template("prompt", None, [], "{{ input }}")]
@@ -105,7 +106,7 @@ def _usable(templates: list[Template], rows: list[dict[str, Any]], origin: Origi
     """Nunjucks is close to Jinja, but not the same: try each prompt on every case."""
     usable = []
     for template in templates:
-        with origin.trying(f"prompt {template.label}"):
+        with origin.trying(f"the prompt '{template.label}'"):
             chats = []
             for row in rows:
                 *_, last = (render(text, as_case(row, row["case_id"]), "its template") for text in template.texts())
@@ -117,9 +118,6 @@ def _usable(templates: list[Template], rows: list[dict[str, Any]], origin: Origi
                     row["input"] = chat
                 origin.notes.append("The prompt was filled in for each test: `input` holds the whole conversation.")
                 return [template._replace(user=None)]
-            tested = re.findall(r"\{%-?\s*(?:el)?if (?:not )?(\w+)", " ".join(template.texts()))
-            for name in sorted({name for name in tested for row in rows if row.get(name) in ("false", "0")}):
-                origin.notes.append(f"Cells are text, so `if {name}` holds for false and 0 too. Write `== 'true'`.")
             usable.append(template)
     for row in rows:  # A variable that holds messages is for the template: it is not the conversation to send.
         if "input" not in map(fold, row) and any(_messages(structured(value)) for value in row.values()):

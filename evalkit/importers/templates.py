@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +14,8 @@ from evalkit.prompts import variables
 
 _PATH = re.compile(r"(exec:.*|[^\s{}]+\.(txt|md|j2|jsonl?|ya?ml|csv|[cm]?[jt]s|py|rb|go|sh)(:\w+)?)")
 _DUMPED = re.compile(r"(:\s*)\{\{\s*([\w.]+)\s*\|\s*dump\s*(?:\|\s*safe\s*)?\}\}")
+_CONDITION = re.compile(r"\{%-?\s*(?:if|elif|for)\b.{0,500}?%\}")
+_NAME_OR_TEXT = re.compile(r"""'[^']*'|"[^"]*"|[\w.]+""")
 
 
 class Template(NamedTuple):
@@ -29,6 +31,18 @@ class Template(NamedTuple):
     def variables(self) -> set[str]:
         return {name for text in self.texts() for name in variables(text)}
 
+    def with_values(self, names: Container[str]) -> "Template":
+        """Cells are text, and "false" is true: in conditions, read these variables as the values that they were."""
+
+        def valued(word: re.Match[str]) -> str:
+            return f"(({word[0]} or 'false') | load)" if word[0] in names else word[0]
+
+        def mended(text: Any) -> Any:
+            return _CONDITION.sub(lambda tag: _NAME_OR_TEXT.sub(valued, tag[0]), text) if text else text
+
+        messages = [message | {"content": mended(message.get("content"))} for message in self.messages]
+        return Template(self.label, mended(self.system), messages, mended(self.user))
+
 
 def read_templates(origin: Origin) -> list[Template]:
     entries = origin.config.get("prompts") or "{{prompt}}"
@@ -40,7 +54,7 @@ def read_templates(origin: Origin) -> list[Template]:
             keys = {"raw": entry} if isinstance(entry, str | list) else mapping(entry, "a prompt")
             origin.lose_keys(f"prompt {number}", keys, "id raw label")
             for name, content in _contents(keys.get("raw") or keys.get("id"), origin, f"prompt-{number}"):
-                with origin.trying(f"prompt {name}"):
+                with origin.trying(f"the prompt '{name}'"):
                     templates.append(_template(str(keys.get("label") or name), content))
     return templates
 
