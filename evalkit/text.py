@@ -1,5 +1,6 @@
 """Small text helpers that every layer shares."""
 
+import functools
 import hashlib
 import json
 import re
@@ -21,6 +22,7 @@ def nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+@functools.lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """The form in which column names are matched: letter case, spaces and hyphens do not count."""
     return re.sub(r"[\s-]+", "_", nfc(name).strip().casefold())
@@ -33,8 +35,13 @@ def _plain(value: Any) -> Any:
     return value.model_dump() if hasattr(value, "model_dump") else str(value)
 
 
+_READABLE = json.JSONEncoder(ensure_ascii=False, default=_plain)
+_STABLE = json.JSONEncoder(sort_keys=True, default=_plain)
+
+
 def to_json(value: Any, indent: int | None = None) -> str:
-    return clean(json.dumps(value, ensure_ascii=False, default=_plain, indent=indent))
+    encoder = _READABLE if indent is None else json.JSONEncoder(ensure_ascii=False, default=_plain, indent=indent)
+    return clean(encoder.encode(value))
 
 
 def to_text(value: Any) -> str:
@@ -44,7 +51,7 @@ def to_text(value: Any) -> str:
 
 def digest(value: Any) -> str:
     """A stable hash of anything that JSON can hold. Stored ids and cache keys depend on it."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()
+    return hashlib.sha256(_STABLE.encode(value).encode()).hexdigest()
 
 
 def shorten(text: str, limit: int) -> str:

@@ -79,7 +79,7 @@ class Budget:
         if self._cap is not None and self._spent + held > self._cap:
             self._limit = f"the budget of {dollars(self._cap)}"
             return False
-        if self._daily_cap is not None and not self._cache.account(0, held, self._daily_cap):
+        if self._daily_cap is not None and not self._cache.hold(held, self._daily_cap):
             self._limit = f"the daily budget of {dollars(self._daily_cap)}"
             return False
         self._held = held
@@ -108,7 +108,7 @@ class Budget:
         self._held = self._held - hold.left if self._units else 0.0
         self._changed.set()
         if self._daily_cap is not None:
-            self._cache.account(0, self._held)
+            self._cache.hold(self._held)
 
     async def begin_call(self, hold: Hold, amount: float) -> None:
         self._topping_up += 1
@@ -132,7 +132,7 @@ class Budget:
         self._calls -= 1
         self._changed.set()
         if paid:
-            self._cache.account(paid, self._held)
+            self._cache.pay(paid, self._held)
 
     def pay_earlier(self, hold: Hold, cost: float) -> None:
         """A batch reply that this run collected under an earlier command, when the day's total took it in."""

@@ -39,6 +39,7 @@ class Cache:
         self.reuse = reuse
         self._run = uuid.uuid4().hex
         self._db: sqlite3.Connection | None = None
+        self._unwritten: dict[str, Any] | None = None  # Spend that rides with the next transaction.
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,6 +56,7 @@ class Cache:
                     raise
                 time.sleep(0.05)
         db.execute("PRAGMA synchronous = NORMAL")  # A commit survives a kill, and waits for no disk flush.
+        db.execute("PRAGMA wal_autocheckpoint = 8000")  # Pages. A checkpoint does wait for the disk.
         if version < FORMAT:
             db.executescript(f"BEGIN IMMEDIATE; {_TABLES} COMMIT;")
         return db
@@ -62,7 +64,11 @@ class Cache:
     def _transact(self, work: Callable[[sqlite3.Connection], T], mended: bool = False) -> T:
         try:
             with self._db or self._connect() as db:
-                return work(db)
+                if self._unwritten:
+                    db.execute(_SPEND, self._unwritten)
+                result = work(db)
+            self._unwritten = None
+            return result
         except (sqlite3.Error, OSError) as error:
             damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
             if mended or not damaged:
@@ -70,7 +76,7 @@ class Cache:
                     f"cannot use the cache {self.path}: {error}. Free some disk space or check the path, "
                     "then run again; the replies that it holds are kept."
                 ) from None
-        self.close()
+        self._disconnect()
         aside = self.path.replace(f"{self.path}.damaged")
         for suffix in ("-wal", "-shm"):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
@@ -81,6 +87,13 @@ class Cache:
         return self._transact(lambda db: db.execute(query, values).fetchone())
 
     def close(self) -> None:
+        try:
+            if self._unwritten:
+                self._transact(lambda _: None)
+        finally:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
         if self._db is not None:
             self._db.close()
             self._db = None
@@ -123,15 +136,22 @@ class Cache:
     def spent_today(self) -> float:
         return float(self._one("SELECT TOTAL(spent) FROM spend WHERE day = ?", str(date.today()))[0])
 
-    def account(self, spent: float, held: float, daily_cap: float | None = None) -> bool:
-        """Add to this run's spend and set what it holds, unless that would take the day past `daily_cap`."""
-        now = time.time()
-        values = {"day": str(date.today()), "run": self._run, "spent": spent, "held": held, "at": now}
+    def _spend(self, spent: float, held: float) -> dict[str, Any]:
+        return {"day": str(date.today()), "run": self._run, "spent": spent, "held": held, "at": time.time()}
+
+    def pay(self, spent: float, held: float) -> None:
+        """Add to this run's spend, and set what it holds. It is committed with the reply that it paid for."""
+        self._unwritten = self._spend(spent + (self._unwritten["spent"] if self._unwritten else 0), held)
+
+    def hold(self, held: float, daily_cap: float | None = None) -> bool:
+        """Set what this run holds, unless that would take the day past `daily_cap`."""
+        values = self._spend(0, held)
 
         def work(db: sqlite3.Connection) -> bool:
             if daily_cap is not None:
-                db.execute("BEGIN IMMEDIATE")
-                committed = db.execute(_COMMITTED, values | {"since": now - HOLD_EXPIRES_S}).fetchone()[0]
+                if not db.in_transaction:
+                    db.execute("BEGIN IMMEDIATE")
+                committed = db.execute(_COMMITTED, values | {"since": values["at"] - HOLD_EXPIRES_S}).fetchone()[0]
                 if committed + held > daily_cap:
                     return False
             db.execute(_SPEND, values)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _ABOUT_THIS_MACHINE = [
     f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 ]
+# Left out, these are deep copies of the SDK's defaults in every call.
+_PLAIN: Any = {"params": {}, "security": {"bearer_auth": True}}
 _SHORTEST_SECRET = 8  # A stand-in such as "test" or "ollama" is no secret, and may be a word of a reply.
 
 
@@ -71,13 +73,11 @@ class Live:
     async def send(self, request: Request) -> Reply:
         model = request.model
         dialect = self.dialect(model)
-        body = dialect.body(request)
+        url, body = f"{model.base_url}/chat/completions", dialect.body(request)
         self._client(model)  # Loading the SDK is no part of the model's latency.
         start = time.perf_counter()
         try:
-            text = await self.exchange(
-                model, lambda client: client.post(f"{model.base_url}/chat/completions", cast_to=bytes, body=body)
-            )
+            text = await self.exchange(model, lambda client: client.post(url, cast_to=bytes, body=body, options=_PLAIN))
             reply = wire.read_reply(parse_json(text), model)
         except CallError as error:
             raise self.adapt(request, dialect, error) from None
