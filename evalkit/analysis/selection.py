@@ -10,9 +10,9 @@ from evalkit.analysis.compare import ROUNDING, Paired
 Places = NDArray[np.intp]
 MOST_REPRESENTATIVE = 1000
 _POOL = 2000  # A larger pool is thinned to this many first, which adds little error beside that of the set.
+_LEAST_SPREAD = 0.35  # No case is taken to be so steady that a new variant could not move it.
 _NOISE = 0.1  # The part of a case's score that no other case foretells, against the part that its like do.
-_LEAST_SPREAD = 0.3  # No case is taken to be so steady that a new variant could not move it.
-_LEAST_WEIGHT = 0.05  # Of an equal share.
+_SWEEPS = 4
 
 
 def unanimous(paired: Paired, scorer: str) -> pd.DataFrame:
@@ -46,40 +46,58 @@ def telling(spreads: Floats, means: Floats, groups: Places, size: int) -> Places
 
 
 def representative(scores: Floats, groups: Places, size: int) -> tuple[Places, Floats]:
-    """Cases and weights whose weighted mean best predicts a new variant's mean over the whole pool.
+    """Cases and weights whose weighted mean predicts a new variant's mean over the whole pool.
 
-    This is Bayesian quadrature. `scores`, case by variant, give a covariance between cases. The case that
-    most cuts the error of the predicted mean is taken, again and again, and the weights minimise that error.
+    `scores` are case by variant. The pool is cut by difficulty into `size` strata, narrower where scores
+    vary more, and each gives one case, weighted by the stratum's share. Within the strata, cases are
+    swapped until the set as a whole behaves most like the pool (kernel herding).
     """
     if size >= len(scores):
         return np.arange(len(scores)), np.full(len(scores), 1 / len(scores))
     scores = _filled(scores)
     pool, shares = _thinned(scores, groups)
+    ease, spreads, covariance = _model(scores[pool])
+    strata = _strata(ease, spreads * shares, size)
+    weights = np.array([shares[stratum].sum() for stratum in strata])
+    chosen = np.array([stratum[len(stratum) // 2] for stratum in strata])
+    # For each case, how it moves with the error of the set's weighted mean.
+    error = covariance[:, chosen] @ weights - covariance @ shares
+
+    def swap(slot: int, candidates: Places) -> None:
+        nonlocal error
+        error = error - weights[slot] * covariance[chosen[slot]]
+        costs = 2 * error[candidates] + weights[slot] * covariance.diagonal()[candidates]
+        chosen[slot] = candidates[costs.argmin()]
+        error = error + weights[slot] * covariance[chosen[slot]]
+
+    for slot in [*range(size)] * _SWEEPS:
+        swap(slot, strata[slot])
     groups = groups[pool]
-    covariance = _covariance(scores[pool], groups)
-    target = covariance @ shares
-    open_target, open_variance = target.copy(), covariance.diagonal().copy()
-    factors, chosen = np.zeros((size, len(pool))), np.zeros(size, dtype=np.intp)
-    free, uncovered = np.ones(len(pool), dtype=bool), np.ones(len(pool), dtype=bool)
-    for step in range(size):
-        pressed = len(np.unique(groups[uncovered])) >= size - step  # The last places go to missing groups.
-        gains = open_target**2 / np.maximum(open_variance, ROUNDING)
-        chosen[step] = best = np.where(uncovered if pressed else free, gains, -1).argmax()
-        free[best] = False
-        uncovered &= groups != groups[best]
-        root = np.sqrt(open_variance[best])
-        factors[step] = (covariance[best] - factors[:step, best] @ factors[:step]) / root
-        open_target -= factors[step] * open_target[best] / root
-        open_variance -= factors[step] ** 2
-    weights = np.linalg.solve(covariance[np.ix_(chosen, chosen)], target[chosen])
-    weights = np.maximum(weights, _LEAST_WEIGHT / size)
+    for group in np.setdiff1d(groups, groups[chosen]):  # It takes the place of a spare case that is about as easy.
+        spare = np.flatnonzero(np.bincount(groups[chosen])[groups[chosen]] > 1)
+        if len(spare):
+            members = np.flatnonzero(groups == group)
+            gaps = np.abs(ease[chosen[spare]][:, None] - ease[members])
+            nearest = gaps.min(axis=1).argmin()
+            swap(spare[nearest], members[gaps[nearest] <= gaps[nearest].min() + 1 / size])
+    # The weights then take up what error is left. A new variant's level is unknown, which keeps their sum at 1.
+    among = covariance[np.ix_(chosen, chosen)] + _NOISE * np.diag(spreads[chosen] ** 2) + 1000 * spreads.max() ** 2
+    weights = np.maximum(weights - np.linalg.solve(among, error[chosen]), weights / 5)
     return pool[chosen], weights / weights.sum()
+
+
+def _strata(ease: Floats, sizes: Floats, count: int) -> list[Places]:
+    """Runs of cases, by ease, whose `sizes` add up about alike. None is empty."""
+    order = np.lexsort((np.random.default_rng(0).random(len(ease)), ease))
+    totals, steps = sizes[order].cumsum(), np.arange(1, count)
+    ends = np.searchsorted(totals - sizes[order] / 2, totals[-1] * steps / count)
+    return np.split(order, np.maximum.accumulate(np.clip(ends - steps, 0, len(ease) - count)) + steps)
 
 
 def _filled(scores: Floats) -> Floats:
     """Each score less its variant's mean. A missing one takes the mean of the case's others."""
     centred = scores - np.nanmean(scores, axis=0)
-    return np.where(np.isnan(centred), np.nanmean(centred, axis=1, keepdims=True), centred).astype(float)
+    return np.asarray(np.where(np.isnan(centred), np.nanmean(centred, axis=1, keepdims=True), centred))
 
 
 def _thinned(scores: Floats, groups: Places) -> tuple[Places, Floats]:
@@ -101,18 +119,14 @@ def _likeness(points: Floats, reach: float) -> Floats:
     return np.asarray(np.exp(-distances / (reach * distances.mean() + ROUNDING)))
 
 
-def _covariance(scores: Floats, groups: Places) -> Floats:
-    """Cases move together if they did so before, if past variants ranked them alike, or if they share a group."""
+def _model(scores: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each case's ease and spread, and their covariance: cases move together if they did, or ranked alike."""
     standard = scores / (scores.std(axis=0) + ROUNDING)
     ranks = pd.DataFrame(scores).rank(pct=True).to_numpy()
     ease = ranks.mean(axis=1, keepdims=True)
     near = _likeness(ease, 0.1)
     near /= near.sum(axis=1, keepdims=True)
     variance = near @ ((standard - near @ standard) ** 2).mean(axis=1)  # Pooled over cases about as easy.
-    variance += _LEAST_SPREAD * variance.mean() + 1e-3
-    alike = _likeness(ranks, 1) + 0.3 * _likeness(ease, 0.5) + _NOISE * np.eye(len(scores))
-    if groups.any():
-        alike += 0.1 * (groups[:, None] == groups)
-    covariance = standard @ standard.T / scores.shape[1] + np.sqrt(np.outer(variance, variance)) * alike
-    # A new variant's level is unknown, which makes the weights add up to 1.
-    return np.asarray(covariance + 1000 * covariance.diagonal().mean())
+    spreads = np.sqrt(variance + _LEAST_SPREAD * variance.mean() + 1e-3)
+    together = 0.5 * standard @ standard.T / scores.shape[1]
+    return ease[:, 0], spreads, together + np.outer(spreads, spreads) * _likeness(ranks, 1)
