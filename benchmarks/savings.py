@@ -30,7 +30,9 @@ os.environ.update(OPENAI_BASE_URL=server.url, OPENAI_API_KEY="none")
 
 def quietly(suite, **options):
     with contextlib.redirect_stderr(io.StringIO()):
-        return suite.run(**options)
+        run = suite.run(**options)
+    assert not server.faults, server.faults[0]
+    return run
 
 
 def levers(scores, lengths, baseline, variant):
@@ -86,7 +88,7 @@ def cascade(subset, audit):
     def respond(call):
         item, column = slots[call.block("input"), call.block("answer")]
         score = ratings.at[(call.model, item), column]
-        return "No verdict." if pd.isna(score) else verdict(score)
+        return "No verdict." if pd.isna(score) else verdict(float(score))
 
     server.respond = respond
     cheap = ek.Model("ChatGPT", price={"input": 0.1, "output": 0.5})

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evalkit.cases import Selection, choose
+from evalkit import store
+from evalkit.cases import Selection, as_record, choose
 from evalkit.config import Plan, Settings, SuiteFile, resolve
 from evalkit.errors import located
 from evalkit.models import Message
@@ -16,8 +17,11 @@ from evalkit.runner.engine import Options
 from evalkit.runner.estimate import Estimate, estimate
 from evalkit.runner.run import run_plan
 from evalkit.runner.units import make_units
+from evalkit.text import notify
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from evalkit.blame import Blame
     from evalkit.results import Run
     from evalkit.tries import Try
@@ -50,6 +54,20 @@ class Suite:
         suite._path = Path(path)
         suite._file = SuiteFile.read(suite._path)
         return suite
+
+    @classmethod
+    def from_promptfoo(cls, config: PathLike, out: PathLike, *, overwrite: bool = False) -> "Suite":
+        """Write `out`/suite.yaml from a promptfoo config, say what could not be carried over, and open it."""
+        from evalkit.importers import import_promptfoo
+
+        imported = import_promptfoo(config, out, overwrite=overwrite)
+        notify(repr(imported))
+        return cls.from_yaml(imported.suite)
+
+    @property
+    def cases(self) -> "pd.DataFrame":
+        """The dataset as it was read."""
+        return store.table("cases", [as_record(case) for case in self._plan().cases])
 
     def _plan(self, only: Selection | None = None, limit: int | None = None, **settings: Any) -> Plan:
         plan = resolve(self._file, self._path)

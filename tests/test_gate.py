@@ -50,7 +50,9 @@ def test_a_few_breaks_block_an_inconclusive_edit_and_the_verdict_names_them():
     assert (run.compare().verdict, run.exit_code) == ("inconclusive", 1)
     assert statuses(run) == {"break": "failed", "regression": "passed"}
     for text in (repr(run), str(ek.load(run.folder).gate()), (run.folder / "report.html").read_text("utf-8")):
-        assert "c17 (9 to 0), c3 (9 to 0), c40 (9 to 0)" in text
+        assert "new has a confirmed break on quality: c17" in text
+    assert "c17, c3, c40." in repr(run)
+    assert "c17 (9 to 0), c3 (9 to 0), c40 (9 to 0)" in repr(run.gate())
     with pytest.raises(AssertionError, match="confirmed break"):
         run.check()
 
@@ -88,7 +90,7 @@ def test_rechecks_are_stable_free_on_a_rerun_and_no_part_of_an_answers_cost(serv
 
 def test_rechecks_end_once_the_gate_has_failed():
     run = scripted(nine, lambda _: 0, count=100)
-    assert len(run._data["rechecks"]) == 20 * 5 * 2
+    assert len(run._data["rechecks"]) == 10 * 5 * 2
     assert "the gate had already failed" in str(run.gate())
 
 

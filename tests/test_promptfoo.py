@@ -29,6 +29,13 @@ def run(result):
     return ek.Suite.from_yaml(result.suite).run()
 
 
+def test_python_opens_the_imported_suite(capsys):
+    Path("promptfooconfig.yaml").write_text("prompts: ['Say {{word}}']\ntests: [{vars: {word: hi}}]\n")
+    suite = ek.Suite.from_promptfoo(".", "out")
+    assert list(suite.cases["word"]) == ["hi"]
+    assert "No provider was carried over" in capsys.readouterr().err
+
+
 def test_the_csv_example_runs_from_the_command_line(server):
     server.respond = lambda call: "Bonjour! AHOY"
     config = reference("golden/promptfoo_configs/simple-csv/promptfooconfig.yaml")

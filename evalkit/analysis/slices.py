@@ -32,7 +32,8 @@ def _labels(cells: "pd.Series[str]") -> "pd.Series[Any] | None":
     """A column's values, or the quarters of a column of numbers. None for free text."""
     if cells.str.len().max() > _LONGEST_LABEL:
         return None
-    cells = cells.str.strip().replace("", None)
+    cells = cells.str.strip().str.normalize("NFC").replace("", None)
+    cells = cells.groupby(cells.str.casefold()).transform("first")  # `Refund` and `refund` are one slice.
     counts = cells.value_counts()
     if len(counts) > 10 and np.isfinite(pd.to_numeric(counts.index.to_series(), errors="coerce")).all():
         return _quarters(pd.to_numeric(cells))

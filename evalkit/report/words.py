@@ -259,5 +259,6 @@ def render_text(paired: Paired) -> str:
     fallen, count = worst(paired, 3)
     whose = " in {variant}" if len(paired.variants) > 1 else ""
     each = [f"{{case_id}}{whose} ({{diff:+.3g}})".format_map(row) for row in fallen.to_dict("records")]
-    closing = [f"{plural(count, 'score')} fell, most of all {', '.join(each)}." if count else "", spent(paired.data)]
+    most = ", most of all" if count > len(each) else ":"
+    closing = [f"{plural(count, 'score')} fell{most} {', '.join(each)}." if count else "", spent(paired.data)]
     return "\n".join(lines + (["", *filter(None, closing)] if any(closing) else []))
