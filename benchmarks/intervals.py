@@ -49,5 +49,6 @@ for low, high in ((0.1, 1), (0.2, 1), (0.1, 0.2), (0.05, 0.1), (0.02, 0.05)):
     print(
         f"early stop, {len(chosen)} pairs {low} to {high} apart: median {median:.0f} cases, {median / len(matrix):.1%}"
     )
-noise = [cases_needed(pair * dice.choice([-1, 1], len(pair))) < np.inf for pair in pairs for _ in range(10)]
+flipped = [pair * dice.choice([-1, 1], len(pair)) for pair in pairs for _ in range(10)]
+noise = [cases_needed(pair) < np.inf or padded_t(pair, -1, 1, 2).verdict != "inconclusive" for pair in flipped]
 print(f"early stop, signs flipped: a winner in {np.mean(noise):.1%} of {len(noise)} trials")

@@ -91,6 +91,15 @@ def test_no_difference_runs_to_the_end(server):
     assert (run.scores["score"].count(), run.compare().verdict) == (80, "inconclusive")
 
 
+def test_a_small_steady_difference_is_still_found_at_the_end():
+    cases = [{"case_id": n, "a": 5, "b": 5 + (n % 2) / 2} for n in range(100)]
+    score = ek.FunctionScorer(function=lambda case, output: float(output), scale=(0, 10))
+    keys = {"cases": cases, "variants": {v: {"column": v} for v in "ab"}, "scorers": {"q": score}}
+    plain, watched = (suite(**keys, run={"stop_early": stop}).run().compare().summary.iloc[0] for stop in (False, True))
+    assert (watched["n"], watched["verdict"]) == (100, "better")
+    assert watched["p"] == pytest.approx(2 * plain["p"])
+
+
 @pytest.mark.parametrize(
     "changes",
     [

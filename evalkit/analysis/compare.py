@@ -68,12 +68,16 @@ class Paired:
         watched = self.data.meta.get("early_stop")
         return watched if watched and watched["baseline"] == self.baseline else None
 
-    def test(self, scorer: str, variant: str) -> Interval:
-        span = self.scales[scorer].span
-        test = padded_t(self.differences(scorer, variant), -span, span, len(self.variants))
+    def sequence(self, scorer: str, variant: str) -> dict[str, float] | None:
+        """The stopping rule's interval, where it settled this comparison. No other is valid after a lucky streak."""
         watched = self.early_stop
-        if test.n and watched and watched["scorer"] == scorer and (own := watched["variants"].get(variant)):
-            # The run could stop on a lucky streak, so only the stopping rule's own interval is valid.
+        own = watched["variants"].get(variant) if watched and watched["scorer"] == scorer else None
+        return own if own and (own["low"] > 0 or own["high"] < 0) else None
+
+    def test(self, scorer: str, variant: str) -> Interval:
+        span, looks = self.scales[scorer].span, 2 if (self.early_stop or {}).get("scorer") == scorer else 1
+        test = padded_t(self.differences(scorer, variant), -span, span, looks * len(self.variants))
+        if test.n and (own := self.sequence(scorer, variant)):
             detectable = min((own["high"] - own["low"]) / 2 * _ERRORS_TO_FIND / _ERRORS_IN_MARGIN, 2 * span)
             return test._replace(low=own["low"], high=own["high"], p=own["p"], detectable=detectable)
         return test

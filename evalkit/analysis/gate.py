@@ -161,11 +161,11 @@ class _Judging:
         return f"{plural(len(lost), 'missing score')} ({_kinds(lost['error'])}) could change the decision; run again."
 
     def _comparison(self, scorer: str, variant: str, margin: float | None) -> Check:
-        watched = (self.paired.early_stop or {}).get("scorer") == scorer
+        watched = self.paired.sequence(scorer, variant) is not None
 
         def outcome(paired: Paired) -> Status:
             test = paired.test(scorer, variant)
-            # A run that could stop early has a stored interval, which the filled scores can only move.
+            # A comparison that the early stop settled has a stored interval, which the filled scores can only move.
             shift = test.mean - self.paired.test(scorer, variant).mean if watched else 0.0
             if margin is not None and test.low + shift > -margin:
                 return "passed"

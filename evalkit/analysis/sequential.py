@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-ALPHA = 0.05
+ALPHA = 0.025  # Half of the 5%. A run that reaches its end unsettled spends the other half on the usual test.
 _BET_CAP = 0.9  # The share of their wealth that one case may take. Any value under 1 is valid.
 
 
@@ -45,7 +45,7 @@ class BettingTest:
 
     @property
     def p(self) -> float:
-        return min(2 * self._comparisons * math.exp(-self._best), 1.0)
+        return min(4 * self._comparisons * math.exp(-self._best), 1.0)
 
     def interval(self) -> tuple[float, float]:
         """The differences that neither gambler ever ruled out."""

@@ -47,7 +47,7 @@ class EarlyStop:
         return all(test.settled for test in self._tests.values())
 
     def describe(self, stopped: bool) -> dict[str, Any]:
-        """For run.json. Having looked all along, even a run that went to its end needs this interval."""
+        """For run.json."""
         tests = {
             variant: dict(zip(("low", "high", "p"), (*test.interval(), test.p), strict=True))
             for variant, test in self._tests.items()
