@@ -170,6 +170,14 @@ def as_record(case: Case) -> dict[str, str | None]:
     return {name: None if value is None else to_text(value) for name, value in case.items()}
 
 
+def from_record(cell: Any) -> str | list[str] | None:
+    """A stored context or `expected`: text, or the list that was stored as JSON."""
+    if not isinstance(cell, str):
+        return None
+    found: str | list[str] = [] if cell == "[]" else _list_in(cell, str)
+    return found
+
+
 def texts(cell: Any) -> list[str]:
     """The passages of a context, or the acceptable answers of `expected`."""
     items = cell if isinstance(cell, list) else [cell]

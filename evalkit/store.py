@@ -84,6 +84,11 @@ def table(name: str, rows: list[dict[str, Any]]) -> "pd.DataFrame":
     return frame
 
 
+def records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
+    """The rows, with None for a null."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
 @dataclass
 class RunData:
     """All that a run folder holds: `meta` is run.json, and `data[name]` a table, empty if there is none."""

@@ -164,8 +164,3 @@ def missing(data: RunData) -> pd.DataFrame:
     rows = scores.loc[scores["error"].notna(), ["case_id", "variant", "scorer", "error"]]
     rows = rows.assign(kind=rows["error"].astype("str").str.replace(r"(?s):.*", "", regex=True))
     return rows[rows["kind"] != "stopped_early"]
-
-
-def failures(data: RunData) -> dict[str, int]:
-    """How many scores are missing, by kind of error, the commonest first."""
-    return {str(kind): int(count) for kind, count in missing(data)["kind"].value_counts().items()}

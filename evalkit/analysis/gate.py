@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -17,13 +17,13 @@ from evalkit.analysis.gate_rules import Gate, build_rules, check_thresholds
 from evalkit.analysis.spend import serving_calls
 from evalkit.errors import located
 from evalkit.store import RunData
-from evalkit.text import dollars, plural, shorten
+from evalkit.text import dollars, plural, shorten, some
 
 __all__ = ["Decision", "Gate", "decide"]
 
 Status = Literal["failed", "undecided", "passed"]
 _ORDER: tuple[Status, ...] = ("failed", "undecided", "passed")
-_NAMED = 10  # Cases named in one message.
+_some = partial(some, most=10)
 
 
 class Check(NamedTuple):
@@ -93,10 +93,6 @@ def _agreed(outcomes: Iterable[Status]) -> Status:
 
 def _kinds(errors: Iterable[str]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in Counter(e.partition(":")[0] for e in errors).most_common())
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")
 
 
 class _Judging:

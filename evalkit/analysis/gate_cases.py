@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import pandas as pd
 
+from evalkit import store
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.gate_rules import Gate, covered, critical_ids
 from evalkit.cases import Case
@@ -90,7 +91,7 @@ class Gated:
     @cached_property
     def _cases(self) -> list[Case]:
         cases = self.paired.data["cases"]
-        return [Case(row) for row in cases.astype(object).where(cases.notna(), None).to_dict("records")]  # type: ignore[arg-type]
+        return [Case(row) for row in store.records(cases)]
 
     def critical(self, scorer: str, variant: str) -> pd.DataFrame:
         """The score rows of the critical cases that this scorer applies to."""

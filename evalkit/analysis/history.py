@@ -8,10 +8,10 @@ import pandas as pd
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import ROUNDING, Paired
-from evalkit.analysis.merge import case_prints, differing, judge_of, settings, some
+from evalkit.analysis.merge import case_prints, differing, judge_of, settings
 from evalkit.analysis.stats import padded_t
 from evalkit.store import RunData, Scale
-from evalkit.text import digest, plural
+from evalkit.text import digest, plural, some
 
 
 def _identity(data: RunData, variant: str) -> str:

@@ -87,7 +87,7 @@ def answers(data: RunData, case_ids: Any) -> list[dict[Any, Any]]:
     rows = outputs[[*KEYS, "context"]].assign(text=(outputs["output"].fillna("") + calls).str.lstrip())
     rivals = rows[rows["variant"] == data.variants[0]].set_index(["case_id", "repeat"])["text"].rename("rival")
     rows = rows.join(rivals, on=["case_id", "repeat"]).join(data["cases"].set_index("case_id")["input"], on="case_id")
-    found = rows.astype(object).where(rows.notna(), None).to_dict("records")
+    found = store.records(rows)
     for row in found:  # The letter keeps a spreadsheet from reading a hash as a number.
         row["hash"] = "h" + digest([row["input"], row["text"]])[:16]
         row["pair_hash"] = "p" + digest([row["input"], row["text"], row["rival"]])[:16]
@@ -100,7 +100,7 @@ def read_labels(source: Source) -> list[Label]:
     if frame.empty:
         raise EvalkitError("the labels hold no score. Fill in the 'score' column.")
     labels = []
-    for row in frame.astype(object).where(frame.notna(), None).to_dict("records"):
+    for row in store.records(frame):
         cells = {name: str(row[name]).strip() or None for name in Label._fields if row.get(name) is not None}
         repeat = cells.get("repeat") and str(cells["repeat"]).removesuffix(".0")
         if repeat and not (repeat.isdecimal() and len(repeat) < 10):

@@ -1,6 +1,6 @@
 """Several runs as one, without pairing what has changed between them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from evalkit import store
 from evalkit.errors import EvalkitError
 from evalkit.store import RunData
-from evalkit.text import plural, shorten
+from evalkit.text import plural, some
 
 # Settings that change neither an answer nor a score.
 _INCIDENTAL = {"timeout", "retries", "price", "api_key_env", "backend", "pass_at", "when", "kind"}
@@ -53,11 +53,6 @@ def case_prints(data: RunData) -> "pd.Series[Any]":
         answers = [variant.get("column") for variant in suite["variants"].values()]
         shown = cases[sorted(name for name in cases.columns if name not in answers)]
     return pd.util.hash_pandas_object(shown.astype("str").fillna(""), index=False)
-
-
-def some(names: Sequence[str], most: int = 5) -> str:
-    listed = ", ".join(shorten(name, 60) for name in names[:most])
-    return listed + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _case_names(runs: Mapping[str, RunData], flags: list[str]) -> dict[str, dict[str, str]]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from evalkit import store
 from evalkit.text import printable
 
 if TYPE_CHECKING:
@@ -16,6 +17,11 @@ SuiteArgument = Annotated[Path, typer.Argument(help="The suite file.")]
 RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CacheOption = Annotated[Path | None, typer.Option(help="The cache file. [default: .evalkit/cache.db]")]
+NoCacheOption = Annotated[bool, typer.Option("--no-cache", help="Pay for every reply again.")]
+OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a finished run in --out.")]
+SourcesArgument = Annotated[list[Path], typer.Argument(help="Run folders, or tables with case_id, variant, score.")]
+ScaleOption = Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A table's bounds.")]
 BudgetOption = Annotated[float | None, typer.Option(metavar="USD", help="A hard cap on this command's spend.")]
 
 
@@ -29,4 +35,4 @@ def show_json(value: object, indent: int | None = 2) -> None:
 
 
 def show_records(frame: "pd.DataFrame") -> None:
-    show_json(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+    show_json(store.records(frame))

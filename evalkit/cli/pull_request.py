@@ -11,6 +11,9 @@ from evalkit.cli.common import (
     BudgetOption,
     CacheOption,
     JsonOption,
+    NoCacheOption,
+    OutOption,
+    OverwriteOption,
     RunArgument,
     SuiteArgument,
     show,
@@ -61,10 +64,10 @@ def blame(
     variant: Annotated[str | None, typer.Option(help="By default the one that fell.")] = None,
     scorer: Annotated[str | None, typer.Option(help="By default the first that fell.")] = None,
     as_json: JsonOption = False,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a finished run in --out.")] = False,
+    out: OutOption = None,
+    overwrite: OverwriteOption = False,
     cache: CacheOption = None,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Pay for every reply again.")] = False,
+    no_cache: NoCacheOption = False,
     budget: BudgetOption = None,
 ) -> None:
     """Run a suite, then find the line or sentence of the prompt edit that did the damage."""

@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.cli.common import JsonOption, RunArgument, show, show_records
+from evalkit.cli.common import (
+    JsonOption,
+    RunArgument,
+    ScaleOption,
+    SourcesArgument,
+    show,
+    show_records,
+)
 from evalkit.text import notify
 
 app = typer.Typer()
@@ -14,9 +21,9 @@ app = typer.Typer()
 
 @app.command()
 def compare(
-    sources: Annotated[list[Path], typer.Argument(help="Run folders, or tables with case_id, variant, score.")],
+    sources: SourcesArgument,
     baseline: Annotated[str | None, typer.Option(help="By default the first variant.")] = None,
-    scale: Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A table's bounds.")] = None,
+    scale: ScaleOption = None,
     as_json: JsonOption = False,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write a report.")] = None,
 ) -> None:

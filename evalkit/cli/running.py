@@ -6,12 +6,22 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.cli.common import SUITE, BudgetOption, CacheOption, JsonOption, SuiteArgument, show, show_json
+from evalkit.cli.common import (
+    SUITE,
+    BudgetOption,
+    CacheOption,
+    JsonOption,
+    NoCacheOption,
+    OutOption,
+    OverwriteOption,
+    SuiteArgument,
+    show,
+    show_json,
+)
 
 app = typer.Typer()
 _Limit = Annotated[int | None, typer.Option(metavar="N", help="Only the first N cases.")]
 _Only = Annotated[str | None, typer.Option(metavar="IDS|COLUMN=VALUE", help="Only these cases.")]
-_NoCache = Annotated[bool, typer.Option("--no-cache", help="Pay for every reply again.")]
 
 
 @app.command()
@@ -33,7 +43,7 @@ def estimate(
     suite: SuiteArgument = SUITE,
     as_json: JsonOption = False,
     cache: CacheOption = None,
-    no_cache: _NoCache = False,
+    no_cache: NoCacheOption = False,
     limit: _Limit = None,
     only: _Only = None,
 ) -> None:
@@ -45,10 +55,10 @@ def estimate(
 @app.command()
 def run(
     suite: SuiteArgument = SUITE,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a finished run in --out.")] = False,
+    out: OutOption = None,
+    overwrite: OverwriteOption = False,
     cache: CacheOption = None,
-    no_cache: _NoCache = False,
+    no_cache: NoCacheOption = False,
     budget: BudgetOption = None,
     limit: _Limit = None,
     only: _Only = None,

@@ -6,11 +6,16 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.cli.common import JsonOption, show, show_records
+from evalkit.cli.common import (
+    JsonOption,
+    ScaleOption,
+    SourcesArgument,
+    show,
+    show_records,
+)
 from evalkit.text import notify
 
 app = typer.Typer()
-ScaleOption = Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A table's bounds.")]
 
 
 @app.command()
@@ -41,7 +46,7 @@ def calibrate(
 
 @app.command()
 def select(
-    sources: Annotated[list[Path], typer.Argument(help="Run folders, or tables with case_id, variant, score.")],
+    sources: SourcesArgument,
     size: Annotated[int, typer.Option(help="How many cases to choose.")] = 50,
     representative: Annotated[
         bool, typer.Option("--representative", help="A weighted sample that predicts the whole pool.")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.noise import beyond_noise
 from evalkit.analysis.slices import Groups
+from evalkit.cases import from_record
 from evalkit.text import clean, to_text
 
 _MOST_SCORES = 250_000
@@ -65,13 +66,8 @@ class _Texts:
 
 def passages(cell: Any) -> list[str]:
     """A stored context: one passage, or a JSON list of them."""
-    if not isinstance(cell, str):
-        return []
-    try:
-        items = json.loads(cell) if cell.startswith('["') else [cell]
-    except (ValueError, RecursionError):
-        return [cell]
-    return items if all(isinstance(item, str) for item in items) else [cell]
+    found = from_record(cell)
+    return [found] if isinstance(found, str) else found or []
 
 
 def turns(messages: Any) -> list[tuple[str, str]]:

@@ -9,10 +9,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from evalkit.errors import EvalkitError
-from evalkit.store import RunData
+from evalkit.store import RunData, records
 from evalkit.text import fold
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
@@ -40,15 +38,11 @@ def export(data: RunData, path: Path) -> Path:
     return path
 
 
-def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
-
-
 def _columns(data: RunData) -> list[_Column]:
-    cases = _records(data["cases"])
+    cases = records(data["cases"])
     ids = [case["case_id"] for case in cases]
     repeats: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-    for row in (*_records(data["outputs"]), *_records(data["scores"])):
+    for row in (*records(data["outputs"]), *records(data["scores"])):
         repeats[row["case_id"], row["variant"], row.get("scorer")].append(row)
 
     def words(variant: str, scorer: str | None, key: str) -> list[Any]:

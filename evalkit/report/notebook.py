@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
 from evalkit.analysis.compare import Paired, with_texts
 from evalkit.errors import EvalkitError, suggest
 from evalkit.report.cases import passages, turns
@@ -12,6 +10,7 @@ from evalkit.report.diff import edits
 from evalkit.report.page import asset, reaches
 from evalkit.report.sections import TEMPLATES
 from evalkit.report.words import spent, verdict, worst
+from evalkit.store import records
 from evalkit.text import clean, printable
 
 _MOST_FALLS = 3
@@ -23,10 +22,6 @@ def card(template: str, **values: Any) -> str:
     return clean(f'<style>{asset("report.css")}</style><div class="evalkit tex2jax_ignore mathjax_ignore">{body}</div>')
 
 
-def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
-
-
 def render_card(paired: Paired, also: Sequence[str] = ()) -> str:
     """The verdict, `also` any further sentences, the scoreboard, the edit and the largest falls."""
     said, (fallen, count) = verdict(paired), worst(paired, _MOST_FALLS)
@@ -36,7 +31,7 @@ def render_card(paired: Paired, also: Sequence[str] = ()) -> str:
         said=said._replace(notes=[*also, *said.notes]),
         reaches=reaches(said.rows),
         edits=edits(paired) if paired.variants else [],
-        fallen=_records(with_texts(fallen, paired)),
+        fallen=records(with_texts(fallen, paired)),
         count=count,
         spent=spent(paired.data),
     )
@@ -51,18 +46,18 @@ class CaseView:
         cases, outputs, scores = (table[table["case_id"] == case_id] for table in tables)
         if cases.empty:
             raise EvalkitError(f"no case has the id '{case_id}'. {suggest(case_id, data['cases']['case_id'])}")
-        case = _records(cases)[0]
+        case = records(cases)[0]
         case["context"] = "\n\n".join(passages(case.get("context")))
         self._id = case_id
         self._given = {name: case[name] for name in ("input", "context", "expected") if case.get(name)}
         self._sides: dict[str, list[dict[str, Any]]] = {name: [] for name in (paired.baseline, *paired.variants)}
-        answers: dict[Any, Any] = {(row["variant"], row["repeat"]): row for row in _records(outputs)}
+        answers: dict[Any, Any] = {(row["variant"], row["repeat"]): row for row in records(outputs)}
         for key, own in scores[scores["variant"].isin(self._sides)].groupby(["variant", "repeat"]):
             answer = answers.get(key, {})
             text = "\n\n".join(filter(None, (answer.get(part) for part in ("output", "tool_calls", "error"))))
             marks = [
                 (row["scorer"], "not scored" if row["score"] is None else f"{row['score']:.3g}", row["said"] or "")
-                for row in _records(own.assign(said=own["error"].fillna(own["reason"])))
+                for row in records(own.assign(said=own["error"].fillna(own["reason"])))
                 if row["status"] != "not_applicable"
             ]
             self._sides[str(key[0])].append({"text": text, "scores": marks, "sent": turns(answer.get("messages"))})

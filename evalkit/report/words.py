@@ -11,12 +11,11 @@ from evalkit import store
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.health import orders
-from evalkit.analysis.merge import some
 from evalkit.analysis.stats import Interval
 from evalkit.report import sections
 from evalkit.report.board import Row, board, cells, decimals, number
 from evalkit.store import RunData
-from evalkit.text import dollars, plural
+from evalkit.text import dollars, plural, some
 
 _MOST_NOTES = 4
 _SMALL = 0.01  # Of the scale: a change so small that nobody would collect the cases to prove it.

@@ -10,9 +10,7 @@ from evalkit.analysis import selection
 from evalkit.analysis.compare import Paired
 from evalkit.errors import EvalkitError, suggest
 from evalkit.results.sources import ScoreSource, open_sources
-from evalkit.text import fold, plural
-
-_MOST_NAMED = 10
+from evalkit.text import fold, plural, some
 
 
 class Selection:
@@ -49,9 +47,7 @@ class Selection:
         lines = [head, table, *notes]
         for outcome, cause in (("fails", "the expected answer may be wrong"), ("passes", "the check may be too easy")):
             if ids := list(self._unanimous["case_id"][self._unanimous["every_variant"] == outcome]):
-                more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
-                named = ", ".join(ids[:_MOST_NAMED]) + more
-                lines.append(f"Every variant {outcome} {plural(len(ids), 'case')}, so {cause}: {named}.")
+                lines.append(f"Every variant {outcome} {plural(len(ids), 'case')}, so {cause}: {some(ids, 10)}.")
         return "\n".join([*lines, f"To run the chosen cases: evalkit run --only {shlex.quote(','.join(self.ids))}"])
 
 

@@ -14,7 +14,7 @@ from evalkit import prompts, store
 from evalkit.analysis.labels import STORED
 from evalkit.analysis.spend import serving_calls
 from evalkit.answer import Answer
-from evalkit.cases import Case, read_cases
+from evalkit.cases import Case, from_record, read_cases
 from evalkit.config import Plan, Settings
 from evalkit.config.plan import bind_scorers
 from evalkit.errors import EvalkitError, Failure, NotRun, located
@@ -129,7 +129,7 @@ def _units(data: RunData, plan: Plan) -> list[Unit]:
     scores, outputs = data["scores"], data["outputs"]
     never_tried = set(scores["error"][scores["status"] == "not_run"])
     units: dict[tuple[str, int], Unit] = {}
-    for row in outputs.astype(object).where(outputs.notna(), None).to_dict("records"):
+    for row in store.records(outputs):
         case_id, repeat = row["case_id"], row["repeat"]
         unit = units.setdefault((case_id, repeat), Unit(cases[case_id], repeat, str(repeat)))
         error = None
@@ -140,18 +140,9 @@ def _units(data: RunData, plan: Plan) -> list[Unit]:
             text=row["output"] or "",
             messages=row["messages"] and json.loads(row["messages"]),
             tool_calls=row["tool_calls"] and json.loads(row["tool_calls"]),
-            context=_passages(row["context"]),
+            context=from_record(row["context"]),
             finish_reason=row["finish_reason"],
             latency_s=row["latency_s"],
             error=error,
         )
     return list(units.values())
-
-
-def _passages(stored: str | None) -> str | list[str] | None:
-    """What a variant retrieved: a list is stored as JSON, and text as it is."""
-    try:
-        found = json.loads(stored or "")
-    except (ValueError, RecursionError):
-        return stored
-    return found if isinstance(found, list) and all(isinstance(item, str) for item in found) else stored

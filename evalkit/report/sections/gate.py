@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.merge import some
 from evalkit.report.sections import Section, View, fill
+from evalkit.text import some
 
 if TYPE_CHECKING:
     from evalkit.analysis.gate import Decision

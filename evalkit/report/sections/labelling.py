@@ -6,6 +6,7 @@ from typing import Any
 
 from evalkit.analysis.health import judges
 from evalkit.analysis.labels import answers, draw, scale_name
+from evalkit.report.cases import passages
 from evalkit.report.sections import Section, View, fill
 from evalkit.store import RunData, Scale
 from evalkit.text import digest
@@ -22,14 +23,6 @@ def _cut(text: Any) -> str | None:
     return text if more <= 0 else f"{text[:_LONGEST]}\n[{more:,} more characters are in the run folder]"
 
 
-def _passages(cell: Any) -> Any:
-    """A list of passages or answers, which is stored as JSON, as paragraphs."""
-    try:
-        return "\n\n".join(json.loads(cell)) if cell.startswith("[") else cell
-    except (AttributeError, TypeError, ValueError, RecursionError):
-        return cell
-
-
 def _items(data: RunData, scorer: str) -> Iterator[dict[str, Any]]:
     drawn = draw(data, scorer).head(_MOST_ANSWERS)
     found = {(row["case_id"], row["variant"], row["repeat"]): row for row in answers(data, set(drawn["case_id"]))}
@@ -41,7 +34,8 @@ def _items(data: RunData, scorer: str) -> Iterator[dict[str, Any]]:
         shown = {"Input": row["input"]} if row["input"] else {str(name): cell for name, cell in case.items()}
         shown.pop("context", None)
         shown.pop("expected", None)
-        shown |= {"Context": _passages(row["context"] or case["context"]), "Expected": _passages(case["expected"])}
+        given = {"Context": row["context"] or case["context"], "Expected": case["expected"]}
+        shown |= {name: "\n\n".join(passages(cell)) for name, cell in given.items()}
         texts, mark = [row["text"]], row["hash"]
         second = int(lot, 16) % 2 == 1
         if data.scales[scorer].against_baseline:
