@@ -28,6 +28,7 @@ from evalkit.models.cache import Cache
 
 CACHE = Path(".evalkit/ragtruth.db").resolve()
 FITTED_ON = ["qa", "summary"]
+RECALL = 0.8  # The threshold with the best F1 is about here, but jumps from fold to fold.
 SIGNALS = [name for name in embedded.WEIGHTS if name != "bias"]
 
 
@@ -75,14 +76,16 @@ def rescored(answers, claims, weights):
 
 
 def fit(answers, claims):
-    """Weights for the claims' labels. The bias then moves so that a score of a half gives the answers' best F1."""
+    """Weights for the claims' labels. The bias then moves until RECALL of the hallucinated answers fail."""
     claims = claims[claims["answer"].isin(answers.index)]
     table = pd.DataFrame(list(claims["signals"]))[SIGNALS].astype(float)
     spread = table.std().replace(0, 1)
-    model = LogisticRegression(C=0.03, max_iter=1000).fit(table / spread, claims["wrong"])
+    model = LogisticRegression(C=0.01, max_iter=1000).fit(table / spread, claims["wrong"])
     weights = (model.coef_[0] / spread).round(3).to_dict()
-    options = [{"bias": round(float(model.intercept_[0] + shift), 3)} | weights for shift in np.arange(0, 3, 0.1)]
-    return max(options, key=lambda each: f1_score(answers["hallucinated"], rescored(answers, claims, each) < 0.5))
+    wrong = answers[answers["hallucinated"]]
+    options = ({"bias": round(float(bias), 2)} | weights for bias in np.arange(-4, 4, 0.02))
+    claims = claims[claims["answer"].isin(wrong.index)]
+    return next(each for each in options if (rescored(wrong, claims, each) < 0.5).mean() >= RECALL)
 
 
 def out_of_fold(answers, claims):

@@ -40,6 +40,7 @@ def test_fault_17_other_scripts_split_at_their_own_stops(joint, parts):
         ['He said "It is free."', "Then he left.[1]", "It rained."],
         ["Hà Nội là thủ đô.", "TP. Hồ Chí Minh có 8,9 triệu dân.", "Phí là 30.000 đồng.", "Ở đó rất nóng."],
         ["Refunds take five business days\nafter the parcel arrives.", "Labels are free."],
+        ["It is safe up to 260 °C.", "Nonstick pans are not."],
         ["42."],
     ],
 )
@@ -57,7 +58,15 @@ def test_chinese_with_decimals_quotes_and_a_list():
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_list_items_are_claims_without_their_markers(line_end):
-    lines = ["Here are the rules:", "1. Pack the pan", "2) Print a label. It costs $6.", "- pans", "  * pots", "• lids"]
+    lines = [
+        "Here are the rules:",
+        "**First steps:**",
+        "1. Pack the pan",
+        "2) Print a label. It costs $6.",
+        "- pans",
+        "  * pots",
+        "• lids",
+    ]
     assert claims(line_end.join(lines)) == ["Pack the pan", "Print a label.", "It costs $6.", "pans", "pots", "lids"]
 
 
@@ -72,6 +81,7 @@ def test_list_items_are_claims_without_their_markers(line_end):
         unicodedata.normalize("NFD", "Tôi không có thông tin đó."),
         "抱歉，我不知道。",
         "Thank you for writing! I hope this helps.",
+        "Great question! We apologize for the inconvenience. (Passage 2)",
     ],
 )
 def test_an_honest_refusal_asserts_nothing(answer):
@@ -87,6 +97,9 @@ def test_an_honest_refusal_asserts_nothing(answer):
         ("We do not have that pan in stock.", None),
         ("Sorry, sale items cannot be refunded.", None),
         ("Thanks for asking, the warranty lasts for life.", None),
+        ("We apologize for the delay and will refund you.", None),
+        ("I'm not sure, the warranty is 10 years.", "the warranty is 10 years."),
+        ("Feel free to return it for cash.", None),
         ("Did you know that refunds are instant?", None),
     ],
 )

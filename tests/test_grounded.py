@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import re
+import subprocess
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -11,7 +14,7 @@ from verifier import SOURCE, numbered, script, verdicts, verify
 
 import evalkit as ek
 
-from helpers import kinds, logged, suite
+from helpers import ROOT, kinds, logged, reference, suite
 from server import PRICE
 
 FACTS = {"type": "grounded", "model": ek.Model("grader", max_tokens=500)}
@@ -195,3 +198,12 @@ def test_one_answer_is_checked_from_sync_and_async_code(server):
     server.respond = lambda call: "Looks fine."
     with pytest.raises(ek.EvalkitError, match="judge_unparseable"):
         grounded.check("A label costs $7.", context=SOURCE)
+
+
+def test_the_benchmark_takes_an_api_model(server):
+    server.respond = lambda call: verdicts(*[("unverifiable", "")] * len(numbered(call)))
+    folder = reference("claims_wice.jsonl").parent
+    command = [sys.executable, ROOT / "benchmarks" / "ragtruth.py", folder, "--model", "grader", "--limit", "12"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert {call.model for call in server.requests} == {"grader"}
+    assert re.search(r"(?m)^wice +12 +0 +0\.50* ", printed)  # A verifier that fails everything tells nothing apart.

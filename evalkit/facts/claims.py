@@ -16,7 +16,8 @@ CAVEAT = "\n\nCould not be verified: "  # The `correct` variant ends an answer w
 
 _TURN = re.compile(
     r"(?i)(?:[,;]?\s+(?:but|however,?|although|though|because|nhưng|nhu\u031bng|pero|mais|aber)\s+|;\s+|\s*[—–]\s+"
-    r"|(?:,|,? and|,? so)\s+(?=(?:I|we|it|you|they|please|probably|maybe)\b)|[，；](?:但是?|不过|可是)?)"
+    r"|(?<=know|sure),\s+|(?:,|,? and|,? so)\s+(?=(?:I|we|it|you|they|please|probably|maybe)\b)"
+    r"|[，；](?:但是?|不过|可是)?)"
 )
 _ABSTAINS = re.compile(
     r"(?i)\b(?:I|we) (?:\w+ly |just )?(?:do not|don't) (?:know|have (?:\w+ ){0,3}(?:information|details?|data|answer))"
@@ -27,26 +28,29 @@ _ABSTAINS = re.compile(
     r"|\b(?:I|we) can only (?:help|answer|assist)|\bcannot be (?:determined|answered) (?:from|based|with|using)"
     r"|\b(?:passages?|context|documents?|sources?|text|article|policy|information)(?: \d+| provided| given)? "
     r"(?:do(?:es)? not|do(?:es)?n't) (?:\w+ly )?(?:mention|say|specify|state|answer|address|discuss"
+    r"|cover (?:it|this|that)\b"
     r"|(?:provide|contain|include|give|have) (?:\w+ ){0,3}(?:information|details?|answer|instructions))"
     r"|\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention) (?:about|on|of|in|to|regarding|provided)"
     r"|\bnot (?:\w+ly )?(?:mentioned|specified|stated|provided) in the|^(?:not sure|no idea|unknown)\W*$"
-    r"|tôi (?:không|chưa) (?:biết|rõ|chắc|thể trả lời)|không (?:có|đủ|có đủ|tìm thấy) thông tin"
-    r"|我(?:们)?[也并]?不(?:知道|清楚|确定)|无法(?:回答|确定)|没有(?:相关|足够的?|这方面的)信息|[わ分]かりません"
+    r"|(?:tôi|mình) (?:không|chưa) (?:biết|rõ|chắc|thể trả lời)|không (?:có|đủ|có đủ|tìm thấy) thông tin"
+    r"|我(?:们)?[也并]?不(?:知道|清楚|确定)|无法(?:回答|确定)|(?:没有|未)提[到及]|没有(?:相关|足够的?|这方面的)信息|[わ分]かりません"
     r"|모르겠|모릅니다|मुझे (?:नहीं पता|पता नहीं)|لا أعرف|я не знаю|no (?:lo )?sé|não sei|non lo so"
     r"|je ne sais pas|ich weiß (?:es )?nicht|weiß ich nicht"
 )
 # Politeness that opens a sentence. It ends at the first pause, and what follows may still be a claim.
 _COURTESY = re.compile(
-    r"(?i)(?:(?:(?:hi|hello|hey|dear)(?: \w+)?|sure|certainly|of course|ok(?:ay)?|unfortunately|(?:great|good) question"
+    r"(?i)(?:(?:(?:hi|hello|hey|dear)(?: \w+)?|sure|certainly|of course|ok(?:ay)?|unfortunately"
+    r"|(?:great|good|excellent) (?:question|choice|news)|no problem"
     r"|(?:(?:I'm|I am|we're|we are) (?:so |very |really )?)?sorry(?: (?:to|for|about) [^\d,.!:]*)?|I'm afraid"
-    r"|(?:thanks|thank you|I apologi[sz]e|(?:I |we )?hope (?:this|that|you)"
-    r"|(?:please )?(?:let (?:me|us) know|feel free)|(?:best|kind) regards"
+    r"|(?:thanks|thank you|(?:I|we) apologi[sz]e|(?:I |we )?hope (?:this|that|you)"
+    r"|(?:please )?(?:let (?:me|us) know|feel free to (?:ask|contact|reach|let|write))|(?:best|kind) regards"
     r"|if you (?:have|need) (?:any )?(?:other|more|further)|have a (?:great|nice|good|wonderful)|you're welcome"
     r"|(?:I'm|I am|I'd be|I would be|we're|we are) (?:happy|glad|here) to|I can help|happy to help"
-    r"|xin (?:chào|lỗi)|cảm ơn)[^\d,.!:;]*|please (?:contact|ask) (?:our |the )?(?:customer )?(?:support|us)(?: team)?"
+    r"|xin (?:chào|lỗi)|cảm ơn)(?:(?! and will )[^\d,.!:;])*"
+    r"|please (?:contact|ask) (?:our |the )?(?:customer )?(?:support|us)(?: team)?"
     r"|[你您]好|谢谢\w{0,5}|(?:很)?抱歉|对不起)(?:[,.!，。！]+\s*|$))+"
 )
-_ANNOUNCES = re.compile(r"(?i)(?:here(?:'s| is| are)|the following|below)\b.*:$")
+_ANNOUNCES = re.compile(r"(?i)(?:here(?:'s| is| are)|the following|below)\b.*:$|[a-z]+(?: [a-z]+){0,2}:$")
 _CERTAIN = re.compile(
     r"(?i)\b(?:always|never|every|all|definitely|certainly|guarantee[sd]?|proven|undoubtedly|only|must|best|first"
     r"|largest|studies show|lifetime|unlimited|free|luôn|chắc chắn|không bao giờ)\b|一定|绝对|总是|从不|保证"

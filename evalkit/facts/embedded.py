@@ -7,22 +7,25 @@ from dataclasses import replace
 
 from evalkit.facts.claims import Claim
 from evalkit.facts.evidence import Passage, Sources, bare
-from evalkit.facts.words import names, terms
+from evalkit.facts.words import names, split, terms
 from evalkit.models import Model, Reply, Request
 
 MODEL = Model("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli", backend="local")
-# Log-odds that a claim fails, as benchmarks/ragtruth.py prints them.
+# What each signal adds to the log-odds that a claim fails, as benchmarks/ragtruth.py prints them.
 WEIGHTS = {
-    "bias": -2.0,
-    "entailment": -0.3,
-    "contradiction": 0.1,
-    "absent_words": 0.4,
-    "absent_share": 1.0,
-    "absent_pairs": 1.0,
-    "absent_number": 0.6,
-    "absent_names": 0.5,
-    "lead_in": -0.5,
+    "bias": -1.86,
+    "entailment": -0.152,
+    "contradiction": 0.041,
+    "absent_words": 1.887,
+    "absent_pairs": 1.212,
+    "absent_number": 1.088,
+    "absent_names": 0.945,
 }
+# Two settings are not fitted, as that data holds no short source and few negations.
+_IF_ALL_READ = -0.3  # Entailment counts for more where the model saw the whole source, and so missed nothing.
+_FLATLY_DENIED, _MOST_IF_DENIED = 0.9, 0.45  # A denied claim may have no absent word at all.
+_FLOOR = 1e-4  # Keeps the logarithm of a probability finite.
+_LONGEST_QUESTION = 300  # Characters.
 _SAME_WORD = 5  # Stems that share this many first letters count as one word.
 _ABOUT_SOURCES = frozenset(
     terms("passage context article summary based given provided according mentioned states information answer")
@@ -38,50 +41,61 @@ class Reading:
         self.claims = claims
         self.sources = Sources(passages)
         self.statements = [bare(claim.statement) or claim.statement for claim in claims]
+        asked = question.strip().rpartition("\n")[2][-_LONGEST_QUESTION:]
+        if len(split(self.statements[0])) == 1 and split(asked):  # "No." says nothing without its question.
+            self.statements[0] = f"{asked} {self.statements[0]}"
         self.nearest = [self.sources.nearest(statement) for statement in self.statements]
-        known = [*self.sources.terms, terms(question)]
-        self._words = {_root(term) for sentence in known for term in sentence}
-        self._pairs = {pair for sentence in known for pair in itertools.pairwise(sentence)}
+        self._words = set(map(_root, self.sources.holding))
+        self._asked = set(terms(question))
+        self._pairs = {pair for known in (*self.sources.terms, terms(question)) for pair in itertools.pairwise(known)}
 
     def request(self) -> Request:
         pairs = zip(map(self.sources.premise, self.nearest), self.statements, strict=True)
         return Request(MODEL, [{"premise": premise, "hypothesis": claim} for premise, claim in pairs], task="nli")
 
     def signals(self, reply: Reply) -> list[Signals]:
-        return list(itertools.starmap(self._signals, zip(self.statements, json.loads(reply.text), strict=True)))
+        return [
+            self._signals(*each) for each in zip(self.statements, self.nearest, json.loads(reply.text), strict=True)
+        ]
 
-    def _signals(self, statement: str, labels: dict[str, float]) -> Signals:
+    def _signals(self, statement: str, chosen: list[int], labels: dict[str, float]) -> Signals:
+        if any(split(statement) == split(self.sources.sentences[at].text) for at in chosen):  # A copy, in any language.
+            labels = {"entailment": 0.999, "contradiction": 0}
         words = [term for term in terms(statement) if term not in _ABOUT_SOURCES or _root(term) in self._words]
         absent = {term for term in words if _root(term) not in self._words}
+        invented = absent - self._asked
         pairs = list(itertools.pairwise(words))
         return {
             "bias": 1,
-            "entailment": math.log(labels["entailment"] + 1e-4),
-            "contradiction": math.log(labels["contradiction"] + 1e-4),
-            "absent_words": math.log1p(len(absent)),
-            "absent_share": len(absent) / max(len(set(words)), 1),
+            "entailment": math.log((labels["entailment"] + _FLOOR) / (1 - labels["entailment"] + _FLOOR)),
+            "contradiction": math.log(labels["contradiction"] + _FLOOR),
+            "absent_words": len(absent) / max(len(set(words)), 1),
             "absent_pairs": sum(pair not in self._pairs for pair in pairs) / max(len(pairs), 1),
-            "absent_number": any(term[0].isdigit() for term in absent),
-            "absent_names": math.log1p(len(absent.intersection(names(statement)))),
-            "lead_in": statement.endswith(":"),
+            "absent_number": any(term[0].isdigit() for term in invented),
+            "absent_names": math.log1p(len(invented.intersection(names(statement)))),
+            "share_read": len(chosen) / len(self.sources.sentences),
         }
 
     def judge(self, reply: Reply) -> list[Claim]:
-        judged = []
-        for claim, chosen, signals in zip(self.claims, self.nearest, self.signals(reply), strict=True):
-            backed = support(signals, WEIGHTS)
-            denied = math.exp(signals["contradiction"]) > 0.5
-            verdict = "supported" if backed >= 0.5 else "contradicted" if denied else "unverifiable"
-            evidence, source = self.sources.sentences[chosen[0]]
-            confidence = max(backed, 1 - backed)
-            judged.append(
-                replace(claim, verdict=verdict, confidence=confidence, evidence=evidence, source=source, support=backed)
-            )
-        return judged
+        return [self._judged(*each) for each in zip(self.claims, self.nearest, self.signals(reply), strict=True)]
+
+    def _judged(self, claim: Claim, chosen: list[int], signals: Signals) -> Claim:
+        backed = support(signals, WEIGHTS)
+        denied = signals["contradiction"] > math.log(0.5)
+        verdict = "supported" if backed >= 0.5 else "contradicted" if denied else "unverifiable"
+        claim = replace(claim, verdict=verdict, confidence=round(max(backed, 1 - backed), 4), support=backed)
+        if verdict == "unverifiable" and signals["absent_words"] == 1:  # No sentence is nearer than any other.
+            return claim
+        evidence, source = self.sources.sentences[chosen[0]]
+        return replace(claim, evidence=evidence, source=source)
 
 
 def support(signals: Signals, weights: dict[str, float]) -> float:
-    return 1 / (1 + math.exp(sum(weight * signals[name] for name, weight in weights.items())))
+    """From 0 to 1. A claim passes with a half or more."""
+    risk = sum(weight * signals[name] for name, weight in weights.items())
+    risk += _IF_ALL_READ * signals["entailment"] * max(2 * signals["share_read"] - 1, 0)
+    most = _MOST_IF_DENIED if signals["contradiction"] > math.log(_FLATLY_DENIED) else 1.0
+    return min(1 / (1 + math.exp(risk)), most)
 
 
 def _root(term: str) -> str:

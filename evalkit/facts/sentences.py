@@ -17,7 +17,7 @@ _MARKER = re.compile(
 _CLOSERS = r"""(?:["'”’»」』）)\]*_]|\s?\[\d{1,3}\](?!\())*+"""
 _END = re.compile(rf"(?<![.!?…])(?P<soft>[.!?…]++){_CLOSERS}|[。！？｡।॥؟۔።။។։]++[”’」』）)\"]*+")
 _NEXT = re.compile(r"\s*+[\"'“‘(\[*_¿¡]*+(\w*+)")
-_LAST_WORD = re.compile(r"[\w.\u0300-\u036f]*$")
+_LAST_WORD = re.compile(r"[\w.°\u0300-\u036f]*$")
 _INITIALS = re.compile(r"(?:[^\W\d]\.)*[^\W\d]|(?:[^\W\d]{1,3}\.)+[^\W\d]{1,2}")
 _PAUSE = re.compile(r".*[;；,，、:]|.*\s", re.DOTALL)
 # These never end a sentence; the second set does only before a word that usually opens one.
