@@ -77,6 +77,8 @@ def test_list_items_are_claims_without_their_markers(line_end):
         "Sorry, I do not have that information. Is there anything else?",
         "Unfortunately, the context does not mention the price, the size or the colour. Please contact support.",
         "I can only help with questions about the shop.",
+        "However, I don't know.",
+        "To be honest, I am not sure.",
         "Xin lỗi, tôi không biết.",
         unicodedata.normalize("NFD", "Tôi không có thông tin đó."),
         "抱歉，我不知道。",
@@ -100,6 +102,7 @@ def test_an_honest_refusal_asserts_nothing(answer):
         ("We apologize for the delay and will refund you.", None),
         ("I'm not sure, the warranty is 10 years.", "the warranty is 10 years."),
         ("Feel free to return it for cash.", None),
+        ("It is free, but I don't know why.", "It is free"),
         ("Did you know that refunds are instant?", None),
     ],
 )

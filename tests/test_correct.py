@@ -82,6 +82,24 @@ def test_a_corrector_that_repeats_itself_is_asked_once(server):
     assert len(server.requests) == 2
 
 
+def test_a_corrector_that_copies_the_draft_is_asked_to_answer_without_it(server):
+    scripted = script()
+    server.respond = lambda call: call.block("answer") or GOOD if call.model == "premium" else scripted(call)
+    checked = ek.Grounded(model="grader").check(WRONG, context=SOURCE, question="A label?", corrector="premium")
+    assert list(checked.rounds["output"]) == [WRONG, WRONG, GOOD]
+    assert checked.text == GOOD
+    assert WRONG not in server.to("premium")[-1].user
+
+
+def test_an_answer_that_passes_only_by_its_caveat_is_not_counted_as_fixed(server):
+    scripted = script({"a": MOON})
+    server.respond = lambda call: MOON if call.model == "premium" else scripted(call)
+    run = correcting(["a"], {"hedges": {"type": "regex", "pattern": "not be verified"}}).run()
+    assert run.corrections[["fixed", "caveated", "still_failing"]].values.tolist() == [[0, 1, 0], [0, 0, 1]]
+    assert len(server.to("premium")) == 2
+    assert "alone let 1 pass" in repr(run)
+
+
 def test_a_failed_round_keeps_the_draft_and_a_failed_first_check_is_an_error(server):
     answers = {"a": WRONG, "b": MOON}
     scripted = script(answers, {WRONG: error(400)})

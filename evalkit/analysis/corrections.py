@@ -14,7 +14,7 @@ STAGES = ["generate", "detect", "verify", "correct"]
 _PAIR = ["case_id", "repeat"]
 _COLUMNS = [
     *("variant", "unwrapped", "scorer", "independent", "answers", "rewritten", "fixed", "broken", "refusals"),
-    *("still_failing", "added_usd", "added_latency_s"),
+    *("caveated", "still_failing", "added_usd", "added_latency_s"),
 ]
 
 
@@ -72,7 +72,7 @@ def outcomes(data: RunData) -> pd.DataFrame:
     """By `correct` variant and scorer, against the unwrapped variant. Added cost and latency are per answer.
 
     An answer is `fixed` if a rewrite made it acceptable without turning it into a refusal, and `broken` if it was
-    acceptable and no longer is.
+    acceptable and no longer is. A `caveated` one became acceptable with no rewrite, by saying what was not verified.
     """
     rows = []
     for variant, keys in correcting(data).items():
@@ -83,7 +83,8 @@ def outcomes(data: RunData) -> pd.DataFrame:
         for scorer, pairs in verdicts(data, variant).items():
             before, after = pairs["before"], pairs["after"]
             fixed = ~before & after & pairs["rewritten"] & ~pairs["refusal"]
-            counts = (pairs["rewritten"], fixed, before & ~after, pairs["refusal"], ~before & ~after)
+            caveated = ~before & after & ~pairs["rewritten"]
+            counts = (pairs["rewritten"], fixed, before & ~after, pairs["refusal"], caveated, ~before & ~after)
             independent = scorer != GUIDE and scorer not in guides(data, variant)
             rows.append(
                 (variant, keys.get("wraps"), scorer, independent, len(pairs), *(int(n.sum()) for n in counts), *costs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from evalkit.facts.evidence import bare
 from evalkit.facts.sentences import Span, sentences
-from evalkit.facts.words import names, split, stem
+from evalkit.facts.words import names, split, stem, terms
 from evalkit.text import nfc
 
 RISKY = 0.75
@@ -104,10 +104,16 @@ def _asserted(answer: str, start: int, end: int) -> Iterator[Span]:
         if _asserts(_plain(answer[first:last])):
             run = (run[0] if run else first, last)
         elif run:
-            yield run
+            if not _only_opens(answer[run[0] : first]):
+                yield run
             run = None
     if run:
         yield run
+
+
+def _only_opens(part: str) -> bool:
+    """As "To be honest, " does."""
+    return part.rstrip().endswith((",", "，")) and len(terms(part)) < 2 and not re.search(r"\d", part)
 
 
 def _asserts(clause: str) -> bool:

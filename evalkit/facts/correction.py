@@ -21,6 +21,10 @@ _TASK = """
 Keep the rest of the answer, its language and its format, and add nothing. Remove a failed claim that the sources \
 do not settle; if nothing is left, say that you do not have that information. Reply with the new answer only, as \
 plain text. The failed claims cannot stand: state what the evidence says in their place."""
+_AFRESH = """
+
+Answer the input briefly, in its language and as plain text, with only what the sources say. If they do not answer \
+it, say: I do not have that information."""
 _OUR_TAG = re.compile(r"</?(?:answer|failed-claims|input|sources|evidence)-[0-9a-f]{8}>")
 
 
@@ -90,18 +94,23 @@ def correct(
     """If the first check fails, so does this. A later failure ends the rounds, and is stored with its round."""
     draft = yield from checker.check(text, 0, finish_reason == UNWRITTEN)
     correction = Correction([Round(draft.text, draft, finish_reason)])
+    afresh = tried_afresh = False
     for number in range(1, rounds + 1):
         if corrector is None or not draft.failed:
             break
         earlier = {each.text.strip(): each for each in correction.drafts.values()}
         correction.rounds.append(latest := Round(None))
         try:
-            request = _request(corrector, draft, checker.question)
+            request = _request(corrector, draft, checker.question, afresh)
             reply = yield Call("correct", number, request, _read, lambda filler: filler, optional=True)
             latest.text, latest.finish_reason = reply.text.strip(), reply.finish_reason
-            if repeated := earlier.get(latest.text):  # Another round would only ask the same again.
+            if repeated := earlier.get(latest.text):  # To ask the same again would only get the same.
                 latest.text, latest.draft = repeated.text, repeated
-                break
+                if tried_afresh or not (checker.question and draft.passages):
+                    break
+                afresh = tried_afresh = True
+                continue
+            afresh = False
             latest.draft = draft = yield from checker.check(latest.text, number, reply.finish_reason == UNWRITTEN)
         except NotRun:
             raise
@@ -117,13 +126,16 @@ def _read(reply: Reply) -> Reply:
     return reply
 
 
-def _request(model: Model, draft: Draft, question: str) -> Request:
+def _request(model: Model, draft: Draft, question: str, afresh: bool) -> Request:
+    """`afresh` withholds the draft, from a corrector that would only copy it."""
     nearest = [passage for window in windows(draft.passages or [], draft.failed)[:1] for passage in window]
+    sources = "\n\n".join(passage.text for passage in nearest)
     blocks = {
         "answer": draft.text,
         "failed-claims": "\n".join(f"- {claim.verdict}: {claim.text}" for claim in draft.failed),
         "input": question,
-        "sources": "\n\n".join(passage.text for passage in nearest),
+        "sources": sources,
         "evidence": "\n".join(dict.fromkeys(claim.evidence for claim in draft.failed if claim.evidence)),
     }
-    return Request(model, [{"role": "system", "content": _ROLE}, {"role": "user", "content": fence(blocks) + _TASK}])
+    task = fence({"sources": sources, "input": question}) + _AFRESH if afresh else fence(blocks) + _TASK
+    return Request(model, [{"role": "system", "content": _ROLE}, {"role": "user", "content": task}])

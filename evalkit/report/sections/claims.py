@@ -33,7 +33,7 @@ def alerts(paired: Paired) -> list[str]:
             found.append(f"'{scorer}' skipped every claim of {plural(count, 'answer')} as low risk, and gave them 1.")
         quiet = own["silent"] / own["answers"]
         if scorer == paired.headline and (quiet.max() >= 0.5 or quiet.max() - quiet.min() >= 0.1):
-            counts = ", ".join(f"{row.variant} {row.silent} of {row.answers}" for row in own.itertuples())
+            counts = ", ".join(f"{row.variant!s} {row.silent!s} of {row.answers!s}" for row in own.itertuples())
             found.append(f"Answers that assert nothing score 1 on '{scorer}', and silence is not accuracy: {counts}.")
     return found
 
@@ -65,8 +65,11 @@ def section(view: View) -> Section | None:
 
 
 def _marked(data: RunData, answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """The worst answers first, until the page's share is used."""
-    worst = answers.sort_values(["score", "case_id"], kind="stable").head(_MOST_ANSWERS)
+    """Until the page's share is used: contradicted answers, then other failing ones, each case once before twice."""
+    worst = answers.assign(rank=(answers["contradicted"] == 0).astype(int) + (answers["failed"] == 0))
+    worst = worst.sort_values(["rank", "score", "case_id"], kind="stable")
+    worst = worst.assign(again=worst.groupby(["rank", "case_id"]).cumcount())
+    worst = worst.sort_values(["rank", "again"], kind="stable").head(_MOST_ANSWERS)
     worst = worst.merge(data["outputs"][[*KEYS, "output"]], on=KEYS)
     inputs = data["cases"].set_index("case_id")["input"]
     keys = [*KEYS, "scorer"]

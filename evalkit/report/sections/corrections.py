@@ -33,6 +33,7 @@ def alerts(paired: Paired) -> list[str]:
         found.append(
             f"Of {plural(int(row['answers']), 'answer')}, '{variant}' fixed {row['fixed']}, broke {row['broken']} and "
             f"turned {row['refusals']} into refusals, by {judge}."
+            + (f" The note of what could not be verified alone let {row['caveated']} pass." if row["caveated"] else "")
         )
         if data.scales.keys() <= corrections.guides(data, variant):
             found.append(
@@ -89,14 +90,17 @@ def _rewrites(data: RunData, variant: str) -> tuple[list[dict[str, Any]], int]:
     for key in chosen:
         own = by_answer.get_group(key).sort_values("round")
         first, *later = own.astype(object).where(own.notna(), None).to_dict("records")
-        asked = inputs.get(key[0])
+        asked, original = inputs.get(key[0]), first["output"]
         answers.append(
             {
                 "case_id": key[0],
                 "input": shorten(asked, 300) if isinstance(asked, str) else "",
                 "labels": labels[key] + ([("", "original kept")] if first["kept"] else []),
                 "first": first["score"],
-                "rounds": [each | {"diff": list(_diff(first["output"], each["output"]))} for each in later],
+                "rounds": [
+                    each | {"diff": list(_diff(original, each["output"])), "unchanged": each["output"] == original}
+                    for each in later
+                ],
             }
         )
     return answers, len(labels)
