@@ -109,7 +109,8 @@ runs:
         if [ -f "$folder/run.json" ]; then
           decision=0
           evalkit gate "$folder" --junit "$folder/junit.xml" >"$folder/gate.txt" || decision=$?
-          if [ "$BLAME" = true ]; then code=$decision; cat "$folder/gate.txt"; fi
+          # Blame's own exit code says nothing of the gate, where the suite has one.
+          if [ "$BLAME" = true ] && grep -q '^    "gate":' "$folder/run.json"; then code=$decision; cat "$folder/gate.txt"; fi
           echo "folder=$folder" >>"$GITHUB_OUTPUT"
         else
           code=2

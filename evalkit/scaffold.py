@@ -4,6 +4,7 @@ from pathlib import Path
 
 from evalkit.errors import EvalkitError
 from evalkit.store import write_file
+from evalkit.text import notify, to_json
 
 _STARTER = Path(__file__).parent / "starter"
 _IGNORED = (".env", ".evalkit/", "runs/")
@@ -22,6 +23,11 @@ def write_starter(folder: Path, local: bool) -> list[Path]:
     texts = {name: (_STARTER / source).read_text("utf-8") for name, source in sources.items()}
     if local:
         texts[_WORKFLOW] = texts[_WORKFLOW].partition("        env:\n")[0] + _KEYLESS
+    here = folder.resolve()
+    if (root := next((at for at in (here, *here.parents) if (at / ".git").exists()), here)) != here:
+        suite = to_json((here.relative_to(root) / "suite.yaml").as_posix())
+        texts[_WORKFLOW] = texts[_WORKFLOW].replace("suite: suite.yaml", f"suite: {suite}")
+        notify(f"Note: move {folder / _WORKFLOW} to {root / _WORKFLOW}. GitHub looks only at the repository's root.")
     written = [write_file(folder / name, text) for name, text in texts.items()]
     ignore = folder / ".gitignore"
     lines = ignore.read_text("utf-8").splitlines() if ignore.exists() else []

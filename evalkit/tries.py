@@ -72,6 +72,14 @@ def _past(plan: Plan) -> Past:
     return dict(sorted(runs.items(), key=lambda run: run[1]["created"]))
 
 
+def _ours(plan: Plan, past: Past) -> Past:
+    """The runs with this plan's baseline. Another suite of the same name may share the folder."""
+    baseline = settings(next(iter(plan.variants.values())).describe())
+    return {
+        at: meta for at, meta in past.items() if settings(next(iter(meta["suite"]["variants"].values()))) == baseline
+    }
+
+
 def _tried(past: Past) -> Past:
     return {folder: meta for folder, meta in past.items() if "try" in meta and not meta["try"]["confirmation"]}
 
@@ -104,6 +112,8 @@ def _edited(plan: Plan, edit: dict[str, Any]) -> Prompt:
         raise EvalkitError("the suite has no prompt variant to start from, so give model= too.")
     tuned = {key: edit[key] for key in edit.keys() & Model.model_fields.keys() - {"model"}}
     own = {key: value for key, value in edit.items() if key not in tuned}
+    if base and isinstance(named := own.get("model"), str) and named not in plan.scope.models:
+        tuned = {"model": own.pop("model"), "price": None} | tuned  # Another model at the same address.
     given: dict[str, Any] = {"model": base.model} | own if base else own
     changed = Prompt(**given).bind(plan.scope)
     if base is not None:
@@ -148,7 +158,7 @@ def try_edit(plan: Plan, options: Options, edit: dict[str, Any], note: str | Non
     with located("try_edit"):
         variant = _edited(plan, edit)
     picked = isinstance(only, str) and only == "regressions"
-    plan = replace(plan, cases=choose(plan.cases, _regressions(plan, past) if picked else only), gate=())
+    plan = replace(plan, cases=choose(plan.cases, _regressions(plan, _ours(plan, past)) if picked else only), gate=())
     known = _described(tried)
     numbers = [int(name[1:]) for name in (*plan.variants, *known) if re.fullmatch(r"v\d+", name)]
     # The same edit again, say on more cases, keeps its number and is no further try.
@@ -158,7 +168,7 @@ def try_edit(plan: Plan, options: Options, edit: dict[str, Any], note: str | Non
     version = next(same, f"v{max([len(plan.variants), *numbers]) + 1}")
     record = {"note": note, "tries": _count(plan, tried, version), "confirmation": 0, "picked": picked}
     data = run_plan(_beside_baseline(plan, version, variant, record), options)
-    others = [folder for folder, meta in tried.items() if meta["try"]["version"] != version]
+    others = [folder for folder, meta in _ours(plan, tried).items() if meta["try"]["version"] != version]
     return Try(data, _against(store.read(others[-1]), data, version) if others else None)
 
 
@@ -166,9 +176,10 @@ def confirm(plan: Plan, options: Options, version: str | int | None) -> Try:
     past = _past(plan)
     tried = _tried(past)
     known, others = _described(tried), list(plan.variants)[1:]
-    if version is None and not known:
-        raise EvalkitError("nothing has been tried yet. Call try_edit first, or name one of the suite's variants.")
-    name = list(known)[-1] if version is None else f"v{version}" if isinstance(version, int) else version
+    ours = list(_described(_ours(plan, tried)))
+    if version is None and not ours:
+        raise EvalkitError("nothing has been tried yet against this baseline. Call try_edit first, or name a version.")
+    name = ours[-1] if version is None else f"v{version}" if isinstance(version, int) else version
     variant: Variant
     if name in known and name not in plan.variants:
         variant = Prompt(**{key: value for key, value in known[name].items() if key != "kind"})

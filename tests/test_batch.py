@@ -9,6 +9,8 @@ from server import PRICE, Raw, default, error, verdict
 
 MODELS = {name: {"model": name, "price": PRICE, "max_tokens": 100, "backend": "batch"} for name in ("bot", "grader")}
 
+RULE, DAY = {"short": {"type": "length", "max": 9}}, {"daily_budget_usd": 0.012}
+
 
 @pytest.fixture
 def api(server):
@@ -118,3 +120,33 @@ def test_the_budget_holds_across_commands(server, api):
 def test_a_server_without_the_api_says_so():
     run = suite(models=MODELS).run()
     assert (run.status, set(kinds(run.scores))) == ("failed", {"no_batch_api"})
+
+
+@pytest.mark.parametrize("live", ["bot", "grader"])
+@pytest.mark.parametrize("cache", [True, False])
+def test_one_budget_covers_every_command_of_a_run_that_is_partly_live(server, api, live, cache):
+    server.respond, api.polls = lambda call: verdict(9, "x" * 300) if call.block("answer") else call.user * 30, 2
+    tried = suite(60, models=MODELS | {live: MODELS[live] | {"backend": "live"}})
+    run = until_done(tried, budget_usd=0.03, cache=cache)
+    assert run.scores["score"].count() > 0
+    assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
+    assert server.billed <= 0.03
+
+
+def test_pending_batches_count_against_the_day(server, api):
+    api.polls = 2
+    suites = [
+        suite(
+            10, name=f"s{n}", models=MODELS, variants={"v": {"model": "bot", "system": f"{n}"}}, scorers=RULE, run=DAY
+        )
+        for n in range(6)
+    ]
+    assert [tried.run().status for tried in suites][::5] == ["waiting", "partial"]
+    assert len(api.lines) * 100 * PRICE["output"] / 2e6 <= DAY["daily_budget_usd"]
+    assert suites[0].run().status == "complete"
+
+
+def test_polling_adds_nothing_to_the_days_total(server, api, capsys):
+    server.respond, api.polls = lambda call: "Hm." if call.block("answer") else call.user, 4
+    until_done(suite(models=MODELS))
+    assert f"; ${server.billed:.4f} today" in capsys.readouterr().err.splitlines()[-2]

@@ -1,6 +1,7 @@
 import json
 import random
 import sys
+import textwrap
 
 import pytest
 from hypothesis import given, settings
@@ -181,3 +182,29 @@ def test_seeded_trials(harmed):
     right, _, most_answers = blame_trials.measure(100, harmed)
     assert right >= 0.95
     assert most_answers < 2 * 100
+
+
+def between(before, after):
+    return Edit(*(ek.Prompt(model="bot", system=text) for text in (before, after)), lambda _: True)
+
+
+def test_a_moved_line_is_one_hunk():
+    lines = ["Never discuss cooking.", "Be brief.", "Be right.", "Sign off."]
+    edit = between("\n".join(lines), "\n".join([*lines[1:], lines[0], "Be warm."]))
+    assert [(hunk.removed, hunk.added) for hunk in edit.hunks] == [(lines[0], lines[0]), ("", "Be warm.")]
+    assert edit.without([0]).system == "\n".join([*lines, "Be warm."])
+
+
+def test_wrapping_a_paragraph_again_is_no_edit():
+    text = "You answer questions about the shop and its goods. You never discuss {} with any customer, however often "
+    text += "they ask for it. You keep every answer {} and to the point, and you quote the policy where you can."
+    edit = between(textwrap.fill(text.format("cooking", "short"), 70), textwrap.fill(text.format("art", "long"), 60))
+    assert len(edit.hunks) == 2
+    assert edit.without([0]).system.split() == text.format("cooking", "long").split()
+
+
+def test_answers_that_the_edit_makes_fail_are_named(server):
+    server.respond = lambda call: (
+        verdict(8) if call.block("answer") else "" if call.system + call.user == "twoquestion 1" else "a"
+    )
+    assert "Some answers of v2 failed (1 empty)" in suite().blame().summary

@@ -126,7 +126,7 @@ def test_the_cheapest_judge_that_agrees_is_the_best_value(server):
     assert summary.best_value.to_dict() == {"dear": False, "cheap": True, "poor": False, "unpriced": False}
     assert summary.cost_per_answer_usd["dear"] == pytest.approx(run.calls.query("scorer == 'dear'").cost_usd.mean())
     assert np.isnan(summary.cost_per_answer_usd["unpriced"])
-    assert "'wide' is left out" in found.notes[0]
+    assert "'wide' is left out" in " ".join(found.notes)
     assert found.disagreements.gap.abs().is_monotonic_decreasing
     assert set(found.disagreements.scorer) == {"poor"}
     assert list(run.calibrate(labels(truth), scorer="poor").summary.scorer) == ["poor"]
@@ -225,3 +225,11 @@ def test_a_pair_is_labelled_in_either_order(server, browser):
     assert (set(sides), set(table.score), set(table.variant)) == ({"A", "B"}, {"1"}, {"v2"})
     found = run.calibrate("labels.csv")  # The first 8 of 20 in the page's order are known to be random.
     assert found.differences[["n", "estimate", "verdict"]].values.tolist() == [[8, 0.5, "better"]]
+
+
+def test_labels_that_copy_the_judge_or_rate_another_response_are_pointed_out():
+    run = scored(range(6), range(1, 7)).run()
+    sheet = run.scores[["case_id", "variant", "score"]]
+    assert "Every label equals" in run.calibrate(sheet).notes[0]
+    with pytest.raises(ek.EvalkitError, match="not this run's answer"):
+        run.calibrate(sheet.assign(response="an older answer"))

@@ -103,3 +103,15 @@ def test_a_conversation_in_a_csv_cell_is_sent_as_one(server, capsys):
     assert "Warning" not in capsys.readouterr().err
     read_cases([{"messages": turns[:2]}])
     assert "row 1: the conversation ends with the assistant's turn" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "cells"),
+    [
+        ("Golden set,v3,Ann\nID,Question,Answer\n1,a,b\n", "input", ["a"]),
+        (",text,label\n0,How are you,question\n1,Fine,statement\n", "text", ["How are you", "Fine"]),
+    ],
+)
+def test_the_header_is_found_under_a_wide_title_and_over_a_known_word(text, column, cells):
+    Path("cases.csv").write_text(text)
+    assert list(suite(cases="cases.csv").cases[column]) == cells

@@ -2,6 +2,8 @@ import asyncio
 import json
 import os
 import threading
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -106,7 +108,29 @@ def test_a_dask_cluster_gives_the_same_tables_though_a_worker_is_killed(tmp_path
     here = tried.run()
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
-        there = tried.run(executor=client.get_executor(pure=False), concurrency=4)
+        there = tried.run(executor=client.get_executor(), concurrency=4)
     assert mark.exists()
     assert there.scores.equals(here.scores)
     assert there.outputs.drop(columns="latency_s").equals(here.outputs.drop(columns="latency_s"))
+
+
+def test_further_keys_a_stream_and_a_cancellation():
+    async def answer(case):
+        if case["case_id"] == "c0":
+            return {"output": "text", "context": ["passage"], "trace_id": "t"}
+        if case["case_id"] == "c1":
+            return (word for word in "ab")
+        raise asyncio.CancelledError
+
+    outputs = suite(3, variants={"app": answer}).run().outputs
+    assert (outputs["output"][0], outputs["context"][0]) == ("text", '["passage"]')
+    assert kinds(outputs) == [None, "function_error", "function_error"]
+
+
+def test_a_worker_finds_a_function_that_lies_beside_the_suite():
+    Path("sub").mkdir()
+    Path("sub/beside_the_suite.py").write_text("def answer(case):\n    return case.input.upper()\n")
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(int).result()  # It starts before the folder is known.
+        write_suite(1, "sub/suite.yaml", variants={"app": {"function": "beside_the_suite:answer"}})
+        assert list(ek.Suite.from_yaml("sub/suite.yaml").run(executor=pool).outputs["output"]) == ["QUESTION 0"]

@@ -280,3 +280,12 @@ def test_seeded_trials_block_collapses_and_not_noise():
     folder = Path("trials")
     assert sum(gate_trials.blocked(folder, seed, flaky=10, collapsed=0) for seed in range(20)) <= 1
     assert sum(gate_trials.blocked(folder, seed, flaky=10, collapsed=3) for seed in range(10)) >= 9
+
+
+def test_the_decision_says_what_it_did_not_check():
+    rules = {name: {"type": "contains", "value": "x", "when": {"input": "none"}} for name in ("typo", "other")}
+    gate = [{"scorer": "quality", "critical": ["c3"]}, {"scorer": "typo", "min_mean": 0.9}]
+    run = suite(scorers=keys()["scorers"] | rules, gate=gate).run(limit=2)
+    for text in (repr(run.gate()), run.comment()):
+        for note in ("no rule names them: other", "nothing to check in this run: typo", "not in this run: c3"):
+            assert note in text

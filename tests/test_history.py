@@ -118,3 +118,35 @@ def test_a_changed_judge_is_flagged_until_the_old_run_is_rescored():
     old.rescore({"quality": ek.Judge(model=ek.Model("grader", max_tokens=100), rubric="Be harsh.")})
     assert not ek.history().flags
     assert list(ek.history().breaks["case_id"]) == ["c1"]
+
+
+def test_a_changed_template_column_or_function_is_flagged():
+    def run(policy, scorer):
+        cases = [row | {"policy": policy} for row in questions(3)]
+        return single("Policy: {{ policy }}", cases=cases, scorers={"q": scorer}).run()
+
+    def scorer(case, output):
+        return 1
+
+    first, other = run("a", scorer), run("b", scorer)
+    assert "3 cases changed" in ek.compare(first, other).flags[0]
+
+    def scorer(case, output):
+        return 0
+
+    assert "has another code" in ek.compare(first, run("a", scorer)).flags[0]
+
+
+def test_an_unchanged_baseline_is_shown_once_and_the_others_name_their_run():
+    for day, system in (("monday", "spoil 1"), ("tuesday", "mended")):
+        suite(variants={"v1": {"model": "bot"}, "v2": {"model": "bot", "system": system}}).run(out=day)
+    assert list(ek.compare("monday", "tuesday").summary["variant"]) == ["v2@monday", "v2@tuesday"]
+    assert set(ek.compare("monday", "tuesday", baseline="v2").summary["baseline"]) == {"v2@monday"}
+
+
+def test_a_try_keeps_to_its_own_suite_and_its_models_settings(server):
+    single("a").try_edit(system="a2", model="other")
+    single("b").try_edit(system="b2")
+    server.requests.clear()
+    assert single("a").confirm().version == "v2"
+    assert {(call.system, call.body["max_tokens"]) for call in server.to("other")} == {("a2", 100)}

@@ -110,3 +110,12 @@ def test_conversations_few_shots_tools_and_a_response_schema(server):
 def test_a_wrong_suite_key_is_named(changes, message):
     with pytest.raises(ek.EvalkitError, match=message):
         ek.Suite.from_yaml(write_suite(**changes))
+
+
+@pytest.mark.parametrize(
+    ("given", "cure"), [({"system": "v2.md"}, "system_file"), ({"user": "Q: {input}"}, "{{ input }}")]
+)
+def test_a_path_or_single_braces_in_place_of_a_template_are_refused(given, cure):
+    Path("v2.md").write_text("Be brief.")
+    with pytest.raises(ek.EvalkitError, match=cure):
+        suite(variants={"v": {"model": "bot"} | given}).run()

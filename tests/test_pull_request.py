@@ -16,7 +16,7 @@ import evalkit as ek
 from evalkit.github import publish
 from evalkit.scaffold import write_starter
 
-from helpers import ROOT, keys
+from helpers import ROOT, keys, write_suite
 from server import Raw, default
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text("utf-8"))
@@ -303,3 +303,19 @@ def test_actionlint_accepts_the_workflow_with_the_action(local):
     Path(".github/workflows/with-inputs-checked.yml").write_text(text.replace("OWNER/evalkit@main", "./"))
     done = subprocess.run(["actionlint"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_gate_with_the_old_prompt_last_is_refused(repository):
+    variants = {"edit": {"model": "bot", "system": "x"}, "main": {"same_as": "edit", "ref": "HEAD"}}
+    write_suite(variants=variants, gate=True)
+    git("add", "suite.yaml")
+    git("commit", "-m", "Add the suite")
+    with pytest.raises(ek.EvalkitError, match="Put the variant with `ref` first"):
+        ek.Suite.from_yaml().run()
+
+
+def test_init_in_a_subfolder_says_where_the_workflow_must_go(capsys):
+    git("init")
+    write_starter(Path("evals"), local=False)
+    assert 'suite: "evals/suite.yaml"' in Path("evals/.github/workflows/evalkit.yml").read_text()
+    assert "repository's root" in capsys.readouterr().err

@@ -3,6 +3,7 @@ import random
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -187,3 +188,24 @@ def test_a_full_disk_gets_one_message_and_no_half_folder(room, message):
     assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False)
     assert not Path("out").exists() or ek.load("out").status == "failed"
     assert ek.Suite.from_yaml().run(out="out").status == "complete"
+
+
+def test_a_gateway_that_charges_more_is_seen_before_the_rest_start(server):
+    server.respond = lambda call: completion(default(call), usage=tokens(50, 100) | {"cost": 0.01})
+    suite(40, run={"concurrency": 64}).run(budget_usd=0.2)
+    assert 4 <= len(server.requests) <= 20
+
+
+def test_two_runs_wait_for_each_others_reserves(server):
+    server.delay = 0.2
+    models = {name: {"model": name, "price": PRICE, "max_tokens": 2000} for name in ("bot", "grader")}
+    settings = {"daily_budget_usd": 0.3, "concurrency": 40}
+    suites = [suite(12, models=models, run=settings, name=f"s{n}") for n in range(2)]
+    with ThreadPoolExecutor() as pool:
+        assert [run.status for run in pool.map(lambda s: s.run(cache=False), suites)] == ["complete"] * 2
+
+
+def test_the_estimate_counts_second_asks(server):
+    server.respond = lambda call: "Hm." if call.block("answer") and "earlier reply" not in call.user else default(call)
+    suite(10).run(cache=False)
+    assert suite(10).estimate(cache=False).calls == len(server.requests) == 60

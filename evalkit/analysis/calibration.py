@@ -97,6 +97,11 @@ class Calibrated:
         rows = people.merge(own, on=KEYS)
         if lost := len(people) - len(rows):
             self.notes.append(f"'{scorer}' has no score for {plural(lost, 'labelled answer')}.")
+        if len(rows) >= 10 and rows["label"].equals(rows["score"]):
+            self.notes.append(
+                f"Every label equals the score of '{scorer}'. If the column 'score' is a copy of the judge's, name "
+                "the people's column 'human_score'."
+            )
         if len(rows) >= 10 and any(rows["label"].max() <= top < rows["score"].median() for top in (1, 5, 10)):
             self.notes.append(
                 f"No label is above {rows['label'].max():g}, while '{scorer}' scores {scale_name(scale)}. Labels are "

@@ -30,6 +30,8 @@ class Paired:
         self.scales = data.scales
         self.headline = next(iter(self.scales))
         self.baseline = data.variants[0] if baseline is None else str(baseline)
+        if self.baseline not in data.variants:  # Of several runs that have that variant, the oldest.
+            self.baseline = next((v for v in data.variants if v.startswith(f"{self.baseline}@")), self.baseline)
         self.variants = list(dict.fromkeys(variants)) or [v for v in data.variants if v != self.baseline]
         for name in (self.baseline, *self.variants):
             if name not in data.variants:

@@ -44,7 +44,10 @@ class Rechecked(NamedTuple):
 class Decision:
     """Made by `Run.gate`. It is true only if the gate passed."""
 
-    def __init__(self, checks: list[Check], rechecked: list[Rechecked], waiting: bool = False) -> None:
+    def __init__(
+        self, checks: list[Check], rechecked: list[Rechecked], notes: Sequence[str] = (), waiting: bool = False
+    ) -> None:
+        self._notes = notes
         self._checks = sorted(checks, key=lambda check: _ORDER.index(check.status))
         self._rechecked = rechecked
         self._waiting = waiting
@@ -69,7 +72,7 @@ class Decision:
 
     def __repr__(self) -> str:
         title = {"passed": "Gate passed.", "failed": "Gate failed.", "undecided": "Gate undecided."}[self.verdict]
-        return "\n".join([title, *(f"  {check.status:<9}  {check.message}" for check in self._checks)])
+        return "\n".join([title, *(f"  {check.status:<9}  {check.message}" for check in self._checks), *self._notes])
 
 
 def suite_rules(data: RunData) -> list[Gate]:
@@ -114,7 +117,16 @@ class _Judging:
         if not checks:
             cure = "no case has a score to compare" if self.paired.variants else "add a variant, min_mean or critical"
             checks = [Check("run", "", "", "undecided", f"No rule applies to this run: {cure}.")]
-        return Decision(checks, self.rechecked)
+        return Decision(checks, self.rechecked, list(self._unchecked({check.scorer for check in checks})))
+
+    def _unchecked(self, checked: set[str]) -> Iterator[str]:
+        if ungated := [name for name in self.paired.scales if name not in self.gated.scorers]:
+            yield f"Not gated, as no rule names them: {_some(ungated)}."
+        if idle := [name for name in self.gated.scorers if name not in checked]:
+            yield f"Gated, but with nothing to check in this run: {_some(idle)}."
+        named = {case for rule in self.gated.rules if isinstance(rule.critical, list) for case in rule.critical}
+        if absent := sorted(named.difference(self.data["cases"]["case_id"]) if named else ()):
+            yield f"Critical, but not in this run: {_some(absent)}."
 
     def _variant(self, variant: str) -> Iterator[Check]:
         for scorer in self.gated.scorers:

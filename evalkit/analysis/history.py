@@ -1,6 +1,6 @@
 """Every version that a suite's runs hold, oldest first. Scores are set side by side only where they can be."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import ROUNDING, Paired
-from evalkit.analysis.merge import case_prints, differing, judge_of, settings
+from evalkit.analysis.merge import case_prints, differing, judge_of, settings, shown_columns
 from evalkit.analysis.stats import padded_t
 from evalkit.store import RunData, Scale
 from evalkit.text import digest, plural, some
@@ -29,12 +29,13 @@ class Versions:
     `judge` numbers the scorer's definitions, and a case's `form` is a hash of what the models were shown.
     """
 
-    def __init__(self, runs: Iterable[RunData], scorer: str) -> None:
+    def __init__(self, runs: Sequence[RunData], scorer: str) -> None:
         self.scorer = scorer
         self.flags: list[str] = []
         self.scales: dict[int, Scale] = {}
         self._facts: dict[str, dict[str, Any]] = {}
         self._judges: list[dict[str, Any]] = []
+        self._columns = shown_columns(runs)
         seen = pd.concat([part for data in runs for part in self._read(data)]).dropna(subset="score")
         seen = seen[seen["judge"] == seen.groupby("version")["judge"].transform("last")]
         self.scores = seen.drop_duplicates(["version", "case_id"], keep="last")
@@ -55,7 +56,7 @@ class Versions:
         return number
 
     def _read(self, data: RunData) -> Iterable[pd.DataFrame]:
-        judge, means, forms = self._judge(data), Paired(data).means[self.scorer], case_prints(data)
+        judge, means, forms = self._judge(data), Paired(data).means[self.scorer], case_prints(data, self._columns)
         each, calls, tried = spend.per_answer(data), data["calls"], data.meta.get("try") or {}
         for variant in data.variants:
             taken = {facts["version"] for facts in self._facts.values()}
@@ -113,7 +114,7 @@ class Versions:
         forms = self.scores.groupby("case_id")["form"].nunique()
         if changed := list(forms.index[forms > 1]):
             self.flags.append(
-                f"{plural(len(changed), 'case')} changed between versions (input, context or expected answer), "
+                f"{plural(len(changed), 'case')} changed between versions, in what the models or scorers are given, "
                 f"so the old and the new are not paired: {some(changed)}."
             )
         if fewer := list(self.table["version"][self.table["n"] < self.table["n"].max()]):

@@ -18,7 +18,10 @@ from evalkit.text import digest, nfc, plural, to_json
 
 STORED = "calibration.json"
 # In a table that holds both, `score` is the judge's and not the label.
-_HEADERS = {"score": ("human_score human_label human", "score", "label rating grade")}
+_HEADERS = {
+    "score": ("human_score human_label human_rating human_grade human reviewer_score", "score", "label rating grade"),
+    "output": ("output", "response"),
+}
 _MOSTLY = 0.9  # A reviewer who skips more than a tenth of the draw is choosing.
 
 

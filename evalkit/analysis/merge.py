@@ -1,6 +1,8 @@
 """Several runs as one, without pairing what has changed between them."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -8,7 +10,7 @@ import pandas as pd
 from evalkit import store
 from evalkit.errors import EvalkitError
 from evalkit.store import RunData
-from evalkit.text import plural, some
+from evalkit.text import fold, plural, some, to_json
 
 # Settings that change neither an answer nor a score.
 _INCIDENTAL = {"timeout", "retries", "price", "api_key_env", "backend", "pass_at", "when", "kind"}
@@ -42,17 +44,51 @@ def differing(first: Mapping[str, Any] | None, second: Mapping[str, Any] | None)
     return [key for key in {**first, **second} if first.get(key) != second.get(key)]
 
 
-def case_prints(data: RunData) -> "pd.Series[Any]":
-    """By case_id, a hash of what the models were shown. Empty for a bare table, which does not say."""
-    cases = data["cases"].set_index("case_id")
+def template_columns(data: RunData) -> set[str]:
+    """The columns of the cases that a template in a variant or scorer names."""
     suite = data.meta["suite"]
-    if all(variant.get("kind") == "table" for variant in suite["variants"].values()):
+    tags = " ".join(re.findall(r"\{[{%][^{}]*[%}]\}", to_json([suite["variants"], suite["scorers"]])))
+    words = {fold(word) for word in re.findall(r"\w+", tags)}
+    return {name for name in data["cases"].columns if fold(name) in words}
+
+
+def shown_columns(runs: Iterable[RunData]) -> list[str]:
+    """The columns that all these runs have, and that a model or scorer of any of them was given."""
+    real = [data for data in runs if not _is_table(data)]
+    used = {"input", "context", "expected", "rubric", "checks"}.union(*map(template_columns, real))
+    for data in real:
+        if data["cases"]["input"].isna().all():  # The question is then in the user's own columns.
+            answers = {variant.get("column") for variant in data.meta["suite"]["variants"].values()}
+            used.update(name for name in data["cases"].columns if name not in answers)
+    return sorted(used.intersection(*(set(data["cases"]) for data in real)) - {"case_id"})
+
+
+def _is_table(data: RunData) -> bool:
+    return all(variant.get("kind") == "table" for variant in data.meta["suite"]["variants"].values())
+
+
+def case_prints(data: RunData, columns: list[str]) -> "pd.Series[Any]":
+    """By case_id, a hash of those columns. Empty for a bare table, which does not say what was asked."""
+    cases = data["cases"].set_index("case_id")
+    if _is_table(data):
         return pd.Series([], index=cases.index[:0], dtype="uint64")
-    shown = cases.reindex(columns=["input", "context", "expected"])
-    if shown["input"].isna().all():  # The question is then in the user's own columns.
-        answers = [variant.get("column") for variant in suite["variants"].values()]
-        shown = cases[sorted(name for name in cases.columns if name not in answers)]
-    return pd.util.hash_pandas_object(shown.astype("str").fillna(""), index=False)
+    return pd.util.hash_pandas_object(cases[columns].astype("str").fillna(""), index=False)
+
+
+def _variant_names(runs: Mapping[str, RunData], changed: bool) -> dict[str, dict[str, str]]:
+    """By run, each variant's name in the whole. One that only repeats an earlier one, scores and all, is left out."""
+    found: list[tuple[str, str, Any]] = []
+    for label, data in runs.items():
+        for name, variant in data.meta["suite"]["variants"].items():
+            scores = data["scores"].loc[data["scores"]["variant"] == name, ["case_id", "repeat", "scorer", "score"]]
+            found.append((label, name, (name, variant, pd.util.hash_pandas_object(scores, index=False).sum())))
+    kept = [one for at, one in enumerate(found) if changed or one[2] not in [other[2] for other in found[:at]]]
+    kept = kept if len(kept) > 1 else found
+    counts = Counter(name for _, name, _ in kept)
+    names: dict[str, dict[str, str]] = {label: {} for label in runs}
+    for at, (label, name, _) in enumerate(kept):
+        names[label][name] = f"{name}@{label}" if at and counts[name] > 1 else name
+    return names
 
 
 def _case_names(runs: Mapping[str, RunData], flags: list[str]) -> dict[str, dict[str, str]]:
@@ -60,14 +96,15 @@ def _case_names(runs: Mapping[str, RunData], flags: list[str]) -> dict[str, dict
     latest: dict[str, int] = {}
     older: dict[tuple[str, int], str] = {}
     names: dict[str, dict[str, str]] = {label: {} for label in runs}
+    columns = shown_columns(runs.values())
     for label, data in reversed(list(runs.items())):
-        prints = case_prints(data)
+        prints = case_prints(data, columns)
         for case, mark in zip(prints.index.tolist(), prints.tolist(), strict=True):
             if latest.setdefault(case, mark) != mark:
                 names[label][case] = older.setdefault((case, mark), f"{case}@{label}")
     if changed := list(dict.fromkeys(case for case, _ in older)):
         flags.append(
-            f"{plural(len(changed), 'case')} changed between the runs (input, context or expected answer), "
+            f"{plural(len(changed), 'case')} changed between the runs, in what the models or scorers are given, "
             f"so the old and the new are not paired: {some(changed)}."
         )
     return names
@@ -101,7 +138,7 @@ def _scorer_names(runs: Mapping[str, RunData], scales: dict[str, Any], flags: li
 
 
 def merge(runs: Mapping[str, RunData]) -> RunData:
-    """`runs` are by label, oldest first. A variant whose name is taken becomes `name@label`.
+    """`runs` are by label, oldest first. Variants that share a name become `name@label`, but for the baseline.
 
     `meta["flags"]` holds what a reader must be told about the differences between the runs.
     """
@@ -113,11 +150,10 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
     variants: dict[str, Any] = {}
     cases, scorers = _case_names(runs, flags), _scorer_names(runs, scales, flags)
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in ("cases", "outputs", "scores", "calls", "claims")}
-    for label, data in runs.items():
-        own = {name: f"{name}@{label}" for name in data.variants if name in variants}
-        variants |= {own.get(name, name): variant for name, variant in data.meta["suite"]["variants"].items()}
+    for (label, data), own in zip(runs.items(), _variant_names(runs, bool(flags)).values(), strict=True):
+        variants |= {own[name]: variant for name, variant in data.meta["suite"]["variants"].items() if name in own}
         for table, frames in parts.items():
-            frame = data[table]
+            frame = data[table] if table == "cases" else data[table][data[table]["variant"].isin(own)]
             for column, names in (("case_id", cases[label]), ("variant", own), ("scorer", scorers[label])):
                 if names and column in frame:
                     frame = frame.assign(**{column: frame[column].map(names).fillna(frame[column]).astype("str")})

@@ -13,6 +13,8 @@ from evalkit.variants.prompt import Prompt
 _TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}")
 _END = re.compile(r"(?i)(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\betc)[.!?।؟][\"'”’)*]*\s+|[。！？]+[」』”]*\s*")
 _NUMBERED = re.compile(r"\s*(?:\d+|[A-Za-z])\.\s+")
+# One line of a prompt; or several, where a sentence is wrapped over them.
+_LINE = re.compile(r"(?m)^(?:(?:.{40,}[\w,;]\n(?=[a-z]))+.*[.!?]$|.*)")
 _ALIKE = 0.5
 _MOST_PAIRS = 2500  # Past this many, the lines of a rewritten block are paired in order.
 _Pair = tuple[str | None, str | None]
@@ -39,6 +41,10 @@ class _Line:
         kept = [(old if piece in reverted else new).lstrip() for old, new, piece in self.parts]
         spaced = (part if part[-1].isspace() or part[-1] in "。！？" else f"{part} " for part in kept if part)
         return whole[: len(whole) - len(whole.lstrip())] + "".join(spaced).rstrip()
+
+
+def _unspaced(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _sentences(line: str) -> list[str]:
@@ -96,14 +102,15 @@ class Edit:
 
     def _split(self, key: str, before: str, after: str) -> None:
         lines = self._texts[key] = []
-        number = 0
-        olds, news = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
+        number = 1
+        olds, news = (_LINE.findall(text.removesuffix("\n")) if text else [] for text in (before, after))
         for old, new in _align(olds, news):
-            number += new is not None
             parts: list[tuple[str, str, int | None]] = []
-            for was, now in _align(_sentences(old or ""), _sentences(new or ""), str.strip) if old != new else ():
-                piece = Piece(key, number + (new is None), (was or "").strip(), (now or "").strip())
-                parts.append((was or "", now or "", None if piece.removed == piece.added else self._add(piece)))
+            for was, now in _align(_sentences(old or ""), _sentences(new or ""), _unspaced) if old != new else ():
+                piece = Piece(key, number, (was or "").strip(), (now or "").strip())
+                same = _unspaced(piece.removed) == _unspaced(piece.added)
+                parts.append((was or "", now or "", None if same else self._add(piece)))
+            number += 0 if new is None else 1 + new.count("\n")
             lines.append(_Line(old, new, parts))
         # A change of white space alone is one hunk for the whole text.
         if spacing := [line for line in lines if line.old != line.new and all(p[2] is None for p in line.parts)]:
@@ -111,15 +118,29 @@ class Edit:
             for line in spacing:
                 line.parts = [("", "", shared)]
 
+    def _moves(self) -> list[list[int]]:
+        """The pieces, with a removal and an addition of the same words together: that is one move."""
+        found: list[list[int]] = []
+        open_: dict[tuple[str, str], list[int]] = {}
+        for at, piece in enumerate(self._pieces):
+            removed, added = _unspaced(piece.removed), _unspaced(piece.added)
+            if (other := open_.pop((added, removed), None)) is not None:
+                other.append(at)
+            else:
+                found.append([at])
+                if removed != added:
+                    open_[removed, added] = found[-1]
+        return found
+
     def _group(self, renders: Callable[[Prompt], bool]) -> list[list[int]]:
         """Pieces that cannot be reverted alone, such as an `if` and its `endif`, are one hunk."""
         groups: list[list[int]] = []
         waiting: list[int] = []
-        for piece in range(len(self._pieces)):
-            if renders(self._prompt({piece})):
-                groups.append([piece])
+        for pieces in self._moves():
+            if renders(self._prompt(pieces)):
+                groups.append(pieces)
                 continue
-            waiting.append(piece)
+            waiting += pieces
             for start in reversed(range(len(waiting) - 1)):
                 if renders(self._prompt(waiting[start:])):
                     groups.append(waiting[start:])

@@ -84,13 +84,23 @@ def record(data: RunData, edit: Edit, found: Finding, variant: str, scorer: str,
         "variant": variant,
         "scorer": scorer,
         "outcome": found.outcome,
-        "summary": _summary(edit, found, variant, scorer, cause),
+        "summary": _summary(edit, found, variant, scorer, cause) + _unsearched(data, variant),
         "cases": found.cases,
-        "prompt": {key: getattr(mended, key) or "" for key in texts},
+        "prompt": {key: text for key in texts if (text := getattr(mended, key))},
     }
 
 
+def _unsearched(data: RunData, variant: str) -> str:
+    """An edit can also do harm by making answers fail, which leaves no score to recover."""
+    outputs = data["outputs"]
+    kinds = outputs["error"][outputs["variant"] == variant].dropna().str.replace(r"(?s):.*", "", regex=True)
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds[kinds != "stopped_early"].value_counts().items())
+    return f" Some answers of {variant} failed ({counts}), and blame cannot search those cases." if counts else ""
+
+
 def _name(piece: Piece) -> str:
+    if piece.added and piece.added == piece.removed:
+        return f"the move of “{shorten(piece.added, 200)}”"
     if piece.added:
         return f"“{shorten(piece.added, 200)}”"
     return f"the removal of “{shorten(piece.removed, 200)}”" if piece.removed else "a change of white space"

@@ -72,10 +72,12 @@ class Past:
                 )
         return found
 
-    def changes(self, cases: Sequence[Case], scorers: Mapping[str, Scorer], rules: Sequence[Gate]) -> list[str]:
+    def changes(self, suite: SuiteFile, cases: Sequence[Case], scorers: Mapping[str, Scorer]) -> list[str]:
         """Sentences about whatever makes today's test easier than the one at the ref, or another test."""
-        source = self.suite.cases
+        source, rules = self.suite.cases, suite.gate
         found = list(self._scorer_changes(scorers))
+        if suite.task != self.suite.task:
+            found.append("This branch changes the task, which every judge is told.")
         old = cases
         if isinstance(source.path, str | Path):
             try:
@@ -118,6 +120,12 @@ def pin(suite: SuiteFile, path: Path | None) -> tuple[dict[str, Variant], Past |
                     pasts[found.ref] = Past(suite, path, found.ref)
                 found = _Pinned(same_as=found.same_as, variant=pasts[found.ref].variant(found.same_as))
             variants[name] = found
+    baseline, *others = (isinstance(variant, _Pinned) for variant in variants.values())
+    if suite.gate and others and all(others) and not baseline:
+        raise EvalkitError(
+            f"variants: the first, '{next(iter(variants))}', is the baseline and is never gated, so the gate would "
+            "judge only the old prompt. Put the variant with `ref` first."
+        )
     return variants, next(iter(pasts.values()), None)
 
 

@@ -105,6 +105,6 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         check_cases(suite.gate, cases)
     meta = {}
     if past is not None:
-        changes = past.changes(cases, scorers, suite.gate)
+        changes = past.changes(suite, cases, scorers)
         meta["baseline"] = {"ref": past.commit.ref, "commit": past.commit.id, "changes": changes}
     return Plan(suite.name, suite.task, cases, variants, scorers, suite.run, scope, meta, tuple(suite.gate))

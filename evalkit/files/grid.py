@@ -34,9 +34,13 @@ def known_in(fields: Sequence[str], known: Collection[str]) -> set[str]:
 
 
 def find_header(top: Sequence[Line], known: Collection[str]) -> int:
-    """Which of a table's first filled rows names the columns. Only rows with fewer cells can stand above it."""
+    """Which of a table's first filled rows names the columns. A title has fewer cells, or no known name."""
     sizes = [sum(1 for field in fields if field.strip()) for _, fields in top]
+    if sizes[0] == len(top[0][1]) - 1 > 1 and not top[0][1][0]:  # pandas gives its index no name.
+        sizes[0] += 1
     widening = [at for at, size in enumerate(sizes) if size > max(sizes[:at], default=0)]
+    if not any(known_in(top[at][1], known) for at in widening):
+        widening += [at for at in range(min(len(top), 4)) if len(known_in(top[at][1], known)) > 1][:1]
     # A title and a single column are told apart by the empty row or the comment sign between them.
     widening += [at for at in range(1, min(len(top), 3)) if max(sizes) == 1 and _is_title(top[at - 1], top[at], True)]
     names = {at: known_in(top[at][1], known) for at in sorted(widening)}

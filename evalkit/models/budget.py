@@ -33,6 +33,7 @@ class Budget:
         self._daily_cap = daily_cap
         self.capped = cap is not None or daily_cap is not None
         self.exhausted: NotRun | None = None
+        self.on_order = 0.0  # The worst case of the batches that other runs have ordered today and not collected.
         self._limit = ""
         self._spent = 0.0
         self._held = 0.0
@@ -79,8 +80,9 @@ class Budget:
         if self._cap is not None and self._spent + held > self._cap:
             self._limit = f"the budget of {dollars(self._cap)}"
             return False
-        if self._daily_cap is not None and not self._cache.hold(held, self._daily_cap):
-            self._limit = f"the daily budget of {dollars(self._daily_cap)}"
+        if self._daily_cap is not None and not self._cache.hold(held, self._daily_cap - self.on_order):
+            less = f", less {dollars(self.on_order)} for pending batches," if self.on_order else ""
+            self._limit = f"the daily budget of {dollars(self._daily_cap)}{less}"
             return False
         self._held = held
         return True
@@ -97,9 +99,12 @@ class Budget:
     async def admit(self, worst_case: Callable[[], float]) -> Hold:
         """Wait until a unit's worst case fits. Raises NotRun when it never will."""
         while ((amount := worst_case()) > 0 and self._topping_up) or not self._take(amount):
-            if not self._units:
+            if self._units:
+                await self._change()
+            elif self._limit.startswith("the daily") and self._cache.others_hold():
+                await asyncio.sleep(0.2)  # They will give back what they do not use.
+            else:
                 raise self._refuse(amount)
-            await self._change()
         self._units += 1
         return Hold(amount)
 
@@ -122,8 +127,11 @@ class Budget:
         hold.left = max(hold.left - amount, 0.0)
         self._calls += 1
 
-    def end_call(self, hold: Hold, reserved: float, cost: float | None) -> None:
-        """A call of unknown cost counts as its worst case. What it did not use goes back to its unit."""
+    def end_call(self, hold: Hold, reserved: float, cost: float | None, in_day: bool) -> None:
+        """A call of unknown cost counts as its worst case. What it did not use goes back to its unit.
+
+        `in_day` says that an earlier command has already added it to the day's total.
+        """
         paid = reserved if cost is None else cost
         unused = max(reserved - paid, 0.0)
         hold.left += unused
@@ -131,11 +139,11 @@ class Budget:
         self._spent += paid
         self._calls -= 1
         self._changed.set()
-        if paid:
+        if paid and not in_day:
             self._cache.pay(paid, self._held)
 
     def pay_earlier(self, hold: Hold, cost: float) -> None:
-        """A batch reply that this run collected under an earlier command, when the day's total took it in."""
+        """A reply that this run got under an earlier command, when the day's total took it in."""
         covered = min(cost, hold.left)
         hold.left -= covered
         self._held -= covered

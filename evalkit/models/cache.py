@@ -16,6 +16,7 @@ from evalkit.text import notify, to_json
 T = TypeVar("T")
 FORMAT = 1
 HOLD_EXPIRES_S = 900  # A killed run cannot release what it had reserved of the daily budget.
+_ACTIVE_S = 30
 _TABLES = f"""
     CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL, owed INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS spend (day TEXT, run TEXT, spent REAL, held REAL, at REAL, PRIMARY KEY (day, run));
@@ -30,8 +31,8 @@ _COMMITTED = """SELECT TOTAL(spent) + TOTAL(held * (run != :run AND at > :since)
 class Cache:
     """With `reuse` off, replies are neither read nor kept, and spend is still counted.
 
-    A batch reply is `owed` until a stored run has shown it as billed, as several commands may pass
-    between its arrival and the end of the run that ordered it.
+    In a run that uses a batch, every reply is `owed` until a stored run has shown it as billed, as several
+    commands may pass between its arrival and the end of that run.
     """
 
     def __init__(self, path: Path, reuse: bool = True) -> None:
@@ -110,9 +111,9 @@ class Cache:
         reply.usage = reply.usage and Usage(*reply.usage)
         return reply, bool(row[1])
 
-    def put(self, key: str, reply: Reply) -> None:
-        if self.reuse or reply.batch:
-            self._one("REPLACE INTO replies VALUES (?, ?, ?)", key, to_json(vars(reply)), reply.batch)
+    def put(self, key: str, reply: Reply, owed: bool = False) -> None:
+        if self.reuse or owed:
+            self._one("REPLACE INTO replies VALUES (?, ?, ?)", key, to_json(vars(reply)), owed)
 
     def mark_billed(self, keys: set[str]) -> None:
         rows = [(key,) for key in keys]
@@ -135,6 +136,11 @@ class Cache:
 
     def spent_today(self) -> float:
         return float(self._one("SELECT TOTAL(spent) FROM spend WHERE day = ?", str(date.today()))[0])
+
+    def others_hold(self) -> bool:
+        """Whether another run that is still making calls holds some of today's budget."""
+        query = "SELECT 1 FROM spend WHERE run != ? AND held > 0 AND at > ?"
+        return self._one(query, self._run, time.time() - _ACTIVE_S) is not None
 
     def _spend(self, spent: float, held: float) -> dict[str, Any]:
         return {"day": str(date.today()), "run": self._run, "spent": spent, "held": held, "at": time.time()}

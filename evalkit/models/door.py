@@ -52,6 +52,7 @@ class Door:
         budget_usd: float | None = None,
         daily_budget_usd: float | None = None,
         wait: bool = True,
+        batched: bool = False,
         executor: Executor | None = None,
     ) -> None:
         self.cache = cache
@@ -61,6 +62,7 @@ class Door:
         self.bulk = Gatherer(self.live, cache, wait)
         self.user_code = UserCode(concurrency, executor, self.bulk.busy, environment)
         self.fatal: Failure | None = None
+        self._batched = batched
         self._owed: set[str] = set()
         self._slots = asyncio.Semaphore(concurrency)
         self._flights: dict[str, asyncio.Future[Reply | Failure]] = {}
@@ -72,7 +74,7 @@ class Door:
         await self.live.close()
 
     def settle(self) -> None:
-        """The work is stored. Unless it waits for a batch, its batch replies are now plain cached ones."""
+        """The work is stored. Unless it waits for a batch, its replies are now plain cached ones."""
         if not self.bulk.batches.pending:
             self.bulk.batches.forget(self._owed)
             self.cache.mark_billed(self._owed)
@@ -140,8 +142,8 @@ class Door:
                 tries["unreadable"] += 1
                 request = request.reminded(failure.message)
                 continue
-            self.cache.put(key, reply)
-            if reply.batch:
+            self.cache.put(key, reply, owed := self._batched or reply.batch)
+            if owed:
                 self._owed.add(key)
             self.ledger.record(llm, request, reply, attempt=attempt)
             return reply, value
@@ -165,7 +167,7 @@ class Door:
             cost = None if error.maybe_billed else 0.0
             raise
         finally:
-            self.budget.end_call(llm.hold, worst, cost)
+            self.budget.end_call(llm.hold, worst, cost, name in self.bulk.batches.collected_earlier)
 
     async def _send_live(self, request: Request) -> Reply:
         address = request.model.base_url

@@ -73,6 +73,7 @@ class Ledger:
         if reply.usage is not None and caller.purpose == "run":
             seen = self.lengths[role(caller.stage, caller.scorer, caller.round, model, caller.variant)]
             seen["calls"] += 1
+            seen["again"] += request.again
             seen["size"] += request.size
             seen["characters"] += len(reply.text)
             seen["input"] += reply.usage.input

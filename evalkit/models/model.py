@@ -1,10 +1,8 @@
 """A model's settings, and the scope in which a suite's names and paths are looked up."""
 
 import functools
-import importlib
 import os
 import re
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +14,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from evalkit.errors import EvalkitError
 from evalkit.files import read_text
+from evalkit.models.user_code import load
 from evalkit.spec import Spec
 
 OPENAI_ADDRESS = "https://api.openai.com/v1"
@@ -116,13 +115,10 @@ class Scope:
         """A function, or the one that `package.module:name` names, looked for beside the suite first."""
         if not isinstance(function, str):
             return function
-        module, _, name = function.partition(":")
-        if not name:
+        if not function.partition(":")[2]:
             raise EvalkitError(f"function: write '{function}' as package.module:name.")
-        if (folder := str(self.root.resolve())) not in sys.path:
-            sys.path.insert(0, folder)
         try:
-            found: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+            found = load(str(self.root.resolve()), function)
         except Exception as error:  # Importing runs the user's code.
             raise EvalkitError(f"cannot load '{function}': {type(error).__name__}: {error}") from None
         if not callable(found):

@@ -18,6 +18,7 @@ class Request:
     extra: dict[str, Any] = field(default_factory=dict)  # The user's tools or response format, sent as they are.
     schema: dict[str, Any] | None = None  # Ours: sent in whichever JSON mode the server takes.
     task: str = "chat"  # Anything else is a local classifier, and `messages` are its text pairs.
+    again: bool = False  # A second ask.
 
     def key(self, sample: str) -> str:
         """Everything that shapes the reply, and nothing else: a live and a batch reply serve each other."""
@@ -34,7 +35,7 @@ class Request:
         """The second ask. The same words would get the same reply from a model that does not sample."""
         *earlier, last = self.messages
         reminder = f"\n\nAn earlier reply could not be used: {problem}. Reply with the one JSON object only."
-        return replace(self, messages=[*earlier, {**last, "content": to_text(last["content"]) + reminder}])
+        return replace(self, messages=[*earlier, {**last, "content": to_text(last["content"]) + reminder}], again=True)
 
 
 class Usage(NamedTuple):

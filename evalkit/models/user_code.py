@@ -1,8 +1,12 @@
 """Running users' own functions: sync or async, here or on their executor."""
 
 import asyncio
+import functools
+import importlib
 import inspect
 import re
+import sys
+import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
@@ -13,8 +17,22 @@ from evalkit.errors import Failure
 from evalkit.loop import in_thread
 from evalkit.text import clean, shorten
 
+_ORIGINS: dict[int, tuple[Any, str, str]] = {}  # By id: a function that was loaded by name, its folder and that name.
 
-def _on_worker(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+
+def load(folder: str, name: str) -> Any:
+    """What `package.module:name` names, looked for in `folder` first."""
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    module, _, attribute = name.partition(":")
+    found = functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+    _ORIGINS[id(found)] = (found, folder, name)
+    return found
+
+
+def _on_worker(_token: str, function: Any, *arguments: Any) -> tuple[Any, float]:
+    """The token keeps a cluster from taking repeats for one task. A worker finds a named function as we did."""
+    function = load(*function) if isinstance(function, tuple) else function
     start = perf_counter()
     value = function(*arguments)
     return asyncio.run(value) if inspect.iscoroutine(value) else value, perf_counter() - start
@@ -40,7 +58,9 @@ class UserCode:
                 try:
                     async with asyncio.timeout(timeout) as limit:
                         return await self._run(function, arguments)
-                except (Exception, SystemExit) as error:
+                except (Exception, SystemExit, asyncio.CancelledError) as error:
+                    if (task := asyncio.current_task()) and task.cancelling():  # The run is being stopped.
+                        raise
                     if limit.expired():
                         raise Failure("timeout", f"the function took over {timeout:g} s; raise its timeout") from None
                     cause = f"{type(error).__name__}: {error}"
@@ -50,7 +70,8 @@ class UserCode:
 
     async def _run(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
         if self._executor is not None:
-            return await asyncio.wrap_future(self._executor.submit(_on_worker, function, *arguments))
+            sent = _ORIGINS[id(function)][1:] if id(function) in _ORIGINS else function
+            return await asyncio.wrap_future(self._executor.submit(_on_worker, uuid.uuid4().hex, sent, *arguments))
         start = perf_counter()
         is_async = inspect.iscoroutinefunction(function)
         value = function(*arguments) if is_async else await in_thread(function, *arguments)

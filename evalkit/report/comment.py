@@ -51,7 +51,7 @@ def render_comment(data: RunData, report_url: str | None = None) -> str:
         ),
         _lines(f"- ⚠️ {_text(alert, 1000)}" for alert in alerts),
         _lines([head, "|" + " --- |" * (head.count(" | ") + 1), *rows]),
-        _lines(_text(note, 1000) for note in said.notes),
+        _lines(_text(note, 1000) for note in (*said.notes, *(() if decision is None else decision._notes))),
         *_blame(data),
     ]
     if passed := [f"- {_text(check.message, 1500)}" for check in checks if check.status == "passed"]:

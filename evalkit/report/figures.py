@@ -42,7 +42,8 @@ def axis(title: str = "", **keys: Any) -> dict[str, Any]:
 def named_axis(names: Sequence[object], downwards: bool = True, **keys: Any) -> dict[str, Any]:
     """Names at the places 0, 1, 2..., so that one such as `2024` is not taken for a number."""
     ends = [-0.5, len(names) - 0.5]
-    keys |= {"tickvals": list(range(len(names))), "ticktext": [label(name, 26) for name in names]}
+    texts = [label(text if len(text) <= 26 else f"{text[:12]}…{text[-13:]}") for text in map(str, names)]
+    keys |= {"tickvals": list(range(len(names))), "ticktext": texts}
     return axis(showgrid=False, ticklabelstandoff=8, range=ends[::-1] if downwards else ends, **keys)
 
 

@@ -1,7 +1,6 @@
 """The report: one self-contained HTML file."""
 
 import math
-import re
 from collections.abc import Iterator
 from importlib.metadata import version
 from importlib.resources import files
@@ -12,6 +11,7 @@ from markupsafe import Markup
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.merge import template_columns
 from evalkit.analysis.slices import Groups, groups, slices
 from evalkit.errors import EvalkitError
 from evalkit.report import cases, figures
@@ -20,7 +20,7 @@ from evalkit.report.diff import edits
 from evalkit.report.sections import TEMPLATES, Section, View, sections
 from evalkit.report.words import spent, verdict, worst
 from evalkit.store import RunData
-from evalkit.text import clean, fold
+from evalkit.text import clean
 
 ANSWERS_PER_DAY = 1000
 # A page is at most 6 MB for 50 cases, and may grow with the cases to 25 MB. Long texts are cut to fit.
@@ -48,11 +48,8 @@ def reaches(rows: list[Row]) -> dict[str, float]:
 
 def _groups(data: RunData, redact: bool) -> Groups:
     """A column that a prompt uses is an input, so a redacted page has no slices by it."""
-    found = groups(data)
-    if not redact:
-        return found
-    tags = re.findall(r"\{[{%][^{}]*[%}]\}", cases.script_json(data.meta["suite"]["variants"]))
-    return {name: labels for name, labels in found.items() if not any(fold(name) in fold(tag) for tag in tags)}
+    hidden = template_columns(data) if redact else ()
+    return {name: labels for name, labels in groups(data).items() if name not in hidden}
 
 
 def _charts(paired: Paired, sliced: dict[str, pd.DataFrame], by: Groups) -> Iterator[tuple[str, figures.Figure]]:
@@ -96,7 +93,7 @@ def _spend(paired: Paired, answers_per_day: float) -> tuple[dict[str, Any], dict
         "lines": [line | {"money": sums[tuple(str(line[key]) for key in keys)]} for line in lines],
         "charts": list(charts),
         "answers_per_day": answers_per_day,
-        "free": len(calls) and not calls["cost_usd"].ne(0).any(),
+        "free": calls["error"].isna().any() and not calls["cost_usd"].ne(0).any(),
     }
     return values, charts
 

@@ -64,7 +64,7 @@ class Comparison(Shown):
 def compare(*sources: ScoreSource, baseline: str | None = None, scale: tuple[float, float] | None = None) -> Comparison:
     """Compare the variants in runs, run folders, or tables with case_id, variant and score.
 
-    Give the oldest source first. A variant whose name an earlier source has taken becomes `name@source`.
+    Give the oldest source first. Variants that share a name become `name@source`, but for the baseline.
     `scale` is the bounds of a bare table's scores.
     """
     return Comparison(Paired(open_sources(sources, scale), baseline))

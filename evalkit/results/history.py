@@ -87,7 +87,7 @@ def history(folder: str | os.PathLike[str] = "runs", *, scorer: str | None = Non
     scored = [path for path, meta in runs.items() if scorer in meta["scales"]]
     if not scored:
         raise EvalkitError(f"no run in {folder} has the scorer '{scorer}'. {suggest(scorer, latest['scales'])}")
-    versions = Versions(map(store.read, scored), scorer)
+    versions = Versions([store.read(path) for path in scored], scorer)
     if versions.scores.empty:
         raise EvalkitError(f"no answer in {folder} has a score for '{scorer}'.")
     if others := len(runs) - len(scored):

@@ -51,6 +51,7 @@ class Engine:
             budget_usd=settings.budget_usd,
             daily_budget_usd=settings.daily_budget_usd,
             wait=options.wait,
+            batched=any(model.backend == "batch" for model in plan.models()),
             executor=options.executor,
         )
         self.halted: NotRun | None = None
@@ -88,8 +89,10 @@ class Engine:
         backends = {model.backend for model in plan.models()}
         width = max(plan.settings.concurrency, _LOCAL_UNITS if "local" in backends else 0)
         width = max(len(units), 1) if "batch" in backends else width
-        # Replies of unknown length: start with one unit, and let each that ends admit two.
-        closed = width - 1 if budget.capped and "batch" not in backends and unlimited_models(plan) else 0
+        # Under a cap, one unit goes first, as a gateway may charge more than the listed price. Where replies
+        # have no limit, each that ends then admits only two.
+        closed = width - 1 if budget.capped and "live" in backends and "batch" not in backends else 0
+        opening = 1 if unlimited_models(plan) else width
         places = asyncio.Semaphore(width - closed)
         unseen: deque[asyncio.Task[Unit]] = deque()
 
@@ -100,9 +103,10 @@ class Engine:
             finally:
                 budget.release(hold)
             progress.count(unit)
-            for _ in range(2 if closed else 1):
+            opened = min(opening, closed)
+            for _ in range(1 + opened):
                 places.release()
-            closed = max(closed - 1, 0)
+            closed -= opened
             return unit
 
         try:

@@ -31,6 +31,7 @@ class Estimate:
     observed: bool  # Whether the lengths come from an earlier run rather than a guess.
     _examples: list[Request] = field(default_factory=list)  # One unpaid request to each model.
     _unpriced: list[str] = field(default_factory=list)
+    _keys: set[str] = field(default_factory=set)
 
     @property
     def calls(self) -> int:
@@ -108,8 +109,11 @@ class _Guesser:
         return round(tokens * per_token)
 
     def likely(self, call: Planned) -> float:
+        """How many calls it will come to: fewer than one if it may not be needed, more with second asks."""
         seen = self.seen(call)
-        return min(seen["calls"] / seen["units"], 1.0) if call.likely < 1 and seen["units"] else call.likely
+        first = max(seen["calls"] - seen["again"], 1)
+        share = min(first / seen["units"], 1.0) if call.likely < 1 and seen["units"] else call.likely
+        return share * (1 + seen["again"] / first)
 
 
 def estimate(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
@@ -143,4 +147,4 @@ def estimate(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
         | {"cost_usd": None if name in unpriced else sums["cost_usd"]}
         for name, sums in stages.items()
     ]
-    return Estimate(rows, cached, observed, list(examples.values()), sorted(set().union(*unpriced.values())))
+    return Estimate(rows, cached, observed, list(examples.values()), sorted(set().union(*unpriced.values())), counted)

@@ -19,7 +19,7 @@ from evalkit.runner.engine import Engine, Options, unlimited_models
 from evalkit.runner.estimate import estimate, known_lengths
 from evalkit.runner.units import Unit, make_units
 from evalkit.store import RunData
-from evalkit.text import dollars, notify, plural
+from evalkit.text import dollars, notify, plural, shorten
 
 
 def run_plan(
@@ -77,6 +77,7 @@ def _prepare(plan: Plan, units: list[Unit], engine: Engine) -> None:
         door.budget.worst(request)
         if request.model.backend != "local":
             door.live.key(request.model)
+    door.budget.on_order = door.bulk.batches.on_order(expected._keys)
     notify(repr(expected))
     if door.budget.capped and expected.calls and (names := unlimited_models(plan)):
         dearest = max(prices.cost(model, Usage(0, 1000), False) or 0 for model in plan.models() if model.model in names)
@@ -156,6 +157,9 @@ def _finish(plan: Plan, data: RunData, engine: Engine, folder: Path) -> None:
     daily = plan.settings.daily_budget_usd
     today = dollars(door.cache.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")
     notify(f"Spent {dollars(door.ledger.billed)}{unpriced} on this run; {today} today.")
+    errors = data["scores"]["error"][data["scores"]["status"] == "error"]
+    for error in [] if door.fatal else list({text.partition(":")[0]: text for text in errors}.values())[:5]:
+        notify(f"An example of a failure: {shorten(error, 400)}")
     if data.meta["message"]:
         notify(f"The run is not finished ({data.meta['status']}): {data.meta['message'].rstrip('.')}.")
 

@@ -1,8 +1,10 @@
 """The user's own function as a scorer."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 from pydantic import Field
@@ -10,7 +12,7 @@ from pydantic import Field
 from evalkit.errors import Failure
 from evalkit.models import Llm, Scope
 from evalkit.scorers.base import Bounds, Item, Outcome, Score, Scorer
-from evalkit.text import shorten, to_text
+from evalkit.text import digest, shorten, to_text
 
 
 class FunctionScorer(Scorer):
@@ -26,6 +28,12 @@ class FunctionScorer(Scorer):
 
     def bind(self, scope: Scope) -> Self:
         return self.model_copy(update={"function": scope.function(self.function)})
+
+    def describe(self) -> dict[str, Any]:
+        """With a hash of the function's own source, so that a comparison over days can tell that it changed."""
+        with suppress(OSError, TypeError):
+            return super().describe() | {"code": digest(inspect.getsource(self.function))[:12]}  # type: ignore[arg-type]
+        return super().describe()
 
     def bounds(self) -> tuple[float, float] | None:
         return self.scale

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import Field, PrivateAttr
@@ -16,7 +16,7 @@ from evalkit.models.forecast import UNWRITTEN, filler
 from evalkit.text import digest, to_json, to_text
 from evalkit.variants.base import Variant
 
-_RESULT_KEYS = {"output", "context", "tool_calls", "usage", "error"}
+_RESULT_KEYS = ("output", "context", "tool_calls", "usage", "error")
 _GUESSED_CHARACTERS = 1000
 
 
@@ -87,9 +87,13 @@ class Function(Variant):
 
 
 def _encode(value: Any) -> str:
-    is_result = isinstance(value, Mapping) and "output" in value and value.keys() <= _RESULT_KEYS
+    said = {key: value[key] for key in _RESULT_KEYS if key in value} if isinstance(value, Mapping) else {}
+    # An answer that is itself an object may have a key named `output`, beside others of its own.
+    result = said if "output" in said and (len(said) > 1 or len(value) == 1) else {"output": value}
+    if isinstance(result["output"], Iterator | AsyncIterator):
+        raise Failure("function_error", "the function returned a stream; join its parts and return the text")
     try:
-        return to_json(dict(value) if is_result else {"output": value})
+        return to_json(result)
     except (TypeError, ValueError, RecursionError) as error:
         raise Failure("function_error", f"what the function returned cannot be written as JSON: {error}") from None
 

@@ -1,13 +1,15 @@
 """A prompt: templates, a model and its parameters."""
 
+import re
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, field_validator
 
 from evalkit.answer import Answer
 from evalkit.cases import Case, conversation, require, texts
-from evalkit.models import Forecast, Llm, Message, ModelRef, Reply, Request
+from evalkit.errors import EvalkitError
+from evalkit.models import Forecast, Llm, Message, ModelRef, Reply, Request, Scope
 from evalkit.prompts import render, variables
 from evalkit.text import to_text
 from evalkit.variants.base import Variant
@@ -36,6 +38,12 @@ class Prompt(Variant):
         if not all("role" in message for message in messages):
             raise ValueError("each message needs a role and a content")
         return messages
+
+    def bind(self, scope: Scope) -> Self:
+        for key, text in (("system", self.system), ("user", self.user)):
+            if text and re.fullmatch(r"[\w./-]{1,200}\.\w+", text) and (scope.root / text).is_file():
+                raise EvalkitError(f"{key} would send the words '{text}'. To send that file, write {key}_file.")
+        return scope.bind(self)
 
     def variables(self) -> set[str]:
         templates = [self.system, self.user, *(message.get("content") for message in self.messages)]
@@ -76,6 +84,9 @@ class Prompt(Variant):
 
     def _user(self, case: Case) -> str:
         if self.user is not None:
+            for name in () if variables(self.user) else re.findall(r"\{(\w+)\}", self.user):
+                if case.get(name) is not None:
+                    raise EvalkitError(f"user would send {{{name}}} as it stands. Write {{{{ {name} }}}}.")
             return render(self.user, case, str(self.user_file or "user"))
         return "\n\n".join([*texts(case["context"]), to_text(require(case, "input"))])
 

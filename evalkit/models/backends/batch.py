@@ -7,9 +7,12 @@ command therefore finds every request that is already ordered, failures included
 import asyncio
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from datetime import date
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from evalkit.errors import Failure, NotRun
+from evalkit.models import prices
 from evalkit.models.backends import wire
 from evalkit.models.backends.live import Live, parse_json
 from evalkit.models.cache import Cache
@@ -27,7 +30,9 @@ _ENDED = ("completed", "failed", "expired", "cancelled")
 _FIRST_POLL_S = 0.5
 _LONGEST_POLL_S = 60
 _NOTE = "batch:"
-Order = dict[str, Any]  # tag, file, id (None until the provider has confirmed it), names, dialect
+_UNLIMITED_TOKENS = 1024
+# tag, file, id (None until the provider has confirmed it), names, dialect, day, worst (for one request), collected
+Order = dict[str, Any]
 
 
 class Batches:
@@ -36,7 +41,17 @@ class Batches:
         self._cache = cache
         self._wait = wait
         self._delivered: set[str] = set()
+        self.collected_earlier: set[str] = set()
         self.pending = False
+
+    def on_order(self, ours: set[str]) -> float:
+        """The most that today's uncollected requests can cost, but for those whose key is among `ours`."""
+        total = 0.0
+        for order in self._cache.notes(_NOTE).values():
+            if order["day"] == str(date.today()):
+                left = set(order["names"]).difference(order["collected"])
+                total += order["worst"] * sum(name.partition("-")[0] not in ours for name in left)
+        return total
 
     def forget(self, keys: set[str]) -> None:
         """The run has ended: strike what it received, and all attempts at `keys`, from the notes."""
@@ -93,6 +108,9 @@ class Batches:
         for names in _split(lines):
             file = await self._upload(model, b"".join(lines[name] + b"\n" for name in names))
             order = {"tag": uuid.uuid4().hex, "file": file, "id": None, "names": names, "dialect": vars(dialect)}
+            limit = model.max_tokens or _UNLIMITED_TOKENS
+            worst = fmean(prices.ceiling(model, requests[name].size, limit) or 0 for name in names)
+            order |= {"day": str(date.today()), "worst": worst, "collected": []}
             await self._place(model, order, maybe_placed=False)
             orders.append(order)
         return orders
@@ -154,6 +172,8 @@ class Batches:
                 outcomes[name] = _read_line(lines.get(name, {}), batch["status"], problems, model)
             except CallError as error:
                 outcomes[name] = self._live.adapt(wanted[name], wire.Dialect(**order["dialect"]), error)
+        self.collected_earlier.update(order["collected"])
+        self._cache.set_note(_NOTE + order["tag"], order | {"collected": sorted({*order["collected"], *outcomes})})
         return outcomes
 
     async def _text(self, model: Model, call: "Callable[[AsyncOpenAI], Awaitable[bytes]]", retries: int = 2) -> str:

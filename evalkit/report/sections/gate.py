@@ -44,5 +44,5 @@ def section(view: View) -> Section | None:
         return None
     order = ("confirmed", "accepted", "cleared", "open")
     cases = sorted(decision._rechecked, key=lambda case: order.index(case.state))
-    html = fill("gate", checks=decision._checks, cases=cases[:_MOST], cut=len(cases) - _MOST)
+    html = fill("gate", checks=decision._checks, notes=decision._notes, cases=cases[:_MOST], cut=len(cases) - _MOST)
     return Section(15, "gate", f"Gate {decision.verdict}", html)

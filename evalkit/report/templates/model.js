@@ -42,7 +42,8 @@ const measured = new Map();
 function measure(scorer, variant) {
   const key = `${scorer},${variant}`;
   if (measured.has(key)) return measured.get(key);
-  const mark = DATA.scorers[scorer].pass_at - ROUNDING;
+  // One lost comparison is no break.
+  const mark = DATA.scorers[scorer].against_baseline ? -Infinity : DATA.scorers[scorer].pass_at - ROUNDING;
   const found = CASES.id.map((id, at) => {
     const rows = SCORE_ROWS[at].filter((row) => SCORES.scorer[row] === scorer);
     const [x, y] = [0, variant].map((side) => {
