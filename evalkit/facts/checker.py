@@ -66,7 +66,7 @@ class Checker:
     embedded: bool
     detector: Model | None
     above: float | None  # Only claims with a higher risk are verified.
-    library: Library | None
+    knowledge: Library | None
     question: str
     context: list[str]
 
@@ -97,12 +97,12 @@ class Checker:
             for n, text in enumerate(self.context, 1)
             if text.strip()
         ]
-        if self.library is None:
+        if self.knowledge is None:
             return given or None
         if unwritten:
-            return given + self.library.chunks[: _CHUNKS_PER_QUERY * (len(claims) + 1)]
+            return given + self.knowledge.chunks[: _CHUNKS_PER_QUERY * (len(claims) + 1)]
         queries = [*(claim.statement for claim in claims), self.question]
-        found = (chunk for query in queries for chunk in self.library.search(query, _CHUNKS_PER_QUERY))
+        found = (chunk for query in queries for chunk in self.knowledge.search(query, _CHUNKS_PER_QUERY))
         return given + list(dict.fromkeys(found))
 
     def _verify_here(

@@ -16,9 +16,9 @@ WEIGHTS = {
     "bias": -1.86,
     "entailment": -0.152,
     "contradiction": 0.041,
-    "absent_words": 1.887,
-    "absent_pairs": 1.212,
-    "absent_number": 1.088,
+    "absent_words": 1.886,
+    "absent_pairs": 1.209,
+    "absent_number": 1.087,
     "absent_names": 0.945,
 }
 # Two settings are not fitted, as that data holds no short source and few negations.

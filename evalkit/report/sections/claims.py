@@ -9,7 +9,7 @@ from evalkit.analysis import corrections, hallucinations
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.hallucinations import KEYS
 from evalkit.report.sections import Section, View, fill
-from evalkit.store import RunData
+from evalkit.store import RunData, records
 from evalkit.text import plural, shorten
 
 _MOST_ANSWERS = 200
@@ -74,8 +74,7 @@ def _marked(data: RunData, answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
     inputs = data["cases"].set_index("case_id")["input"]
     keys = [*KEYS, "scorer"]
     claims = data["claims"].merge(worst[keys], on=keys)
-    claims = claims.astype(object).where(claims.notna(), None)
-    by_answer = {key: own.to_dict("records") for key, own in claims.groupby(keys)}
+    by_answer = {key: records(own) for key, own in claims.groupby(keys)}
     room = _MOST_CHARACTERS
     for answer in worst.to_dict("records"):
         own = by_answer.get(tuple(answer[key] for key in keys), [])

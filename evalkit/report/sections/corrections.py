@@ -8,7 +8,7 @@ from typing import Any
 from evalkit.analysis import corrections, spend
 from evalkit.analysis.compare import Paired
 from evalkit.report.sections import Section, View, fill
-from evalkit.store import RunData
+from evalkit.store import RunData, records
 from evalkit.text import plural, shorten
 
 _MOST_ANSWERS = 60  # For each variant.
@@ -88,8 +88,7 @@ def _rewrites(data: RunData, variant: str) -> tuple[list[dict[str, Any]], int]:
     inputs, by_answer = data["cases"].set_index("case_id")["input"], rounds.groupby(["case_id", "repeat"])
     answers = []
     for key in chosen:
-        own = by_answer.get_group(key).sort_values("round")
-        first, *later = own.astype(object).where(own.notna(), None).to_dict("records")
+        first, *later = records(by_answer.get_group(key).sort_values("round"))
         asked, original = inputs.get(key[0]), first["output"]
         answers.append(
             {
