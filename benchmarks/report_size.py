@@ -43,7 +43,7 @@ def main():
                 start = time.perf_counter()
                 with opened(path, f"#case=c{count - 1}", browser) as page:
                     page.wait_for_selector(f"[data-case=c{count - 1}] .answer")
-                    page.get_by_text("Clear").click()
+                    page.get_by_role("link", name="Clear").click()
                     page.wait_for_selector("#case-pager:not([hidden])")
                     times.append(time.perf_counter() - start)
                     whole = "are cut" not in page.locator("#case-status").inner_text()

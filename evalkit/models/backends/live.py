@@ -10,6 +10,7 @@ from evalkit.errors import EvalkitError
 from evalkit.models.backends import wire
 from evalkit.models.model import OPENAI_ADDRESS, Model
 from evalkit.models.request import CallError, Reply, Request
+from evalkit.text import to_json
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -18,8 +19,15 @@ if TYPE_CHECKING:
 _ABOUT_THIS_MACHINE = [
     f"X-Stainless-{name}" for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 ]
-# Left out, these are deep copies of the SDK's defaults in every call.
-_PLAIN: Any = {"params": {}, "security": {"bearer_auth": True}}
+# Left out, each of these is made anew in every call. The SDK never sends its idempotency key.
+_PLAIN: Any = {
+    "params": {},
+    "headers": {},
+    "max_retries": 0,
+    "timeout": None,
+    "idempotency_key": "",
+    "security": {"bearer_auth": True},
+}
 _SHORTEST_SECRET = 8  # A stand-in such as "test" or "ollama" is no secret, and may be a word of a reply.
 
 
@@ -73,11 +81,11 @@ class Live:
     async def send(self, request: Request) -> Reply:
         model = request.model
         dialect = self.dialect(model)
-        url, body = f"{model.base_url}/chat/completions", dialect.body(request)
+        url, body = f"{model.base_url}/chat/completions", to_json(dialect.body(request)).encode()
         self._client(model)  # Loading the SDK is no part of the model's latency.
         start = time.perf_counter()
         try:
-            text = await self.exchange(model, lambda client: client.post(url, cast_to=bytes, body=body, options=_PLAIN))
+            text = await self.exchange(model, lambda sdk: sdk.post(url, cast_to=bytes, content=body, options=_PLAIN))
             reply = wire.read_reply(parse_json(text), model)
         except CallError as error:
             raise self.adapt(request, dialect, error) from None
