@@ -7,6 +7,7 @@ The workload is 500 cases x 2 prompts, each generated and judged: 2,000 calls at
 """
 
 import asyncio
+import compileall
 import json
 import os
 import socket
@@ -127,7 +128,8 @@ def compare():
 
 
 def main(names):
-    parts = {"small": lambda: workload(500, 3), "large": lambda: workload(5000, 1), "start": start, "compare": compare}
+    parts = {"small": lambda: workload(500, 5), "large": lambda: workload(5000, 3), "start": start, "compare": compare}
+    compileall.compile_dir(Path(__file__).parent.parent / "evalkit", quiet=1)  # As pip does when it installs.
     with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
         os.environ.update(OPENAI_BASE_URL=f"http://127.0.0.1:{listener.getsockname()[1]}/v1", OPENAI_API_KEY="none")
         server = subprocess.Popen(

@@ -206,5 +206,5 @@ def test_each_figure_is_a_plotly_figure_and_a_case_shows_side_by_side(server):
     assert change.plot_tradeoff().data[0].y == (9, 6.2)
     assert [bar.name for bar in change.plot_latency().data] == ["p50", "p95"]
     assert "v2: **Answer** to question 3 is BAD\n  quality 2 Because." in repr(change.case("c3"))
-    with pytest.raises(ek.EvalkitError, match="no case has the id 'c3x'. Did you mean 'c3'"):
+    with pytest.raises(ek.EvalkitError, match=r"no case has the id 'c3x'\. Did you mean 'c3'"):
         change.case("c3x")

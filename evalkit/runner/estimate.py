@@ -92,21 +92,22 @@ class _Guesser:
     def seen(self, call: Planned) -> Counter[str]:
         return self._seen[call.role] or self._seen[call.role.rpartition("|")[0]]
 
+    def _received(self, call: Planned, seen: Counter[str]) -> int:
+        guess = _GUESSED_OUTPUT.get(call.stage, _GUESSED_OTHER) if call.request.task == "chat" else 0
+        tokens = round(seen["output"] / seen["calls"]) if seen else guess
+        return min(tokens, call.request.model.max_tokens or tokens)
+
     def usage(self, call: Planned) -> Usage:
-        request, seen = call.request, self.seen(call)
-        if seen:
-            sent = round(request.size * seen["input"] / seen["size"])
-            cached = round(sent * seen["cached"] / max(seen["input"], 1))
-            received = round(seen["output"] / seen["calls"])
-        else:
-            sent, cached = round(request.size / _CHARACTERS_PER_TOKEN), 0
-            received = _GUESSED_OUTPUT.get(call.stage, _GUESSED_OTHER) if request.task == "chat" else 0
-        return Usage(sent, min(received, request.model.max_tokens or received), cached)
+        size, seen = call.request.size, self.seen(call)
+        if not seen:
+            return Usage(round(size / _CHARACTERS_PER_TOKEN), self._received(call, seen))
+        sent = round(size * seen["input"] / seen["size"])
+        return Usage(sent, self._received(call, seen), round(sent * seen["cached"] / max(seen["input"], 1)))
 
     def length(self, call: Planned) -> int:
-        seen, tokens = self.seen(call), self.usage(call).output
+        seen = self.seen(call)
         per_token = seen["characters"] / seen["output"] if seen["output"] else _CHARACTERS_PER_TOKEN
-        return round(tokens * per_token)
+        return round(self._received(call, seen) * per_token)
 
     def likely(self, call: Planned) -> float:
         """How many calls it will come to: fewer than one if it may not be needed, more with second asks."""
