@@ -172,6 +172,13 @@ def test_an_inconclusive_verdict_says_what_would_settle_it(server):
     assert re.search(r"20 cases could reliably find only a difference of .* about \d+ cases would show it", said)
 
 
+def test_a_loss_on_another_scorer_is_said_with_its_size(server):
+    scorers = {"any": {"type": "contains", "value": "Answer"}, "fine": {"type": "contains", "value": "fine"}}
+    run = shop(server, scorers=scorers)
+    assert run.compare().verdict == "inconclusive"
+    assert "v2 is worse on fine: 18 of 30 answers are acceptable, down from 30." in repr(run)
+
+
 def test_a_trade_off_failed_calls_and_an_unknown_price_are_said(server):
     def respond(call):
         return error(400) if call.user == "question 29" else breaking(call)

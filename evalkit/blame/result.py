@@ -47,7 +47,7 @@ class Blame:
 
     def __repr__(self) -> str:
         blocks = [self.summary, listing(self._data)]
-        blocks += [f"The {key} prompt without it:\n\n{_indented(text)}" for key, text in self.prompt.items()]
+        blocks += [f"The {key} prompt with that reverted:\n\n{_indented(text)}" for key, text in self.prompt.items()]
         return "\n\n".join(filter(None, blocks))
 
 

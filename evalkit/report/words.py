@@ -75,18 +75,22 @@ def _price(paired: Paired, variant: str) -> list[str]:
     return [f"it costs {abs(rise):.0%} {'more' if rise > 0 else 'less'} per answer"]
 
 
-def _evidence(paired: Paired, row: Row, test: Interval) -> str:
-    before, after = row.moves["before"], row.moves["after"]
+def _count(paired: Paired, row: Row, test: Interval) -> str:
     if paired.scales[row.scorer].against_baseline:
-        count = f"it wins {row.moves['rose']:,} of {plural(test.n, 'case')} and loses {row.moves['fell']:,}"
+        return f"it wins {row.moves['rose']:,} of {plural(test.n, 'case')} and loses {row.moves['fell']:,}"
+    before, after = row.moves["before"], row.moves["after"]
+    was = "as before" if before == after else f"{'down' if after < before else 'up'} from {before:,}"
+    return f"{_acceptable(paired, after, test.n)}, {was}"
+
+
+def _evidence(paired: Paired, row: Row, test: Interval) -> str:
+    if paired.scales[row.scorer].against_baseline:
         size = f"its win rate is {0.5 + test.mean:.0%} ({0.5 + test.low:.0%} to {0.5 + test.high:.0%})"
         if (judged := orders(paired.data, row.scorer).get(row.variant)) is not None:
             size += f"; {judged.flip_rate:.0%} of verdicts flip with the order of the answers"
     else:
-        was = "as before" if before == after else f"{'down' if after < before else 'up'} from {before:,}"
-        count = f"{_acceptable(paired, after, test.n)}, {was}"
         size = f"{_score(row.scorer)} is {_size(test)}"
-    return "; ".join([count, size, *_price(paired, row.variant)])
+    return "; ".join([_count(paired, row, test), size, *_price(paired, row.variant)])
 
 
 def _lead(paired: Paired, rows: list[Row]) -> tuple[str, str, Row | None]:
@@ -139,7 +143,9 @@ def _trade_offs(paired: Paired, rows: list[Row]) -> Iterator[str]:
             yield f"It is a trade-off: {subject} better on {some(gains)}, but worse on {some(losses)}."
         elif others:
             also = "also " if len(others) < len(gains + losses) else ""
-            yield f"{subject} {also}{'better' if gains else 'worse'} on {some(others)}."
+            row, *more = (row for row in rows if row.variant in variants and row.scorer in others)
+            count = f": {_count(paired, row, row.test)}" if row.test and not more else ""
+            yield f"{subject} {also}{'better' if gains else 'worse'} on {some(others)}{count}."
 
 
 def _power(paired: Paired, row: Row | None) -> Iterator[str]:
@@ -216,7 +222,7 @@ def verdict(paired: Paired) -> Verdict:
     rows, data = board(paired), paired.data
     lead, evidence, row = _lead(paired, rows)
     trade_offs = list(_trade_offs(paired, rows))[:_MOST_NOTES]
-    notes = [*_field(paired, rows), *trade_offs, *_power(paired, row), *_stopped(paired), *_tries(data)]
+    notes = [*_field(paired, rows), *_power(paired, row), *trade_offs, *_stopped(paired), *_tries(data)]
     alerts = [*data.meta.get("flags", []), *_gaps(paired, rows), *sections.alerts(paired)]
     word, variant = (paired.verdict, row.variant) if row else ("", "")
     return Verdict(word, _unfinished(data), lead, evidence, notes, alerts, rows, variant)
