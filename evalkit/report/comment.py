@@ -108,7 +108,8 @@ def _blame(data: RunData) -> list[str]:
     parts = [f"**Blame.** {_text(found['summary'], 1000)}"]
     if diff := listing(data):
         parts.append(_code(diff, "diff"))
-    return parts + [_fold(f"The {key} prompt with that reverted", _code(text, "text")) for key, text in found["prompt"].items()]
+    mended = found["prompt"].items()
+    return parts + [_fold(f"The {key} prompt with that reverted", _code(text, "text")) for key, text in mended]
 
 
 def _regressions(paired: Paired, decision: Decision | None, room: int) -> list[str]:
