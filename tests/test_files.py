@@ -132,6 +132,15 @@ def test_a_sample_saved_in_other_ways_gives_the_same_cases(sample):
             assert found == wanted, way
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_the_first_character_does_not_decide_the_encoding(encoding):
+    for first in "#*-<>{[!$%&/|~=_@`“€ÉA1":
+        Path("p.md").write_bytes((text := f"{first} You’re a bot. It is €5.").encode(encoding))
+        prompt = ek.Prompt(model="bot", system_file="p.md")
+        suite = ek.Suite(cases=[{"input": "q"}], variants={"v": prompt}, scorers={"s": ek.Length(max=9)})
+        assert suite.preview()["v"][0]["content"] == text
+
+
 def test_a_code_page_is_never_assumed_silently(capsys):
     Path("c.csv").write_bytes("input\nIt’s 5 €, Malmö\n".encode("cp1252"))
     assert read_cases("c.csv")[0]["input"] == "It’s 5 €, Malmö"

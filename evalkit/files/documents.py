@@ -1,6 +1,7 @@
 """Whole files as text, and text as YAML or JSON, within limits."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,11 +46,11 @@ def read_text(path: Path) -> str:
 
     check_file(path)
     try:
-        # Samples of one byte: judged by its looks, odd but valid UTF-8 would be taken for a code page.
-        found = from_path(path, steps=1, chunk_size=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        # Looks do not count: judged by them, odd but valid UTF-8 would be taken for a code page.
+        valid = from_path(path, 1, 1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
     except OSError as error:
         raise EvalkitError(f"cannot read {path}: {error.strerror}.") from None
-    if found is None:
+    if (found := min(valid, key=lambda match: match.encoding == "cp1252", default=None)) is None:
         raise EvalkitError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     if found.encoding == "cp1252":
         notify(f"Warning: {path} is not UTF-8, and was read as Windows-1252. If letters look wrong, save it as UTF-8.")
