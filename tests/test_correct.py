@@ -174,3 +174,11 @@ def test_tags_that_the_corrector_echoes_do_not_reach_the_answer(server):
     scripted = script()
     server.respond = lambda c: f"<answer-0a1b2c3d>\n{GOOD}</answer-0a1b2c3d>" if c.model == "premium" else scripted(c)
     assert ek.Grounded(model="grader").check(WRONG, context=SOURCE, corrector="premium").text == GOOD
+
+
+def test_rescoring_keeps_the_rounds_and_their_claims(server):
+    server.respond = script({"a": WRONG}, {WRONG: GOOD})
+    run = correcting({"a": WRONG}).run()
+    again = run.rescore({"short": ek.Length(max=99)})
+    assert len(again.rounds) == len(run.rounds) == 2
+    assert list(again.claims["verdict"]) == ["contradicted", "supported"]

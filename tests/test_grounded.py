@@ -8,6 +8,7 @@ import sys
 import unicodedata
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from scipy.stats import binomtest
 from verifier import SOURCE, numbered, script, verdicts, verify
@@ -152,6 +153,39 @@ def test_knowledge_is_retrieved_and_cited_by_file_and_line(server):
     assert list(run.claims["source"][:3]) == ["rules.md:603", "more/vi.txt:1", "faq.jsonl:3"]
     assert list(run.scores["score"]) == [1, 0]
     assert all(len(call.block("sources")) < 500 for call in server.requests)
+
+
+def test_a_chunk_reaches_the_verifier_under_its_heading_or_title(server):
+    Path("kb").mkdir()
+    Path("kb/a.md").write_text("# Pans\n\nThey are iron.\n\nThe warranty lasts 5 years.\n")
+    Path("kb/b.jsonl").write_text('{"title": "Knives", "text": "The warranty lasts 2 years."}')
+    ground(["The warranty lasts 2 years."], None, knowledge="kb")
+    sources = server.requests[0].block("sources")
+    assert "Pans\nThe warranty lasts 5 years." in sources
+    assert "Knives\nThe warranty lasts 2 years." in sources
+
+
+def test_a_linked_folder_is_not_passed_over_in_silence():
+    Path("kb").mkdir()
+    Path("kb/a.md").write_text("Lids fit.")
+    Path("kb/more").symlink_to("..")
+    with pytest.raises(ek.EvalkitError, match="more is a link to a folder"):
+        ground([THREE], knowledge="kb")
+
+
+@pytest.mark.parametrize(
+    "keys", [{"context": float("nan")}, {"context": Path("a.md")}, {"rounds": 50}, {"cache": None}]
+)
+def test_check_names_a_bad_argument(server, keys):
+    with pytest.raises(ek.EvalkitError, match=f"^{next(iter(keys))}: "):
+        ek.Grounded(model="grader").check(THREE, **keys)
+    assert not server.requests
+
+
+def test_check_takes_passages_as_a_table_holds_them():
+    passages = pd.Series(["Lids fit.", "A label costs $6."])
+    for context in (passages, passages.to_numpy()):
+        assert list(ek.Grounded(model="grader").check("Lids fit.", context=context).claims["source"]) == ["context[1]"]
 
 
 @pytest.mark.parametrize(

@@ -38,15 +38,18 @@ _ABSTAINS = re.compile(
     r"|je ne sais pas|ich weiß (?:es )?nicht|weiß ich nicht"
 )
 # Politeness that opens a sentence. It ends at the first pause, and what follows may still be a claim.
+_REST = r"(?:(?! and (?:will|have|has) | (?:as|since) (?:our|the|we|it|your) )[^\d,.!:;])*"
 _COURTESY = re.compile(
     r"(?i)(?:(?:(?:hi|hello|hey|dear)(?: \w+)?|sure|certainly|of course|ok(?:ay)?|unfortunately"
     r"|(?:great|good|excellent) (?:question|choice|news)|no problem"
-    r"|(?:(?:I'm|I am|we're|we are) (?:so |very |really )?)?sorry(?: (?:to|for|about) [^\d,.!:]*)?|I'm afraid"
-    r"|(?:thanks|thank you|(?:I|we) apologi[sz]e|(?:I |we )?hope (?:this|that|you)"
+    r"|(?:(?:I'm|I am|we're|we are) (?:so |very |really )?)?sorry"
+    rf"(?: (?:to(?! (?:say|tell|inform|report) )|for|about) {_REST})?|I'm afraid"
+    r"|(?:thanks(?! to )|thank you|(?:I|we) apologi[sz]e|(?:I |we )?hope (?:this|that|you)"
     r"|(?:please )?(?:let (?:me|us) know|feel free to (?:ask|contact|reach|let|write))|(?:best|kind) regards"
     r"|if you (?:have|need) (?:any )?(?:other|more|further)|have a (?:great|nice|good|wonderful)|you're welcome"
-    r"|(?:I'm|I am|I'd be|I would be|we're|we are) (?:happy|glad|here) to|I can help|happy to help"
-    r"|xin (?:chào|lỗi)|cảm ơn)(?:(?! and will )[^\d,.!:;])*"
+    r"|(?:(?:(?:I'm|I am|I'd be|I would be|we're|we are) )?(?:happy|glad|here) to|I can(?= help))"
+    r" (?:(?:help|assist)(?! (?:you )?(?:to )?(?:get|claim|receive|return|cancel|exchange)\b)|hear|answer|explain|chat)"
+    rf"|xin (?:chào|lỗi)|cảm ơn){_REST}"
     r"|please (?:contact|ask) (?:our |the )?(?:customer )?(?:support|us)(?: team)?"
     r"|[你您]好|谢谢\w{0,5}|(?:很)?抱歉|对不起)(?:[,.!，。！]+\s*|$))+"
 )

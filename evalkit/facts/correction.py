@@ -14,6 +14,7 @@ from evalkit.prompts import FENCE_RULE, fence
 from evalkit.text import shorten, to_json
 
 ROUNDS = 3
+MOST_ROUNDS = 10
 _ROLE = f"You correct answers whose claims failed a check. {FENCE_RULE}"
 # The evidence and the task come last: a small model otherwise copies the answer as it was.
 _TASK = """

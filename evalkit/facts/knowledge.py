@@ -25,12 +25,13 @@ class Library:
         import bm25s
 
         self.chunks: list[Passage] = []
-        indexed = []
         for file in files:
             name = file.relative_to(folder).as_posix() if file != folder else file.name
-            for chunk, topic in _read(file, name):
-                self.chunks.append(chunk)
-                indexed.append(terms(f"{topic} {chunk.text}"))
+            self.chunks += [
+                chunk if chunk.text.startswith(topic) else Passage(f"{topic}\n{chunk.text}", chunk.source)
+                for chunk, topic in _read(file, name)
+            ]
+        indexed = [terms(chunk.text) for chunk in self.chunks]
         if not any(indexed):
             raise EvalkitError(f"knowledge: {folder} holds no text. Put {', '.join(_SUFFIXES)} files in it.")
         self._index = bm25s.BM25()
@@ -49,7 +50,9 @@ def open_library(folder: Path) -> Library:
     """Of a folder or one file. The index is built again only when a file has changed."""
     if not folder.exists():
         raise EvalkitError(f"knowledge: there is no folder {folder}.")
-    inside = (path for path in folder.rglob("*") if not any(p[0] == "." for p in path.relative_to(folder).parts))
+    inside = [path for path in folder.rglob("*") if not any(p[0] == "." for p in path.relative_to(folder).parts)]
+    if linked := next((path for path in inside if path.is_symlink() and path.is_dir()), None):
+        raise EvalkitError(f"knowledge: {linked} is a link to a folder. Copy that folder in, or link to its files.")
     files = [path for path in (sorted(inside) if folder.is_dir() else [folder]) if path.is_file()]
     return _library(
         folder, tuple((path, (stat := path.stat()).st_ino, stat.st_mtime_ns, stat.st_size) for path in files)

@@ -84,6 +84,8 @@ def rescore(
         new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
         if "rounds" in data.tables:
             new.tables["rounds"] = data["rounds"]
+            drafts = data["claims"][data["claims"]["scorer"].isna()]
+            new.tables["claims"] = pd.concat([drafts, new["claims"]], ignore_index=True)
 
     new = run_plan(plan, Options(cache), out, units=_units(data, plan), then=carry_over)
     if (old / STORED).exists() and new.folder is not None:

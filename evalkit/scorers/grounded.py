@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, PrivateAttr, StrictBool
+from pydantic import Field, PrivateAttr, StrictBool, StrictStr
 
 from evalkit.cases import conversation, texts
 from evalkit.errors import EvalkitError
 from evalkit.facts import embedded
 from evalkit.facts.checker import Checker, Draft
 from evalkit.facts.claims import RISKY
-from evalkit.facts.correction import ROUNDS, correct
+from evalkit.facts.correction import MOST_ROUNDS, ROUNDS, correct
 from evalkit.facts.knowledge import Library, open_library
 from evalkit.facts.single import Checked, check_once
 from evalkit.facts.steps import Steps, perform, rehearse
@@ -22,7 +22,18 @@ from evalkit.models.cache import Cache
 from evalkit.models.forecast import UNWRITTEN
 from evalkit.scorers.base import Item, Outcome, Score, Scorer
 from evalkit.spec import Spec
-from evalkit.text import clean, to_text
+from evalkit.text import clean
+
+
+class _Arguments(Spec):
+    """Those of `Grounded.check`."""
+
+    context: StrictStr | list[StrictStr] | None
+    question: str
+    corrector: ModelRef | None
+    rounds: int = Field(ge=1, le=MOST_ROUNDS)
+    caveat: bool
+    cache: StrictBool | Path
 
 
 class Grounded(Scorer):
@@ -91,7 +102,10 @@ class Grounded(Scorer):
             caveat: With a corrector, end the text with the claims that could still not be verified.
             cache: Another cache file than .evalkit/cache.db, or False to reuse nothing.
         """
-        return block_on(self._check(answer, context, question, corrector, rounds, caveat, cache))
+        work = self._check(
+            answer, context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
+        )
+        return block_on(work)
 
     async def acheck(
         self,
@@ -105,29 +119,24 @@ class Grounded(Scorer):
         cache: bool | str | os.PathLike[str] = True,
     ) -> Checked:
         """`check`, for async code on any event loop."""
-        work = self._check(answer, context, question, corrector, rounds, caveat, cache)
+        work = self._check(
+            answer, context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
+        )
         return await asyncio.wrap_future(submit(work))
 
-    async def _check(
-        self,
-        answer: str,
-        context: Any,
-        question: str,
-        corrector: str | Model | None,
-        rounds: int,
-        caveat: bool,
-        cache: bool | str | os.PathLike[str],
-    ) -> Checked:
+    async def _check(self, answer: str, **keys: Any) -> Checked:
+        given = _Arguments(**keys)
         if not isinstance(answer, str) or not answer.strip():
             raise EvalkitError(f"check needs the answer's text, not {answer!r:.40}.")
         scope = Scope(Path())
-        checker = (await in_thread(self.bind, scope))._checker(to_text(question), context)
-        model = corrector and scope.model(Model(corrector) if isinstance(corrector, str) else corrector)
+        checker = (await in_thread(self.bind, scope))._checker(clean(given.question), given.context)
+        model = given.corrector and scope.model(given.corrector)
         if model and model.model == "local":
             raise EvalkitError("name a chat model as the corrector: the local verifier cannot write.")
-        opened = Cache(Path(".evalkit/cache.db" if isinstance(cache, bool) else cache), reuse=cache is not False)
-        steps = correct(checker, model or None, clean(answer), rounds=rounds)
-        return await check_once(steps, opened, scope.environment, caveat and bool(model))
+        path = Path(".evalkit/cache.db") if isinstance(given.cache, bool) else given.cache
+        opened = Cache(path, reuse=given.cache is not False)
+        steps = correct(checker, model or None, clean(answer), rounds=given.rounds)
+        return await check_once(steps, opened, scope.environment, given.caveat and bool(model))
 
 
 def premium(spec: Spec) -> dict[str, Any]:

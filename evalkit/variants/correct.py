@@ -10,7 +10,7 @@ from evalkit.answer import Answer
 from evalkit.cases import Case
 from evalkit.errors import EvalkitError, located, suggest
 from evalkit.facts import embedded
-from evalkit.facts.correction import ROUNDS, Correction, correct
+from evalkit.facts.correction import MOST_ROUNDS, ROUNDS, Correction, correct
 from evalkit.facts.steps import Steps, perform, rehearse
 from evalkit.models import Forecast, Llm, Message, Model, ModelRef, Scope
 from evalkit.models.forecast import UNWRITTEN, filler
@@ -33,7 +33,7 @@ class Correct(Variant):
     correct: Any
     check: Any
     model: ModelRef | None = None
-    rounds: int = Field(default=ROUNDS, ge=1, le=10)
+    rounds: int = Field(default=ROUNDS, ge=1, le=MOST_ROUNDS)
     caveat: bool = True
     _wraps: str | None = PrivateAttr(default=None)
 

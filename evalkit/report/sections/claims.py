@@ -34,7 +34,7 @@ def alerts(paired: Paired) -> list[str]:
         quiet = own["silent"] / own["answers"]
         if scorer == paired.headline and (quiet.max() >= 0.5 or quiet.max() - quiet.min() >= 0.1):
             counts = ", ".join(f"{row.variant!s} {row.silent!s} of {row.answers!s}" for row in own.itertuples())
-            found.append(f"Answers that assert nothing score 1 on '{scorer}', and silence is not accuracy: {counts}.")
+            found.append(f"Answers that assert nothing score 1 on '{scorer!s}', and silence is not accuracy: {counts}.")
     return found
 
 
