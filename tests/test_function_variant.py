@@ -48,6 +48,14 @@ def test_exceptions_and_timeouts_are_named():
     assert run.scores["error"][1].endswith("ValueError: invalid literal for int() with base 10: '[key]'")
 
 
+def test_an_error_with_no_output_is_a_failure_and_not_an_answer():
+    returns = [{"error": "down"}, {"error": "down", "usage": {"cost_usd": 1}}, {"error": "E4", "meaning": "no lid"}]
+    app = ek.Function(function=lambda case: returns[int(case.case_id[1:])], version="1")
+    run = suite(3, variants={"app": app}, scorers={"short": ek.Length(max=99)}).run()
+    assert kinds(run.scores) == ["function_error", "function_error", None]
+    assert run.calls["cost_usd"].sum() == 1
+
+
 def test_fault_24_retrieved_context_and_every_step_are_kept(server):
     def app(case):
         sizes = [(1000, 100), (1500, 200), (2000, 300)]

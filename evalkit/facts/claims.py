@@ -37,8 +37,8 @@ _ABSTAINS = re.compile(
     r"|모르겠|모릅니다|मुझे (?:नहीं पता|पता नहीं)|لا أعرف|я не знаю|no (?:lo )?sé|não sei|non lo so"
     r"|je ne sais pas|ich weiß (?:es )?nicht|weiß ich nicht"
 )
-# Politeness that opens a sentence. It ends at the first pause, and what follows may still be a claim.
 _REST = r"(?:(?! and (?:will|have|has) | (?:as|since) (?:our|the|we|it|your) )[^\d,.!:;])*"
+# Politeness that opens a sentence. It ends at the first pause, and what follows may still be a claim.
 _COURTESY = re.compile(
     r"(?i)(?:(?:(?:hi|hello|hey|dear)(?: \w+)?|sure|certainly|of course|ok(?:ay)?|unfortunately"
     r"|(?:great|good|excellent) (?:question|choice|news)|no problem"

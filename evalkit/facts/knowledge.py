@@ -16,6 +16,7 @@ from evalkit.text import notify, plural, to_text
 _SUFFIXES = (".md", ".markdown", ".txt", ".jsonl")
 _TEXT_KEYS = ("text", "content", "page_content", "body")
 _CHUNK = 700  # Characters. A chunk is a paragraph, or as many of its sentences as fit.
+_TOPIC = 200  # Characters of a heading, which each of its chunks repeats.
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 _HEADING = re.compile(r"(?m)^#{1,6} [^\n]*\Z")
 
@@ -28,7 +29,7 @@ class Library:
         for file in files:
             name = file.relative_to(folder).as_posix() if file != folder else file.name
             self.chunks += [
-                chunk if chunk.text.startswith(topic) else Passage(f"{topic}\n{chunk.text}", chunk.source)
+                chunk if chunk.text.startswith(topic) else chunk._replace(text=f"{topic[:_TOPIC]}\n{chunk.text}")
                 for chunk, topic in _read(file, name)
             ]
         indexed = [terms(chunk.text) for chunk in self.chunks]

@@ -88,6 +88,8 @@ class Function(Variant):
 
 def _encode(value: Any) -> str:
     said = {key: value[key] for key in _RESULT_KEYS if key in value} if isinstance(value, Mapping) else {}
+    if (said.get("error") or said.get("tool_calls")) and len(said) == len(value):
+        said.setdefault("output", None)
     # An answer that is itself an object may have a key named `output`, beside others of its own.
     result = said if "output" in said and (len(said) > 1 or len(value) == 1) else {"output": value}
     if isinstance(result["output"], Iterator | AsyncIterator):
