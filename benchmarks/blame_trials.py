@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from evalkit.features.blame.search import Search
+from evalkit.workflows.blame.search import Search
 
 CASES = 50
 

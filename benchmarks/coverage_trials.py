@@ -8,8 +8,8 @@ import sys
 import numpy as np
 
 from evalkit.core.scale import Scale
-from evalkit.features.golden_set.coverage.samples import LOSS, Samples
-from evalkit.features.golden_set.coverage.search import Search
+from evalkit.workflows.coverage.samples import LOSS, Samples
+from evalkit.workflows.coverage.search import Search
 
 LINES, CASES = 30, 40
 WORLDS = {

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from evalkit.analysis.calibration.agreement import corrected_mean, kappa, spearman
+from evalkit.analysis.calibration.health import health
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.stats import padded_t
-from evalkit.features.calibration.agreement import corrected_mean, kappa, spearman
-from evalkit.features.calibration.health import health
-from evalkit.storage.score_table import read_scores
+from evalkit.data.storage.score_table import read_scores
 
 JUDGES = ["chatgpt", "beluga_13b", "mistral_7b", "llama_13b"]
 

@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.neighbors import KNeighborsClassifier
 
-from evalkit.features.classification.macro_f1 import difference
+from evalkit.analysis.stats.macro_f1 import difference
 
 SIZES = (50, 150, 500)
 

@@ -15,7 +15,7 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score
 
 import evalkit as ek
-from evalkit.features.patterns import by_words
+from evalkit.analysis.patterns import by_words
 
 FIRST_SEED = 1000  # The grouping's constants were chosen on lower seeds.
 

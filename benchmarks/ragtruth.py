@@ -20,11 +20,11 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import GroupKFold
 
 import evalkit as ek
-from evalkit.features.grounding import embedded
-from evalkit.features.grounding.checker import pooled
-from evalkit.features.grounding.claims import find_claims
-from evalkit.features.grounding.evidence import Passage
 from evalkit.models.cache import Cache
+from evalkit.scorers.grounded import embedded
+from evalkit.scorers.grounded.checker import pooled
+from evalkit.scorers.grounded.claims import find_claims
+from evalkit.scorers.grounded.evidence import Passage
 
 CACHE = Path(".evalkit/ragtruth.db").resolve()
 FITTED_ON = ["qa", "summary"]

@@ -1,5 +1,6 @@
 """What many tests need: a small suite, the command line, and the reference data."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -7,8 +8,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from typer.testing import CliRunner
 
 import evalkit as ek
+from evalkit.cli import app
 
 from server import PRICE
 
@@ -64,7 +67,23 @@ def command(*arguments):
     return [sys.executable, "-m", "evalkit", *map(str, arguments)]
 
 
-def cli(*arguments, exits=0, env=None, cwd=None):
+def cli(*arguments, exits=0, cwd=None):
+    """Run a command in this process, and forget the user's modules afterwards, as a process that ends would."""
+    arguments = [str(argument) for argument in arguments]
+    folder, known_modules, search_path = Path.cwd(), set(sys.modules), list(sys.path)
+    try:
+        with contextlib.chdir(cwd or folder):
+            result = CliRunner().invoke(app, arguments, prog_name="evalkit", catch_exceptions=False)
+    finally:
+        sys.path[:] = search_path
+        for name in set(sys.modules) - known_modules:
+            if Path(getattr(sys.modules[name], "__file__", None) or "/").is_relative_to(folder):
+                del sys.modules[name]
+    assert result.exit_code == exits, result.stdout + result.stderr
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
+
+
+def cli_process(*arguments, exits=0, env=None, cwd=None):
     done = subprocess.run(
         command(*arguments),
         capture_output=True,

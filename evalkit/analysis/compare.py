@@ -11,10 +11,9 @@ from evalkit.analysis.independence import Independence
 from evalkit.analysis.metrics import Metric, MetricChange
 from evalkit.analysis.stats import Interval, cases_needed, padded_t, paired_test, rate_interval
 from evalkit.core.errors import EvalkitError, suggest
-from evalkit.core.registry import FEATURES, import_object
 from evalkit.core.scale import Scale, is_part
-from evalkit.storage import RunData, error_kinds
-from evalkit.storage.run_info import EarlyStopInfo, SequentialInterval
+from evalkit.data.storage import RunData, error_kinds
+from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
 
 ByCase = TypeVar("ByCase", pd.DataFrame, "pd.Series[float]")
 SUMMARY_COLUMNS = [
@@ -59,8 +58,9 @@ class Paired:
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         """By name, the features' metrics of a whole variant. They have no scores by case, and are not in `scales`."""
-        finders = [import_object(f"{each.package}.{each.metrics}.metrics") for each in FEATURES if each.metrics]
-        return {metric.name: metric for find in finders for metric in find(self)}
+        from evalkit.analysis.classes import metrics
+
+        return {metric.name: metric for metric in metrics(self)}
 
     @cached_property
     def compared(self) -> dict[str, Scale]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import fold, plural, some, to_json
-from evalkit.storage import SuiteInfo
+from evalkit.data.storage import SuiteInfo
 
 _FEW_CLUSTERS = 10
 _MANY_SHARING = 10  # We warn when at least this many cases, and at least half of all, share a context.

@@ -5,12 +5,12 @@ import math
 from typing import NamedTuple
 
 from evalkit.analysis.stats import wilson
-from evalkit.core.registry import FEATURES
-from evalkit.storage import RunData
+from evalkit.data.storage import RunData
 
 KEYS = ["case_id", "variant", "repeat"]
-RULES = frozenset({"equals", "contains", "regex", "json", "length", "tool_call", "checks"})
-RULES |= {kind for feature in FEATURES for kind in feature.rules}
+RULES = frozenset(
+    {"equals", "contains", "regex", "json", "length", "tool_call", "checks", "classification", "fields", "number"}
+)
 
 
 def kind(data: RunData, scorer: str) -> str:

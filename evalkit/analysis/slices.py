@@ -10,7 +10,7 @@ from evalkit.analysis.stats import padded_t, paired_test
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import text_dtype
 from evalkit.core.text import fold
-from evalkit.storage import RunData
+from evalkit.data.storage import RunData
 
 MOST_VALUES = 30
 _MOST_COLUMNS = 12

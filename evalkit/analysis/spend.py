@@ -7,7 +7,7 @@ import pandas as pd
 
 from evalkit.core.frames import group_totals
 from evalkit.core.text import dollars, plural
-from evalkit.storage import RunData
+from evalkit.data.storage import RunData
 
 DAYS_IN_MONTH = 30
 

@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from evalkit import storage
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
-from evalkit.datasets.files import Source
-from evalkit.decision.decide import decide_by
-from evalkit.decision.decision import Decision
-from evalkit.decision.rules import Gate
+from evalkit.analysis.decision.decide import decide_by
+from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.decision.rules import Gate
+from evalkit.api.comparison import Comparison
+from evalkit.api.results import Results
+from evalkit.data import storage
+from evalkit.data.files import Source
+from evalkit.data.storage import RunData
 from evalkit.report import figures
 from evalkit.report.saving import save_report
-from evalkit.results.comparison import Comparison
-from evalkit.results.display import Results
-from evalkit.storage import RunData
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-    from evalkit.features.calibration.result import Calibration
-    from evalkit.features.golden_set.coverage.result import Coverage
-    from evalkit.features.patterns.result import Patterns
     from evalkit.models.model import ModelLike
+    from evalkit.workflows.calibration.result import Calibration
+    from evalkit.workflows.coverage.result import Coverage
+    from evalkit.workflows.patterns.result import Patterns
 
 
 class Run(Results):
@@ -84,48 +84,48 @@ class Run(Results):
     @property
     def hallucinations(self) -> pd.DataFrame:
         """By grounded scorer and variant: the share of answers with a failed claim, with its interval."""
-        from evalkit.features.grounding.hallucinations import rates
+        from evalkit.analysis.hallucinations import rates
 
         return rates(self._data)
 
     @property
     def corrections(self) -> pd.DataFrame:
         """By `correct` variant and scorer: answers fixed, broken and turned into refusals, and the added cost."""
-        from evalkit.features.grounding.correction_outcomes import outcomes
+        from evalkit.analysis.correction_outcomes import outcomes
 
         return outcomes(self._data)
 
     @property
     def cascades(self) -> pd.DataFrame:
         """For each cascade: the measured saving, and the audited agreement with its interval."""
-        from evalkit.features.cascade.audit import audit
+        from evalkit.analysis.cascade_audit import audit
 
         return audit(self._data)
 
     @property
     def conversations(self) -> pd.DataFrame:
         """By variant that held conversations: the mean turns, steps, tool calls, tool errors and cost of one."""
-        from evalkit.features.agents.effort import effort
+        from evalkit.analysis.effort import effort
 
         return effort(self._data)
 
     @property
     def classes(self) -> pd.DataFrame:
         """By classification scorer, variant and label: precision, recall, F1, and `support`, the number of cases."""
-        from evalkit.features.classification.classes import class_table
+        from evalkit.analysis.classes import class_table
 
         return class_table(self._paired)
 
     def plot_confusion(self, variant: str | None = None, *, scorer: str | None = None) -> "Figure":
         """Expected labels against those given. By default, of the last variant and the first classification scorer."""
-        from evalkit.features.classification.figure import confusion_figure
+        from evalkit.report.confusion import confusion_figure
 
         return figures.live(confusion_figure(self._paired, variant, scorer))
 
     @property
     def coverage(self) -> "Coverage":
         """Which lines of the prompt the cases test, in a run that `Suite.coverage` made."""
-        from evalkit.features.golden_set.coverage.result import Coverage
+        from evalkit.workflows.coverage.result import Coverage
 
         return Coverage(self._data)
 
@@ -152,7 +152,7 @@ class Run(Results):
         """
         paired = self._paired
         if what_if is not None:
-            from evalkit.features.what_if.prices import with_what_if
+            from evalkit.analysis.what_if import with_what_if
 
             paired = Paired(with_what_if(self._data, what_if))
         return save_report(
@@ -172,7 +172,7 @@ class Run(Results):
         `listed` is that model, for every model that answers, or one for each of the run's models by name.
         By default, each model's own `what_if`.
         """
-        from evalkit.features.what_if.prices import costs, with_what_if
+        from evalkit.analysis.what_if import costs, with_what_if
 
         return costs(self._data if listed is None else with_what_if(self._data, listed), answers_per_day)
 
@@ -232,20 +232,20 @@ class Run(Results):
         cache: bool | str | os.PathLike[str] = True,
     ) -> "Patterns":
         """The failing and fallen cases, grouped by their scorers' reasons. It is free unless a `model` does it."""
-        from evalkit.features.patterns.result import patterns
+        from evalkit.workflows.patterns.result import patterns
 
         return patterns(self._paired, model, budget_usd, cache)
 
     def calibrate(self, labels: Source, *, scorer: str | None = None, random: bool | None = None) -> "Calibration":
         """How well the judges agree with people's labels. `random` says that the labelled answers were drawn by lot."""
-        from evalkit.features.calibration.result import calibrate
+        from evalkit.workflows.calibration.result import calibrate
 
         return calibrate(self._data, labels, scorer, random)
 
     @property
     def judge_health(self) -> pd.DataFrame:
         """What can be told of the judges without labels: self-consistency, and the pull of length."""
-        from evalkit.features.calibration.health import health
+        from evalkit.analysis.calibration.health import health
 
         return health(self._paired)
 

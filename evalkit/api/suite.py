@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evalkit import storage
 from evalkit.core.errors import located
 from evalkit.core.spec import suggests_keys
 from evalkit.core.text import notify, some
-from evalkit.datasets.cases import Selection, as_record, choose
+from evalkit.data import storage
+from evalkit.data.cases import Selection, as_record, choose
 from evalkit.models import Message, Model
 from evalkit.models.model import ModelLike
 from evalkit.runner import watch
@@ -29,12 +29,12 @@ from evalkit.variants.prompt import Prompt
 if TYPE_CHECKING:
     import pandas as pd
 
+    from evalkit.analysis.decision.rules import Gate
     from evalkit.api.run import Run
-    from evalkit.decision.rules import Gate
-    from evalkit.features.blame.result import Blame
-    from evalkit.features.editing.promote import Promotion
-    from evalkit.features.editing.tries import Try
-    from evalkit.features.golden_set.coverage.result import Coverage
+    from evalkit.workflows.blame.result import Blame
+    from evalkit.workflows.coverage.result import Coverage
+    from evalkit.workflows.editing.promote import Promotion
+    from evalkit.workflows.editing.tries import Try
 
 PathLike = str | os.PathLike[str]
 UNCHANGED: Any = ...  # The default of a key that `try_edit` leaves alone. None would remove the setting.
@@ -85,7 +85,7 @@ class Suite:
     @classmethod
     def from_promptfoo(cls, config: PathLike, out: PathLike, *, overwrite: bool = False) -> "Suite":
         """Write `out`/suite.yaml from a promptfoo config, say what could not be carried over, and open it."""
-        from evalkit.integrations.promptfoo import import_promptfoo
+        from evalkit.workflows.promptfoo import import_promptfoo
 
         imported = import_promptfoo(config, out, overwrite=overwrite)
         notify(repr(imported))
@@ -111,7 +111,7 @@ class Suite:
         sent = {}
         for name, variant in plan.variants.items():
             with located(f"variants.{name}"):
-                sent[name] = plan.driver.preview(variant, plan.cases[0])
+                sent[name] = plan.host.preview(variant, plan.cases[0])
         return {name: messages for name, messages in sent.items() if messages is not None}
 
     def estimate(
@@ -201,7 +201,7 @@ class Suite:
         `temperature=`. `only` also takes `"regressions"`: the cases that fell in the last run or try.
         """
         edit = {key: value for key, value in locals().items() if key in _EDITABLE and value is not UNCHANGED}
-        from evalkit.features.editing.tries import try_edit
+        from evalkit.workflows.editing.tries import try_edit
 
         return try_edit(self._plan(budget_usd=budget_usd), Options(cache, wait=True), edit, note, only)
 
@@ -212,13 +212,13 @@ class Suite:
 
         Where the suite has a `holdout`, the verdict is that of the held-out cases.
         """
-        from evalkit.features.editing.tries import confirm
+        from evalkit.workflows.editing.tries import confirm
 
         return confirm(self._plan(budget_usd=budget_usd), Options(cache, wait=True), version)
 
     def promote(self, version: str | int | None = None) -> "Promotion":
         """Write a tried version (by default the last) into the baseline's files, and print the diff."""
-        from evalkit.features.editing.promote import promote
+        from evalkit.workflows.editing.promote import promote
 
         plan = self._plan()
         promotion = promote(plan, self._file, self._path, version)
@@ -240,7 +240,7 @@ class Suite:
 
         `with_holdout` runs the held-out cases too, so that the decision is a plain run's. The search keeps off them.
         """
-        from evalkit.features.blame.run import blame
+        from evalkit.workflows.blame.run import blame
 
         plan = self._plan(budget_usd=budget_usd)
         folder = None if out is None else Path(out)
@@ -258,8 +258,8 @@ class Suite:
         cache: bool | PathLike = True,
     ) -> "Coverage":
         """Remove each line of a prompt (by default the first), and find which lines no case tests."""
-        from evalkit.features.golden_set.coverage.result import Coverage
-        from evalkit.features.golden_set.coverage.run import Target, run_coverage
+        from evalkit.workflows.coverage.result import Coverage
+        from evalkit.workflows.coverage.run import Target, run_coverage
 
         target = Target(self._plan(only, budget_usd=budget_usd), variant, scorer)
         return Coverage(run_coverage(target, Options(cache, wait=True), None if out is None else Path(out), overwrite))
@@ -273,7 +273,7 @@ class Suite:
         cache: bool | PathLike = True,
     ) -> Estimate:
         """The price of coverage's first round. Each case that moves in it adds about 10 answers. Calls no model."""
-        from evalkit.features.golden_set.coverage.run import Target, estimate_coverage
+        from evalkit.workflows.coverage.run import Target, estimate_coverage
 
         return estimate_coverage(Target(self._plan(only), variant, scorer), Options(cache))
 
@@ -292,8 +292,8 @@ class Suite:
 
         It runs `coverage` first, which is free when cached. `out` is a dataset file to write or add to.
         """
-        from evalkit.features.golden_set.coverage.run import Target
-        from evalkit.features.golden_set.draft import draft
+        from evalkit.workflows.coverage.draft import draft
+        from evalkit.workflows.coverage.run import Target
 
         target = Target(self._plan(only, budget_usd=budget_usd), variant, None)
         return draft(target, Options(cache, wait=True), model, per_line, None if out is None else Path(out))

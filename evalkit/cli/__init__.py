@@ -12,10 +12,9 @@ import typer
 from typer.core import TyperGroup
 
 import evalkit
-from evalkit.cli import data, pull_request, results, running
+from evalkit.cli import blame, calibrate, data, golden_set, history, patterns, pull_request, results, running, select
 from evalkit.cli.help import write_commands
 from evalkit.core.errors import EvalkitError
-from evalkit.core.registry import FEATURES, import_object
 from evalkit.core.secrets import scrub
 from evalkit.core.text import notify, printable
 
@@ -42,13 +41,20 @@ def _add_to_commands(group: Any, option: Any) -> None:
 
 
 class _Commands(TyperGroup):
-    """Lists the commands by task, and takes --verbose after any command's name as well as before it."""
+    """Lists the commands by task, takes --verbose anywhere, and shows an expected failure as one message."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         verbose = copy.copy(next(option for option in self.params if option.name == "verbose"))
         verbose.expose_value = False
         _add_to_commands(self, verbose)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EvalkitError as error:
+            notify(f"Error: {error}")
+            raise typer.Exit(2) from None
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         write_commands(self.commands, formatter)
@@ -68,11 +74,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (running, results, pull_request, data):
+for _group in (running, results, pull_request, data, blame, calibrate, history, golden_set, patterns, select):
     app.add_typer(_group.app)
-for _feature in FEATURES:
-    if _feature.commands is not None:
-        app.add_typer(import_object(f"{_feature.package}.{_feature.commands}.app"))
 
 
 @app.callback()
@@ -94,9 +97,6 @@ def main() -> None:
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         app(prog_name="evalkit")
-    except EvalkitError as error:
-        notify(f"Error: {error}")
-        sys.exit(2)
     except Exception:  # A fault of ours must not exit 1, which says that a gate failed.
         sys.excepthook(*sys.exc_info())
         sys.exit(2)

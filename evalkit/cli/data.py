@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from evalkit.core.command_line import JsonOption, RunArgument, show, show_json
+from evalkit.cli.options import JsonOption, RunArgument, show, show_json
 from evalkit.core.text import plural, shorten
 
 app = typer.Typer()
@@ -17,7 +17,7 @@ _PREVIEW_CASES = 5
 @app.command()
 def cases(file: Annotated[Path, typer.Argument(help="A dataset.")], as_json: JsonOption = False) -> None:
     """Show a dataset as it was read."""
-    from evalkit.datasets.cases import USUAL_HEADERS, as_record, read_dataset
+    from evalkit.data.cases import USUAL_HEADERS, as_record, read_dataset
 
     dataset = read_dataset(file)
     records = [as_record(case) for case in dataset.cases]
@@ -46,7 +46,7 @@ def promptfoo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")] = False,
 ) -> None:
     """Write an equivalent suite, and list what could not be carried over. Runs no code from the config."""
-    from evalkit.integrations.promptfoo import import_promptfoo
+    from evalkit.workflows.promptfoo import import_promptfoo
 
     show(import_promptfoo(config, out, overwrite=overwrite))
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.core.command_line import JsonOption, RunArgument, show, show_json
+from evalkit.cli.options import JsonOption, RunArgument, show, show_json
 
 app = typer.Typer()
 
@@ -38,8 +38,8 @@ def comment(
     notice: Annotated[str, typer.Option(hidden=True)] = "",  # The action's words for a job that has no run.
 ) -> None:
     """Print the pull request comment, in Markdown. In a GitHub job, also post it."""
-    from evalkit.integrations.github import publish
     from evalkit.report.comment import marker
+    from evalkit.workflows.github import publish
 
     body = f"\n### evalkit: not evaluated\n\n{notice}\n" if notice else ek.load(run).comment(report_url)
     if key is not None:

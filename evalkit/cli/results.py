@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.core.command_line import JsonOption, RunArgument, ScaleOption, SourcesArgument, show, show_records
+from evalkit.cli.options import JsonOption, RunArgument, ScaleOption, SourcesArgument, show, show_records
 from evalkit.core.text import notify
 
 app = typer.Typer()

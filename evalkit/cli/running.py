@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.core.command_line import (
+from evalkit.cli.options import (
     SUITE,
     BudgetOption,
     CacheOption,
@@ -46,13 +46,13 @@ def init(
     if prompt is None:
         if logs or model or no_draft:
             raise ek.EvalkitError("--logs, --model and --no-draft go with --from, which names your prompt's file.")
-        from evalkit.integrations.starter_project import write_starter
+        from evalkit.workflows.starter_project import write_starter
 
         written = write_starter(folder, local, classification)
     else:
         if local or classification:
             raise ek.EvalkitError("--from does not go with --local or --classification, which have their own prompts.")
-        from evalkit.integrations.first_suite import write_first_suite
+        from evalkit.workflows.first_suite import write_first_suite
 
         written = write_first_suite(folder, prompt, logs or [], model, draft=not no_draft)
     for path in written:

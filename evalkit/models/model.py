@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import has_mask, masked_address, masked_settings, protect_environment, unmasked
 from evalkit.core.spec import Spec, default
-from evalkit.datasets.files import read_text
+from evalkit.data.files import read_text
 from evalkit.models.providers import OTHER_NAMES, provider_named
 from evalkit.models.user_code import load
 

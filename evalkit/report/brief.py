@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.decision.standing import Change, Standing
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import clean, dollars, plural
-from evalkit.decision.decision import Decision
-from evalkit.decision.standing import Change, Standing
 from evalkit.report.chats import tools_called
 from evalkit.report.diff import Piece, edits
-from evalkit.report.sections import TEMPLATES, View, from_features
+from evalkit.report.sections import patterns, what_if
+from evalkit.report.sections.parts import TEMPLATES, View
 from evalkit.report.verdict_text import opening
 
 _MOST_SCORERS = 4
@@ -118,7 +119,7 @@ def _cost_lines(decision: Decision, answers_per_day: float) -> Iterator[str]:
 
 def _main_problems(view: View, leader: Standing) -> list[tuple[str, list[str]]]:
     lines = []
-    for problem in from_features("main_problems", view):
+    for problem in patterns.main_problems(view):
         variants = dict.fromkeys((view.paired.baseline, leader.variant))
         if not any(problem.counts.get(name) for name in variants):
             continue
@@ -187,7 +188,7 @@ def render_brief(view: View, title: str | None = None, note: str | None = None) 
         costs=list(_cost_lines(decision, view.answers_per_day)),
         parts=[
             (heading, [fit(line, 125) for line in lines[:_MOST_LINES]])
-            for heading, lines in (*from_features("brief", view), *_main_problems(view, leader))
+            for heading, lines in (*what_if.brief(view), *_main_problems(view, leader))
         ],
         cases=[] if view.redact else list(_telling_cases(paired, leader)),
         more_variants=len(decision.candidates) - 1,

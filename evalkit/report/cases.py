@@ -12,16 +12,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.noise import beyond_noise
 from evalkit.analysis.slices import Groups
 from evalkit.core.text import clean, fold, to_text
 from evalkit.core.transcript import Step
-from evalkit.datasets.cases import from_record
-from evalkit.decision.decide import decision_of
+from evalkit.data.cases import from_record
+from evalkit.data.storage import error_kinds
 from evalkit.report import chats
 from evalkit.report.thumbnails import thumbnails, without_base64
 from evalkit.report.verdict_text import deciding_scorer
-from evalkit.storage import error_kinds
 
 _MOST_SCORES = 250_000
 _FAVOURED_CASES = 100  # When texts must be cut, the worst cases keep more of theirs.

@@ -6,15 +6,14 @@ from urllib.parse import quote
 import pandas as pd
 
 from evalkit.analysis.compare import Paired, with_texts
+from evalkit.analysis.decision.decision import Decision
 from evalkit.core.text import digest, shorten
-from evalkit.decision.decision import Decision
+from evalkit.data.storage import RunData
 from evalkit.report.chats import tools_called
-from evalkit.report.comment_blocks import byte_size, fold_out, inline, join_lines, table_row, take_fitting
-from evalkit.report.markdown import inert
+from evalkit.report.comment_blocks import byte_size, fold_out, inert, inline, join_lines, table_row, take_fitting
 from evalkit.report.scoreboard import ranking_caption, ranking_cells, score_cells
-from evalkit.report.sections import from_features
+from evalkit.report.sections import blame, patterns
 from evalkit.report.verdict_text import deciding_scorer, opening, spent
-from evalkit.storage import RunData
 
 LIMIT = 65_536  # GitHub's limit is in characters. We count bytes, which are never fewer.
 _FOLDS = 25
@@ -40,7 +39,8 @@ def render_comment(paired: Paired, report_url: str | None = None) -> str:
         inline(ranking_caption(paired, decision), 200),
         _table(score_cells(paired, top.rows)),
         join_lines(inline(note, 1000) for note in (*top.notes, *(decision.notes if decision.is_gate else ()))),
-        *from_features("comment", paired),
+        *blame.comment(paired),
+        *patterns.comment(paired),
     ]
     if decision.is_gate:
         rules = [f"- {_ICONS[check.status]} {inline(check.message, 1500)}" for check in decision.rule_checks]

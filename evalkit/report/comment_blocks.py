@@ -8,9 +8,17 @@ from typing import Any
 import pandas as pd
 
 from evalkit.core.text import printable, shorten
-from evalkit.report.markdown import inert
 
 _PART = 6000  # The most bytes in one list or block of code.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$!]|^(?:[-+](?![\d.])|[=#])|(?:(?<=^\d)|(?<=^\d\d))[.)](?= )")
+# What GitHub turns into a mention, a reference, an emoji or a link even where it is escaped.
+_LINKING = re.compile(r"[@#](?=\w)|:(?=//|\w+:)|(?<=www)(?=\.)|(?<=\bGH)(?=-\d)", re.IGNORECASE)
+
+
+def inert(text: object) -> str:
+    """One line that shows as it is written, in a sentence or a table cell: no markup, link or mention."""
+    line = " ".join(printable(str(text)).split())
+    return _SPECIAL.sub(r"\\\g<0>", _LINKING.sub("\\g<0>\u200b", line))
 
 
 def byte_size(text: str) -> int:

@@ -9,7 +9,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.merge import settings
 from evalkit.core.diff import word_diff
 from evalkit.core.text import plural, shorten, to_json
-from evalkit.report.sections import from_features
+from evalkit.report.sections.blame import marked_edits
 
 _KEPT_LINES = 3
 _CONTEXT = 300
@@ -115,7 +115,7 @@ def edits(paired: Paired) -> list[Edit]:
         new = settings(variants[variant])
         if not old and not new:
             continue
-        blamed_hunks = from_features("marked_edits", paired, variant)
+        blamed_hunks = marked_edits(paired, variant)
         prompts_first = sorted(old | new, key=lambda key: key.rpartition(".")[2] not in ("system", "user"))
         fields = {}
         for key in prompts_first:

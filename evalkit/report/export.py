@@ -13,7 +13,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import records
 from evalkit.core.text import fold
 from evalkit.core.transcript import as_messages, as_script, steps_of
-from evalkit.storage import RunData
+from evalkit.data.storage import RunData
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 _EXCEL_CELL, _EXCEL_ROWS, _EXCEL_COLUMNS = 32_767, 1_048_575, 16_384

@@ -14,11 +14,11 @@ import pandas as pd
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.rechecks import ROUNDING
 from evalkit.core.numbers import with_interval
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars, plural, printable, shorten
-from evalkit.decision.rechecks import ROUNDING
-from evalkit.storage import RunData
+from evalkit.data.storage import RunData
 
 Figure = dict[str, Any]
 # Orange and blue stay apart under every common colour blindness, and show on white and on near black.

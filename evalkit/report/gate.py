@@ -1,7 +1,7 @@
 """The report's section on the gate: each rule, and the fresh samples behind them."""
 
-from evalkit.decision.decision import Decision
-from evalkit.report.sections import Section, fill
+from evalkit.analysis.decision.decision import Decision
+from evalkit.report.sections.parts import Section, fill
 
 _MOST_CASES = 200
 _STATE_ORDER = ("confirmed", "accepted", "cleared", "open")

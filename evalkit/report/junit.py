@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
+from evalkit.analysis.decision.checks import Rechecked
+from evalkit.analysis.decision.decision import Decision
 from evalkit.core.text import shorten
-from evalkit.decision.checks import Rechecked
-from evalkit.decision.decision import Decision
-from evalkit.storage import RunData
+from evalkit.data.storage import RunData
 
 _NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _TAGS = {"failed": "failure", "undecided": "error", "confirmed": "failure", "accepted": "skipped", "open": "skipped"}

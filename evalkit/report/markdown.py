@@ -1,22 +1,11 @@
-"""Markdown: making text inert in it, and the run's summary.md."""
-
-import re
+"""The run's summary.md."""
 
 from evalkit.analysis.compare import Paired
-from evalkit.core.text import printable, shorten
-from evalkit.decision.wording import gate_line
+from evalkit.analysis.decision.wording import gate_line
+from evalkit.core.text import shorten
+from evalkit.report.comment_blocks import inert
 from evalkit.report.scoreboard import ranking_caption, ranking_cells, score_cells
 from evalkit.report.verdict_text import opening, spent, worst
-
-_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$!]|^(?:[-+](?![\d.])|[=#])|(?:(?<=^\d)|(?<=^\d\d))[.)](?= )")
-# What GitHub turns into a mention, a reference, an emoji or a link even where it is escaped.
-_LINKING = re.compile(r"[@#](?=\w)|:(?=//|\w+:)|(?<=www)(?=\.)|(?<=\bGH)(?=-\d)", re.IGNORECASE)
-
-
-def inert(text: object) -> str:
-    """One line that shows as it is written, in a sentence or a table cell: no markup, link or mention."""
-    line = " ".join(printable(str(text)).split())
-    return _SPECIAL.sub(r"\\\g<0>", _LINKING.sub("\\g<0>\u200b", line))
 
 
 def _table(rows: list[list[str]]) -> str:

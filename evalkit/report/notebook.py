@@ -10,16 +10,16 @@ from urllib.parse import quote
 import pandas as pd
 
 from evalkit.analysis.compare import Paired, with_texts
+from evalkit.analysis.decision.wording import gate_line
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.text import clean, printable
-from evalkit.decision.wording import gate_line
 from evalkit.report import chats
 from evalkit.report.cases import passages, turns
 from evalkit.report.diff import edits
 from evalkit.report.page import asset, reaches
 from evalkit.report.scoreboard import ranking_caption, ranking_cells
-from evalkit.report.sections import TEMPLATES
+from evalkit.report.sections.parts import TEMPLATES
 from evalkit.report.thumbnails import case_thumbnails, without_base64
 from evalkit.report.verdict_text import opening, spent, worst
 

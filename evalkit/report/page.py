@@ -22,7 +22,9 @@ from evalkit.report.diff import edits
 from evalkit.report.gate import gate_section
 from evalkit.report.redaction import safe_groups
 from evalkit.report.scoreboard import Row, ranking_caption, ranking_cells
-from evalkit.report.sections import ANSWERS_PER_DAY, TEMPLATES, Section, View, feature_sections, from_features
+from evalkit.report.sections.listing import further_sections
+from evalkit.report.sections.parts import ANSWERS_PER_DAY, TEMPLATES, Section, View
+from evalkit.report.sections.tries import author_notes
 from evalkit.report.verdict_text import opening, spent, worst
 
 # In bytes. The cases' texts may take 1 MB for 50 cases, and more for more, until the page is 24 MB.
@@ -145,7 +147,7 @@ def render_page(
         values,
         info=data.info,
         title=title or data.info.suite.name,
-        note=note or "\n".join(from_features("author_notes", paired)),
+        note=note or "\n".join(author_notes(paired)),
         opening=first_screen,
         ranking=ranking_cells(paired, decision),
         caption=ranking_caption(paired, decision),
@@ -154,7 +156,7 @@ def render_page(
         count=len(data["cases"]),
         repeats=int(data["scores"]["repeat"].max()) + 1 if len(data["scores"]) else 1,
         sections=sorted(
-            [*parts, *feature_sections(View(paired, redact, answers_per_day))], key=lambda part: part.order
+            [*parts, *further_sections(View(paired, redact, answers_per_day))], key=lambda part: part.order
         ),
         css=asset("report.css") + asset("chat.css"),
         version=version("prompt-evalkit"),

@@ -6,7 +6,7 @@ import pandas as pd
 
 from evalkit.analysis.independence import templated_columns
 from evalkit.analysis.slices import Groups, groups
-from evalkit.storage import RunData
+from evalkit.data.storage import RunData
 
 _SORTING_NAME = re.compile(
     r"(category|categories|topic|type|kind|tags?|intent|class|group|segment|slice|split|source|language|lang|locale"

@@ -4,12 +4,12 @@ import math
 import os
 from pathlib import Path
 
-from evalkit import storage
 from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError
+from evalkit.data import storage
 from evalkit.report.brief import render_brief
 from evalkit.report.page import render_page
-from evalkit.report.sections import ANSWERS_PER_DAY, View
+from evalkit.report.sections.parts import ANSWERS_PER_DAY, View
 
 
 def save_report(

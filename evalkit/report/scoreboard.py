@@ -5,14 +5,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from evalkit.analysis.compare import Paired, missing
+from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.decision.standing import Change
 from evalkit.analysis.stats import Interval
 from evalkit.core.numbers import decimals, number
 from evalkit.core.scale import Scale, is_part
 from evalkit.core.text import dollars, plural
-from evalkit.decision.decide import decision_of
-from evalkit.decision.decision import Decision
-from evalkit.decision.standing import Change
-from evalkit.report.sections import from_features
+from evalkit.report.sections.agents import variant_columns
 
 _MOST_RANKED_SCORES = 6  # With more, the ranking shows a whole without its parts.
 
@@ -110,7 +110,7 @@ def ranking_cells(paired: Paired, decision: Decision) -> list[list[str]]:
     scales = decision.scales
     if len(scales) > _MOST_RANKED_SCORES:
         scales = {name: scale for name, scale in scales.items() if not is_part(name, decision.scales)}
-    added_columns = dict(from_features("variant_columns", paired))
+    added_columns = dict(variant_columns(paired))
     table = [["variant", "advice", *scales, *added_columns, "1,000 answers", "p95 latency"]]
     for standing in decision.standings:
         means = [number(standing.means[name], _places(scale)) for name, scale in scales.items()]

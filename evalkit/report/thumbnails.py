@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from evalkit.core.attachment import PDF, PDF_LOCK
 from evalkit.core.content import decode
 from evalkit.core.text import digest
-from evalkit.storage import RunData
-from evalkit.storage.case_files import files_by_case
+from evalkit.data.storage import RunData
+from evalkit.data.storage.case_files import files_by_case
 
 _LONGEST_SIDE = 320
 _MOST_PIXELS = 60_000_000  # A small file can unpack to gigabytes.

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from evalkit import storage
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision import wording
+from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.decision.decision import Decision
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import plural, some
-from evalkit.decision import wording
-from evalkit.decision.decide import decision_of
-from evalkit.decision.decision import Decision
+from evalkit.data import storage
+from evalkit.data.storage import RunData
 from evalkit.report.scoreboard import Row, ranking_caption, ranking_cells, score_cells, scoreboard
-from evalkit.report.sections import from_features
-from evalkit.storage import RunData
+from evalkit.report.sections.remarks import further_alerts, further_notes
 
 _MOST_LISTED = 4
 _SMALL = 0.01  # A share of the scale. Nobody would collect enough cases to prove a smaller change.
@@ -39,7 +39,7 @@ def opening(paired: Paired) -> Opening:
         *_lone_variant(paired, rows),
         *_cases_needed(paired, decision),
         *_early_stop(paired),
-        *from_features("notes", paired),
+        *further_notes(paired),
     ]
     alerts = [
         *_unfinished(paired.data, decision),
@@ -47,7 +47,7 @@ def opening(paired: Paired) -> Opening:
         *decision.warnings,
         *_gaps(paired, rows),
         *(info.baseline.changes if info.baseline else []),
-        *from_features("alerts", paired),
+        *further_alerts(paired),
     ]
     lead, evidence = wording.lead(decision.leader), wording.evidence(decision)
     return Opening(decision, lead, evidence, decision.reasons, notes, alerts, rows)

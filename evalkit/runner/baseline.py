@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evalkit.analysis.decision.rules import Gate, covered_scores, critical_ids
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.text import plural, shorten
-from evalkit.datasets.cases import read_cases
-from evalkit.datasets.files import read_text
-from evalkit.datasets.roles import Uses
-from evalkit.decision.rules import Gate, covered_scores, critical_ids
+from evalkit.data.cases import read_cases
+from evalkit.data.files import read_text
+from evalkit.data.roles import Uses
 from evalkit.models import Scope
 from evalkit.runner.git import Commit
 from evalkit.runner.suite_file import SuiteFile

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from evalkit.core.case import Case
 from evalkit.core.templates import variables
 from evalkit.core.text import fold, some
-from evalkit.datasets.cases import Dataset
-from evalkit.datasets.formats import spelling, spellings
-from evalkit.datasets.nested import has_content, key_paths, structured
-from evalkit.datasets.roles import Uses
+from evalkit.data.cases import Dataset
+from evalkit.data.formats import spelling, spellings
+from evalkit.data.nested import has_content, key_paths, structured
+from evalkit.data.roles import Uses
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.scorers import BuiltInScorer
 from evalkit.variants import BuiltInVariant

@@ -7,12 +7,12 @@ from statistics import fmean
 from evalkit.analysis.stats.sequential import BettingTest
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import digest
-from evalkit.datasets.cases import as_record
+from evalkit.data.cases import as_record
+from evalkit.data.storage import SuiteInfo, table
+from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit
 from evalkit.scorers import Score
-from evalkit.storage import SuiteInfo, table
-from evalkit.storage.run_info import EarlyStopInfo, SequentialInterval
 
 Group = list[list[str]]  # The distinct cases of one cluster, each as the ids of its copies.
 

@@ -185,7 +185,7 @@ class Engine:
         async def generate(name: str) -> None:
             variant = plan.variants[name]
             try:
-                unit.answers[name] = await plan.driver.generate_answer(variant, case, llm.booked_to(variant=name))
+                unit.answers[name] = await plan.host.generate_answer(variant, case, llm.booked_to(variant=name))
             except Failure as failure:
                 unit.answers[name] = Answer(messages=variant.preview(case), error=failure)
             progress.answered += 1

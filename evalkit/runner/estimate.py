@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evalkit import storage
+from evalkit.analysis.decision.rules import covered_scores, critical_ids
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import dollars, plural
-from evalkit.decision.rules import covered_scores, critical_ids
+from evalkit.data import storage
 from evalkit.models import Forecast, Request, Usage, prices
 from evalkit.models.cache import Cache
 from evalkit.models.forecast import Planned
@@ -186,7 +186,7 @@ def estimate(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
 
 def _recheck_range(plan: Plan, cache: Cache) -> RecheckRange | None:
     """Price one fresh sample of a few cases, with every variant and gated scorer, and scale that up."""
-    from evalkit.decision.rechecks import SAMPLES  # It imports pandas, which an estimate does not otherwise need.
+    from evalkit.analysis.decision.rechecks import SAMPLES
 
     critical = {case_id for rule in plan.gate for case_id in critical_ids(rule, plan.cases)}
     can_fall = [case for case in plan.cases if len(plan.variants) > 1 or case["case_id"] in critical]

@@ -8,22 +8,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from evalkit.analysis.decision.rules import Gate, check_cases, check_thresholds
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located
-from evalkit.datasets.attachments import attach_files, files_note
-from evalkit.datasets.cases import read_dataset
-from evalkit.datasets.holdout import Holdout, held_out_ids
-from evalkit.decision.rules import Gate, check_cases, check_thresholds
+from evalkit.data.attachments import attach_files, files_note
+from evalkit.data.cases import read_dataset
+from evalkit.data.holdout import Holdout, held_out_ids
+from evalkit.data.storage.run_info import GitBaseline
 from evalkit.models import Model, Scope
 from evalkit.runner.baseline import resolve_same_as
 from evalkit.runner.column_use import ColumnUse
 from evalkit.runner.suite_file import Settings, SuiteFile
 from evalkit.scorers import BuiltInScorer, Item
 from evalkit.scorers.base import score_parents
-from evalkit.storage.run_info import GitBaseline
 from evalkit.variants import BuiltInVariant
-from evalkit.variants.driver import Driver, build_driver
+from evalkit.variants.conversations.host import Host
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Plan:
     rechecks: bool = True  # Whether the cases that the gate suspects get fresh samples.
     holdout: Holdout | None = None
     held_out: frozenset[str] = frozenset()  # The ids of the suite's held-out cases.
-    driver: Driver = field(default_factory=Driver)
+    host: Host = field(default_factory=Host)
     column_notes: str = ""  # How the columns were read, to be shown before any call.
 
     def visible(self) -> "Plan":
@@ -59,7 +59,7 @@ class Plan:
     @cached_property
     def variables(self) -> tuple[str, ...]:
         used = {name for variant in self.variants.values() for name in variant.variables()}
-        return tuple(sorted(used.union(self.used_columns, self.driver.variables())))
+        return tuple(sorted(used.union(self.used_columns, self.host.variables())))
 
     def items(self, case: Case, answers: dict[str, Answer]) -> list[Item]:
         """What the scorers get: every answer that has no error."""
@@ -72,7 +72,7 @@ class Plan:
         return items
 
     def models(self) -> Iterator[Model]:
-        for part in (*self.variants.values(), *self.scorers.values(), self.driver):
+        for part in (*self.variants.values(), *self.scorers.values(), self.host):
             yield from (spec for spec in part.walk() if isinstance(spec, Model))
 
     def describe(self) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class Plan:
         }
         optional = {"holdout": self.holdout, "cluster": self.cluster, "gate": [rule.describe() for rule in self.gate]}
         description |= {key: value for key, value in optional.items() if value}
-        return description | self.driver.describe()
+        return description | self.host.describe()
 
 
 def bind_scorers(scorers: dict[str, BuiltInScorer], scope: Scope) -> dict[str, BuiltInScorer]:
@@ -143,7 +143,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         cluster=cluster,
         holdout=suite.holdout,
         held_out=held_out,
-        driver=build_driver(simulated_user=suite.simulated_user).bind(scope, variants, cases),
+        host=Host.of(suite.simulated_user).bind(scope, variants, cases),
         column_notes=column_use.notes(dataset) + files_note(cases),
     )
 

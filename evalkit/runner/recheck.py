@@ -5,16 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from evalkit import storage
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.rechecks import FIRST_LOOK, SAMPLES, UNVARIED, VARIED, GatedRun, RecheckSamples, Suspect
 from evalkit.core.answer import Answer
 from evalkit.core.errors import Failure
-from evalkit.decision.rechecks import FIRST_LOOK, SAMPLES, UNVARIED, VARIED, GatedRun, RecheckSamples, Suspect
+from evalkit.data import storage
+from evalkit.data.storage import RunData
 from evalkit.runner.engine import Engine
 from evalkit.runner.plan import Plan
 from evalkit.runner.sampling import already_paid, is_greedy_local, with_variations
 from evalkit.runner.units import Unit
-from evalkit.storage import RunData
 from evalkit.variants.variation import can_vary
 
 _WAVE = 10  # Cases rechecked together. Once one is confirmed, the gate has failed and later waves are not paid for.

@@ -10,26 +10,25 @@ from typing import Any
 
 import pandas as pd
 
-from evalkit import storage
 from evalkit.analysis.spend import serving_calls
 from evalkit.core import templates
 from evalkit.core.answer import Answer, failed_answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, NotRun, located
 from evalkit.core.frames import records
-from evalkit.core.registry import FEATURES
 from evalkit.core.transcript import as_transcript
-from evalkit.datasets.cases import from_record, read_stored_cases
+from evalkit.data import storage
+from evalkit.data.cases import from_record, read_stored_cases
+from evalkit.data.storage import RunData, RunInfo
+from evalkit.data.storage.case_files import files_by_case
+from evalkit.data.storage.tables import EXTRA_SCHEMAS
 from evalkit.models import BoundClient, Forecast, Scope
 from evalkit.runner.engine import Engine, Options
 from evalkit.runner.plan import Plan, bind_scorers
 from evalkit.runner.run import run_plan, save
 from evalkit.runner.suite_file import Settings
 from evalkit.runner.units import Unit
-from evalkit.scorers import build_scorer
-from evalkit.storage import RunData, RunInfo
-from evalkit.storage.case_files import files_by_case
-from evalkit.storage.tables import FEATURE_SCHEMAS
+from evalkit.scorers.kinds import build_scorer
 from evalkit.variants import BuiltInVariant
 
 
@@ -88,13 +87,13 @@ def rescore(
         # The answers were paid for by the old run: they keep their price, and this run is billed nothing for them.
         served = serving_calls(data).assign(from_cache=True, billed_usd=0.0)
         new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
-        for name in FEATURE_SCHEMAS.keys() & data.tables.keys():
+        for name in EXTRA_SCHEMAS.keys() & data.tables.keys():
             rows = _rows_of_answers(data[name])
             if len(rows):
                 new.tables[name] = pd.concat([rows, new[name]], ignore_index=True)
 
     new = run_plan(plan, Options(cache), out, units=stored_units(data, plan), then=carry_over)
-    kept_files = [name for feature in FEATURES for name in feature.kept_files if (old / name).exists()]
+    kept_files = [name for name in ["calibration.json"] if (old / name).exists()]
     if kept_files and new.folder is not None:
         for name in kept_files:
             shutil.copyfile(old / name, new.folder / name)

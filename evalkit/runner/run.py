@@ -10,11 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from evalkit import storage
 from evalkit.core.errors import EvalkitError, Failure, NotRun
 from evalkit.core.scale import infer_bounds
 from evalkit.core.text import dollars, in_notebook, notify, plural, shorten
-from evalkit.datasets.cases import as_record
+from evalkit.data import storage
+from evalkit.data.cases import as_record
+from evalkit.data.storage import RunData, RunInfo
+from evalkit.data.storage.case_files import add_files
 from evalkit.models import Usage, prices
 from evalkit.models.user_code import FUNCTION_EXIT
 from evalkit.runner.early_stop import EarlyStop
@@ -22,8 +24,6 @@ from evalkit.runner.engine import Engine, Options, unlimited_models
 from evalkit.runner.estimate import estimate, known_lengths
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit, make_units
-from evalkit.storage import RunData, RunInfo
-from evalkit.storage.case_files import add_files
 
 logger = logging.getLogger(__name__)
 _USERS_OWN_ERRORS = ("function_error", "scorer_invalid", "pattern_timeout")  # They are results, not failed calls.

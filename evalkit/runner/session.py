@@ -10,7 +10,8 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, NotRun, located
 from evalkit.core.text import notify
-from evalkit.datasets.files import read_yaml
+from evalkit.data.files import read_yaml
+from evalkit.data.storage import RunData
 from evalkit.models import BoundClient, Forecast, Model, Reply, Request, Scope
 from evalkit.models.model import ModelLike
 from evalkit.runner.engine import Engine, Options
@@ -18,7 +19,6 @@ from evalkit.runner.estimate import estimate
 from evalkit.runner.plan import Plan
 from evalkit.runner.suite_file import Settings
 from evalkit.runner.units import Unit
-from evalkit.storage import RunData
 from evalkit.variants import BuiltInVariant
 
 T = TypeVar("T")

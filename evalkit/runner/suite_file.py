@@ -6,16 +6,18 @@ from typing import Any, TypeVar
 
 from pydantic import Field, field_validator
 
+from evalkit.analysis.decision.rules import Gate, build_rules
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.spec import Spec
-from evalkit.datasets.files import read_yaml
-from evalkit.datasets.holdout import Holdout, checked_holdout
-from evalkit.decision.rules import Gate, build_rules
+from evalkit.data.files import read_yaml
+from evalkit.data.holdout import Holdout, checked_holdout
 from evalkit.models import Model
 from evalkit.models.traffic.sender import MAX_WAIT_S
-from evalkit.scorers import BuiltInScorer, build_scorer
-from evalkit.variants import BuiltInVariant, build_variant
+from evalkit.scorers import BuiltInScorer
+from evalkit.scorers.kinds import build_scorer
+from evalkit.variants import BuiltInVariant
 from evalkit.variants.grid import expand_grid
+from evalkit.variants.kinds import build_variant
 
 T = TypeVar("T")
 
@@ -73,7 +75,7 @@ class SuiteFile(Spec):
     run: Settings = Field(default_factory=Settings)
     gate: list[Gate] = Field(default_factory=list)
     cluster: str | None = None
-    simulated_user: dict[str, Any] | None = None  # The driver checks its keys.
+    simulated_user: dict[str, Any] | None = None  # The conversations' host checks its keys.
     holdout: Holdout | None = None
 
     @field_validator("cases", mode="before")

@@ -46,7 +46,7 @@ def forecast(plan: Plan, unit: Unit, dry_run: Forecast) -> None:
     for name, variant in plan.variants.items():
         if name not in answers:
             with located(f"variants.{name}"):
-                answers[name] = plan.driver.forecast(variant, unit.case, dry_run.booked_to(variant=name))
+                answers[name] = plan.host.forecast(variant, unit.case, dry_run.booked_to(variant=name))
     items = plan.items(unit.case, answers)
     for name, scorer in plan.scorers.items():
         with located(f"scorers.{name}"):

@@ -11,29 +11,10 @@ from pydantic import AfterValidator
 
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case, matches
-from evalkit.core.errors import EvalkitError, Failure, suggest
-from evalkit.core.extension import instantiate
-from evalkit.core.registry import FEATURES, import_object
+from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.scale import Scale, default_pass_mark
 from evalkit.models import BoundClient, Forecast, Scope
 from evalkit.scorers.scorer import Score, Scorer
-
-# Each kind's module and class. They are imported on use, as some are made of others.
-_PLAIN_KINDS = {
-    "judge": "judge.Judge",
-    "entails": "entails.Entails",
-    "equals": "rules.Equals",
-    "contains": "rules.Contains",
-    "regex": "rules.Regex",
-    "json": "rules.Json",
-    "length": "rules.Length",
-    "tool_call": "tool_call.ToolCall",
-    "checks": "checks.Checks",
-    "function": "function.FunctionScorer",
-}
-KINDS = {kind: f"evalkit.scorers.{path}" for kind, path in _PLAIN_KINDS.items()}
-for _feature in FEATURES:
-    KINDS |= {kind: f"{_feature.package}.{path}" for kind, path in _feature.scorers.items()}
 
 
 def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -187,30 +168,3 @@ def score_parents(scorers: Mapping[str, BuiltInScorer], asked_for: Iterable[str 
         if name in scorers and scorers[name].may_give(part):
             parents.setdefault(score, name)
     return parents
-
-
-def build_scorer(value: Any) -> BuiltInScorer:
-    """What the engine runs for anything that is `ScorerLike`."""
-    from evalkit.scorers.function import FunctionScorer, ScorerReference
-
-    if isinstance(value, BuiltInScorer) and type(value).score is BuiltInScorer.score:
-        return value
-    if isinstance(value, Scorer):
-        return FunctionScorer.wrapping(value)
-    if isinstance(value, type) and issubclass(value, Scorer):
-        return build_scorer(instantiate(value, Scorer, {}))
-    if callable(value):
-        return FunctionScorer(function=value)
-    if not isinstance(value, Mapping) or "type" not in value:
-        raise EvalkitError(
-            f"a scorer is a function or a subclass of evalkit.Scorer, or has a 'type': one of {', '.join(KINDS)}."
-        )
-    keys = {str(key): setting for key, setting in value.items()}
-    kind = str(keys.pop("type"))
-    if ":" in kind:
-        return ScorerReference(type=kind, settings=keys)
-    if kind not in KINDS:
-        hint = " Name a class of your own as package.module:Class." if "." in kind else ""
-        raise EvalkitError(f"unknown scorer type '{kind}'. {suggest(kind, KINDS)}{hint}")
-    scorer: BuiltInScorer = import_object(KINDS[kind])(**keys)
-    return scorer

@@ -6,14 +6,19 @@ from typing import Any, ClassVar, Self
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, located, suggest
 from evalkit.core.spec import default
-from evalkit.datasets.cases import structured
-from evalkit.datasets.files import parse_yaml
+from evalkit.data.cases import structured
+from evalkit.data.files import parse_yaml
 from evalkit.models import BoundClient, Forecast, OptionalModelRef, Scope
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome, build_scorer
+from evalkit.scorers.base import BuiltInScorer, Item, Outcome
+from evalkit.scorers.judge import Judge
+from evalkit.scorers.rules import Contains, Equals, Json, Length, Regex
 from evalkit.scorers.scorer import Score
+from evalkit.scorers.similar import Similar
+from evalkit.scorers.tool_call import ToolCall
 
 # A dataset is data: it may not run code, read files or choose where text is sent.
-_ALLOWED = ("equals", "contains", "regex", "json", "length", "tool_call", "judge", "similar")
+_SCORERS: list[type[BuiltInScorer]] = [Equals, Contains, Regex, Json, Length, ToolCall, Judge, Similar]
+_ALLOWED = {scorer.kind: scorer for scorer in _SCORERS}
 _MODEL_KEYS = {"judge": "model", "similar": "embedding_model"}  # The scorer's key that names each one's model.
 _MOST_CHECKS = 100
 
@@ -34,7 +39,7 @@ class Checks(BuiltInScorer):
         bound = scope.bind(self)
         if self.embedding_model is None:
             return bound
-        similar = build_scorer({"type": "similar", "model": self.embedding_model}).bind(scope)
+        similar = Similar(model=self.embedding_model).bind(scope)
         return bound.model_copy(update={"embedding_model": dict(similar)["model"]})
 
     def applies(self, case: Case) -> bool:
@@ -64,7 +69,7 @@ class Checks(BuiltInScorer):
     def _build(self, spec: Any) -> BuiltInScorer:
         if not isinstance(spec, dict) or "type" not in spec:
             raise EvalkitError('write a check as {"type": "contains", "value": "..."}, and several as a list.')
-        if spec["type"] not in _ALLOWED:
+        if str(spec["type"]) not in _ALLOWED:
             raise EvalkitError(f"a case cannot use the type '{spec['type']}'. {suggest(str(spec['type']), _ALLOWED)}")
         for key in map(str, spec):
             if key == "model" or key.endswith("_file"):
@@ -75,7 +80,7 @@ class Checks(BuiltInScorer):
                     f"a {spec['type']} check needs a model. Give one to the scorer: {{type: checks, {key}: ...}}."
                 )
             spec = spec | {"model": getattr(self, key)}
-        check = build_scorer(spec)
+        check = _ALLOWED[spec["type"]](**{str(key): value for key, value in spec.items() if key != "type"})
         low, high = check.bounds() or (0, 1)
         if check.pass_at is not None and not low < check.pass_at <= high:
             raise EvalkitError(f"pass_at must be above {low:g} and at most {high:g}.")

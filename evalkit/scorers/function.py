@@ -16,7 +16,7 @@ from evalkit.core.extension import accepts, describe_extension, extension_of, in
 from evalkit.core.spec import import_name
 from evalkit.core.text import digest, shorten, to_json, to_text
 from evalkit.models import BoundClient, Scope
-from evalkit.scorers.base import Bounds, BuiltInScorer, Item, Outcome, build_scorer
+from evalkit.scorers.base import Bounds, BuiltInScorer, Item, Outcome
 from evalkit.scorers.scorer import Score, Scorer
 
 _MOST_PARTS = 100
@@ -151,6 +151,8 @@ class ScorerReference(BuiltInScorer):
 
     def bind(self, scope: Scope) -> Any:
         scorer = instantiate(scope.function(self.type), Scorer, self.settings)
+        from evalkit.scorers.kinds import build_scorer
+
         return build_scorer(scorer).bind(scope)
 
     async def score_item(self, item: Item, llm: BoundClient) -> NoReturn:

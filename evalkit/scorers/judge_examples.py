@@ -8,7 +8,7 @@ from typing import Any
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.templates import fence
 from evalkit.core.text import fold, nfc, notify, plural, shorten, to_text
-from evalkit.datasets.files import Row, Source, read_rows
+from evalkit.data.files import Row, Source, read_rows
 
 # Its keys are those of _HEADERS. `score` is a number, "pass" or "fail". It is plain data, as run.json keeps it.
 Example = dict[str, Any]
@@ -53,7 +53,7 @@ def with_verdicts(labels: list[float | bool | None], header: str) -> list[float 
 def read_examples(source: Source, scale: tuple[float, float], criteria: list[str]) -> list[Example]:
     import pandas as pd  # A suite without examples is estimated without it.
 
-    from evalkit.datasets.score_values import as_labels
+    from evalkit.data.score_values import as_labels
 
     rows = read_rows(source, " ".join(_HEADERS.values()).split())
     examples = [_by_key(row) for row in rows]

@@ -10,7 +10,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
-from evalkit.datasets.cases import structured
+from evalkit.data.cases import structured
 from evalkit.models import Forecast
 from evalkit.scorers.base import Item
 from evalkit.scorers.rules import JsonSchema, Rule, misfit, parsed, same

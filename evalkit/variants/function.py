@@ -17,7 +17,7 @@ from evalkit.core.transcript import as_messages, tool_calls_in
 from evalkit.models import BoundClient, Forecast, Model, Reply, Scope, prices
 from evalkit.models.backends.chat_completions import read_usage
 from evalkit.models.forecast import UNWRITTEN, filler
-from evalkit.variants.base import BuiltInVariant, build_variant
+from evalkit.variants.base import BuiltInVariant
 from evalkit.variants.variant import Variant
 
 _RESULT_KEYS = ("output", "context", "tool_calls", "transcript", "usage", "error")
@@ -112,6 +112,8 @@ class VariantReference(BuiltInVariant):
 
     def bind(self, scope: Scope) -> Any:
         variant = instantiate(scope.function(self.type), Variant, self.settings)
+        from evalkit.variants.kinds import build_variant
+
         return build_variant(variant).bind(scope)
 
     def forecast(self, case: Case, dry_run: Forecast) -> NoReturn:

@@ -13,7 +13,7 @@ from evalkit.core.errors import EvalkitError, located
 from evalkit.core.spec import OptionalPath, default
 from evalkit.core.templates import render, variables
 from evalkit.core.text import notify, to_text
-from evalkit.datasets.prompt_files import parse_prompt_file
+from evalkit.data.prompt_files import parse_prompt_file
 from evalkit.models import BoundClient, Forecast, Message, Model, ModelRef, Reply, Request, Scope
 from evalkit.variants.base import BuiltInVariant
 from evalkit.variants.tools import Tool, ToolLike, bind_tool, tool_definition

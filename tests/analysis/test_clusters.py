@@ -121,7 +121,6 @@ def test_the_verdict_the_interval_and_p_never_disagree(cluster):
     assert verdicts == {"better", "worse", "inconclusive"}
 
 
-@pytest.mark.needs("editing")
 @pytest.mark.parametrize(
     ("cases", "cluster", "verdict"),
     [(documents([1] * 3 + [0] * 7, size=3), None, "better"), (documents(), "document", "inconclusive")],

@@ -21,8 +21,6 @@ import evalkit as ek
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "befea7b.json").read_text("utf-8"))
 
-pytestmark = pytest.mark.needs("blame", "calibration", "cascade", "editing", "grounding", "pairwise", "selection")
-
 
 def each(steps):
     return pytest.mark.parametrize("step", steps, ids=lambda step: step.__name__)

@@ -14,7 +14,6 @@ def stored():
     shutil.copytree(ROOT / "tests" / "format1", ".", dirs_exist_ok=True)
 
 
-@pytest.mark.needs("blame", "calibration")
 def test_the_run_opens_whole():
     run = ek.load("run")
     assert [len(table) for table in (run.cases, run.outputs, run.scores, run.calls.query("purpose == 'run'"))] == [
@@ -30,7 +29,6 @@ def test_the_run_opens_whole():
         assert part in page
 
 
-@pytest.mark.needs("calibration")
 def test_the_labels_still_belong_to_their_answers():
     found = ek.load("run").calibrate("labels.csv").summary
     assert (found["n"][0], found["bias"][0]) == (8, pytest.approx(-1))

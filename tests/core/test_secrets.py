@@ -79,7 +79,6 @@ def test_a_secret_in_params_is_sent_and_is_not_in_the_diff(server, params):
     assert "[hidden-" in (run.folder / "report.html").read_text("utf-8")
 
 
-@pytest.mark.needs("editing")
 def test_a_stored_try_gets_its_secret_back_from_the_suite(server):
     edited = suite(models={}, variants={"v1": variants(params={"api_key": SECRET})["v2"]})
     edited.try_edit(system="two")

@@ -12,7 +12,7 @@ import pytest
 
 import evalkit as ek
 
-from helpers import cli, kinds, suite, write_suite
+from helpers import cli_process, kinds, suite, write_suite
 from protocols import PROVIDERS, Turn, default, is_judging, speak
 from server import PRICE, Raw, completion, error, tokens
 
@@ -183,7 +183,6 @@ def test_thinking_and_signatures_go_back_with_a_tools_result(server, provider):
     assert "delivered" in sent
 
 
-@pytest.mark.needs("agents")
 @every_protocol
 def test_a_tool_loop_runs_and_replays_from_the_cache(server, provider):
     def find_order(id: int):
@@ -253,7 +252,7 @@ def test_a_missing_extra_prints_the_install_command(server, tmp_path):
     write_suite(models={"bot": speak(server, "anthropic"), "grader": "grader"})
     (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['pydantic_ai'] = None\n")
     paths = [str(tmp_path), str(Path(ek.__file__).parents[1])]
-    done = cli("run", exits=2, env={"PYTHONPATH": os.pathsep.join(paths)})
+    done = cli_process("run", exits=2, env={"PYTHONPATH": os.pathsep.join(paths)})
     assert 'pip install "prompt-evalkit[providers]"' in done.stderr
 
 

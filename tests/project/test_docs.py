@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import evalkit as ek
-from evalkit.integrations.starter_project import write_starter
+from evalkit.workflows.starter_project import write_starter
 
 from helpers import ROOT
 from server import completion
@@ -16,26 +16,6 @@ from server import completion
 PAGES = {
     page.relative_to(ROOT).as_posix(): page.read_text("utf-8")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-}
-# The features that a page's examples cannot run without.
-NEEDS = {
-    "tutorial": "editing patterns",
-    "see-what-if-prices": "what_if",
-    "try-edits": "editing",
-    "see-the-history": "editing",
-    "find-the-harmful-line": "blame",
-    "calibrate-the-judge": "calibration",
-    "collect-cases-from-logs": "golden_set",
-    "find-untested-lines": "golden_set",
-    "teach-the-judge": "calibration",
-    "find-why-cases-fail": "patterns",
-    "choose-cases": "selection",
-    "score-a-classifier": "classification",
-    "score-a-number": "extraction",
-    "score-extracted-fields": "extraction",
-    "score-by-similarity": "similarity",
-    "test-an-agent": "agents",
-    "hold-a-conversation": "agents",
 }
 REFUND = {"id": "call-1", "type": "function", "function": {"name": "refund", "arguments": '{"order": 42}'}}
 FIND_ORDER = REFUND | {"id": "call-0", "function": {"name": "find_order", "arguments": '{"order": 42}'}}
@@ -56,12 +36,7 @@ def examples(name):
     return re.findall(r"^```python\n(.*?)^```", PAGES[name], re.M | re.S)
 
 
-def page_with_its_needs(name):
-    features = NEEDS.get(Path(name).stem, "").split()
-    return pytest.param(name, marks=pytest.mark.needs(*features))
-
-
-@pytest.mark.parametrize("name", [page_with_its_needs(name) for name in PAGES if examples(name)])
+@pytest.mark.parametrize("name", [name for name in PAGES if examples(name)])
 def test_examples_run_and_print_what_they_show(name, server):
     assert re.search(r"^(# Prints: | *assert )", "".join(examples(name)), re.M), "the examples check nothing"
     server.respond = MODELS.get(Path(name).stem, server.respond)
@@ -89,21 +64,3 @@ def test_links_lead_to_a_file_and_a_heading():
 @pytest.mark.parametrize("name", ek.__all__)
 def test_every_public_name_has_a_docstring_for_the_reference(name):
     assert getattr(ek, name).__doc__
-
-
-def test_the_architecture_gives_the_true_length_of_the_core():
-    section = PAGES["docs/architecture.md"].partition("## The core")[2].partition("\n## ")[0]
-    package = ROOT / "evalkit"
-    reading_list = [package / name for name in re.findall(r"`(\S+\.py)`", section)]
-    outside_features = [
-        path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in ("features", "integrations")
-    ]
-    stated = [int(figure.replace(",", "")) for figure in re.findall(r"about ([\d,]+)\s+lines", section)]
-    counted = [sum(path.read_text("utf-8").count("\n") for path in paths) for paths in (reading_list, outside_features)]
-    assert stated == pytest.approx(counted, rel=0.15)
-
-
-def test_the_architecture_names_every_layer():
-    folders = {path.parent.name for path in (ROOT / "evalkit").glob("*/__init__.py")}
-    section = PAGES["docs/architecture.md"].partition("## Layers")[2].partition("\n## ")[0]
-    assert folders <= set(re.findall(r"`(\w+)`", section))

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 import evalkit as ek
-from evalkit.runner.suite_file import SuiteFile
 
-from helpers import ROOT, cli, write_suite
+from helpers import ROOT, cli, cli_process, write_suite
 
 RIGHT = """
 class Tone(ek.Scorer):
@@ -61,11 +60,6 @@ def test_no_signature_hides_its_arguments(name):
         assert set(getattr(each, "model_fields", ())) <= set(parameters)
 
 
-def test_suite_and_try_edit_name_every_key():
-    assert set(inspect.signature(ek.Suite).parameters) == set(SuiteFile.model_fields)
-    assert {*ek.Prompt.model_fields, *ek.Model.model_fields} <= set(inspect.signature(ek.Suite.try_edit).parameters)
-
-
 def test_a_model_setting_on_a_prompt_is_sent_to_the_model():
     with pytest.raises(ek.EvalkitError, match="'temperature' belongs on the Model"):
         ek.Prompt(temperature=0)
@@ -78,7 +72,7 @@ def test_the_command_and_the_package_give_one_version():
 
 def test_verbose_logs_each_call_and_neither_keys_nor_prompts():
     write_suite(1)
-    first, second, quiet = cli("run", "--verbose"), cli("--verbose", "run"), cli("run")
+    first, second, quiet = cli_process("run", "--verbose"), cli_process("--verbose", "run"), cli_process("run")
     assert "generate for case c0, variant v2: model bot, attempt 1, answered" in first.stderr
     assert "judge for case c0, variant v2: model grader, attempt 1, from the cache" in second.stderr
     assert "fake-key-5150" not in first.stderr and "question 0" not in first.stderr

@@ -63,7 +63,6 @@ def test_two_runs_and_one_after_an_interrupt(server, kernel):
     assert len(server.requests) == 40 + 4
 
 
-@pytest.mark.needs("editing")
 def test_a_refusal_shows_its_message_and_no_traceback(server, kernel):
     _, execute = kernel
     write_suite(2)

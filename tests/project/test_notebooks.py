@@ -7,24 +7,11 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from evalkit.integrations.starter_project import write_starter
+from evalkit.workflows.starter_project import write_starter
 
 from helpers import ROOT
 
-# The features that each lesson uses, by its number.
-NEEDS = {
-    "01": ["editing", "grounding"],
-    "02": ["blame"],
-    "03": ["editing", "grounding"],
-    "04": ["grounding"],
-    "05": ["calibration", "selection"],
-    "06": ["agents"],
-    "07": ["golden_set"],
-}
-LESSONS = [
-    pytest.param(path.name, marks=pytest.mark.needs(*NEEDS.get(path.name[:2], [])))
-    for path in sorted((ROOT / "notebooks").glob("*.ipynb"))
-]
+LESSONS = [path.name for path in sorted((ROOT / "notebooks").glob("*.ipynb"))]
 
 
 def execute(path):
@@ -44,7 +31,6 @@ def test_a_lesson_runs_with_no_model(server, monkeypatch, name):
     assert not server.requests
 
 
-@pytest.mark.needs("editing")
 def test_the_starter_notebook_runs(server):
     write_starter(Path(), local=False)
     outputs = execute(Path("compare.ipynb"))

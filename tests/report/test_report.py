@@ -95,7 +95,6 @@ def test_a_slice_or_a_point_filters_the_list(server, browser):
         page.wait_for_function("() => document.querySelectorAll('details.case').length === 18")
 
 
-@pytest.mark.needs("editing")
 def test_markup_anywhere_is_text(server, browser):
     def respond(call):
         return MARKUP + call.system if call.block("answer") is None else verdict(2 if "two" in call.user else 9, MARKUP)

@@ -28,7 +28,6 @@ def short_answers(server):
     server.respond = lambda call: default(call) if call.model == "grader" else "A square."
 
 
-@pytest.mark.needs("calibration")
 def test_thumbnails_are_shown_and_redaction_hides_them_and_their_names():
     png("<b>patient.png", size=(1280, 960))
     pdf("patient.pdf")
@@ -67,7 +66,6 @@ def test_many_pictures_stay_within_the_size_of_the_page():
     assert page.stat().st_size < plain.stat().st_size + 1_400_000  # The cases' room, and the labelling form's.
 
 
-@pytest.mark.needs("editing")
 def test_the_history_notices_an_edited_file():
     cases = [{"id": name, "input": "What?", "files": f"{name}.png"} for name in ("a", "b")]
     png("a.png")

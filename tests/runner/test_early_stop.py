@@ -49,9 +49,7 @@ def test_a_small_steady_difference_is_still_found_at_the_end():
     "changes",
     [
         {"models": {"bot": {"model": "bot", "backend": "batch", "price": PRICE}}},
-        pytest.param(
-            {"scorers": {"q": {"type": "cascade", "cheap": "a", "strong": "b"}}}, marks=pytest.mark.needs("cascade")
-        ),
+        {"scorers": {"q": {"type": "cascade", "cheap": "a", "strong": "b"}}},
         {"scorers": {"q": lambda case, output: 1}},
         {"variants": {"v": {"model": "bot"}}},
     ],

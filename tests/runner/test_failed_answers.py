@@ -82,7 +82,6 @@ def test_a_run_stored_without_the_column_reads_it_as_null():
     assert ek.load("old").outputs["failure"].isna().tolist() == [True, True]
 
 
-@pytest.mark.needs("cascade", "grounding")
 def test_a_cascade_and_a_fact_check_ask_nobody_about_a_failed_answer(server):
     scorers = {"tiers": ek.Cascade(cheap="bot", strong="grader"), "facts": ek.Grounded(model="grader")}
     run = logged([""], scorers, context=["Pans are iron."])

@@ -1,0 +1,128 @@
+"""What can be told of a judge without labels: does it repeat itself, follow the order, or reward length?"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.judges import KEYS, Orders, judges, orders
+from evalkit.analysis.stats import ALPHA
+from evalkit.data.storage import RunData
+
+_FEWEST_CASES = 10
+_CLEARLY_LONGER = 1.1
+
+
+class Length(NamedTuple):
+    length_ratio: float = math.nan  # The variant's mean length over the baseline's.
+    diff: float = math.nan
+    adjusted_diff: float = math.nan
+    adjusted_low: float = math.nan
+    adjusted_high: float = math.nan
+    length_explains: bool = False
+
+
+class Repeats(NamedTuple):
+    rejudged: int = 0  # Answers that came out the same in several repeats, and so were judged afresh.
+    consistency: float = math.nan  # The share of those that got the same score every time.
+    judge_sd: float = math.nan
+    repeat_sd: float = math.nan  # Over all repeats of a case: the model's noise and the judge's together.
+
+
+def lengths(data: RunData) -> pd.DataFrame | None:
+    """Case by variant: characters in the answer, from the outputs or from a table's `output_chars`."""
+    outputs, scores = data["outputs"], data["scores"]
+    if not outputs.empty:
+        rows, sizes = outputs, outputs["output"].str.len()
+    elif "output_chars" in scores:
+        rows, sizes = scores, pd.to_numeric(scores["output_chars"], errors="coerce")
+    else:
+        return None
+    table = sizes.where(sizes >= 0).groupby([rows["case_id"], rows["variant"]], sort=False).mean().unstack()
+    return table.reindex(columns=data.variants).astype(float)
+
+
+def length_effect(paired: Paired, sizes: pd.DataFrame, scorer: str, variant: str) -> Length:
+    """Fit each case's difference to the log of its length ratio, and read the line where lengths are equal."""
+    differences = paired.differences(scorer, variant)
+    after, before = sizes[[variant, paired.baseline]].reindex(differences.index).to_numpy().T
+    known = np.isfinite(after + before)
+    after, before, changes = after[known], before[known], differences.to_numpy()[known]
+    if not before.sum():
+        return Length()
+    n, ratio, raw = len(changes), float(after.sum() / before.sum()), float(changes.mean())
+    log_ratio = np.log1p(after) - np.log1p(before)
+    if n < _FEWEST_CASES or np.ptp(log_ratio) < 1e-9:
+        return Length(ratio, raw)
+    design = np.column_stack([np.ones(n), log_ratio])
+    solve = np.linalg.pinv(design)
+    fit = solve @ changes
+    errors = np.sqrt(solve**2 @ (changes - design @ fit) ** 2 * n / (n - 2))  # Robust to unequal spread.
+    (adjusted, slope), (margin, slope_margin) = fit, errors * stdtrit(n - 2, 1 - ALPHA / 2) + 1e-9
+    explains = (
+        ratio >= _CLEARLY_LONGER
+        and slope > slope_margin
+        and adjusted < raw
+        and (adjusted <= raw / 2 or adjusted <= margin)
+        and paired.test(scorer, variant).verdict == "better"
+    )
+    # The line may be read far from the lengths that were seen. The baseline plus the difference must stay on the scale.
+    scale = paired.scales[scorer]
+    baseline_mean = paired.means[scorer][paired.baseline][differences.index[known]].mean()
+    room = (scale.low - baseline_mean, scale.high - baseline_mean)
+    value, low, high = np.clip([adjusted, adjusted - margin, adjusted + margin], *room).round(8).tolist()
+    return Length(ratio, raw, value, low, high, bool(explains))
+
+
+def _pooled_sd(groups: pd.DataFrame) -> float:
+    freedom = groups["count"] - 1
+    return math.sqrt((groups["var"] * freedom).sum() / freedom.sum()) if len(groups) else math.nan
+
+
+def repeats(paired: Paired, scorer: str) -> dict[str, Repeats]:
+    """By variant. Only repeats with the very same answer tell the judge's noise from the model's."""
+    scores, outputs = paired.data["scores"], paired.data["outputs"]
+    if not scores["repeat"].any():
+        return {}
+    scores = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), [*KEYS, "score"]]
+
+    def spread(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
+        groups = rows.groupby(["variant", "case_id", *keys], sort=False)["score"].agg(["count", "var"])
+        return groups[groups["count"] > 1].reset_index()
+
+    texts = outputs["output"].fillna("") + "\0" + outputs["tool_calls"].fillna("")
+    texts += "\0" + outputs["transcript"].fillna("")  # Different conversations often end in the same words.
+    answers = outputs[KEYS].assign(answer=texts.factorize()[0])
+    judged = scores.merge(answers, on=KEYS) if len(answers) else scores.iloc[:0].assign(answer=0)
+    keys = ["answer"]
+    if paired.scales[scorer].unit == "pair":
+        # The baseline's answer must be the same too. Two equal answers tie without the judge being asked.
+        baselines = answers[answers["variant"] == paired.baseline].drop(columns="variant")
+        judged = judged.merge(baselines.rename(columns={"answer": "baseline"}), on=["case_id", "repeat"])
+        judged = judged[judged["answer"] != judged["baseline"]]
+        keys.append("baseline")
+    same_answer = spread(judged, *keys)
+    by_variant = {}
+    for variant, groups in spread(scores).groupby("variant", sort=False):
+        rejudged = same_answer[same_answer["variant"] == variant]
+        consistency = float((rejudged["var"] < 1e-18).mean()) if len(rejudged) else math.nan
+        by_variant[str(variant)] = Repeats(len(rejudged), consistency, _pooled_sd(rejudged), _pooled_sd(groups))
+    return by_variant
+
+
+def health(paired: Paired) -> pd.DataFrame:
+    """One row for each judge and variant. What the run cannot show, such as noise without repeats, is NaN."""
+    sizes, rows = lengths(paired.data), []
+    for scorer in judges(paired.data):
+        noise, flips = repeats(paired, scorer), orders(paired.data, scorer)
+        for variant in paired.scales[scorer].judged([paired.baseline, *paired.variants]):
+            length = Length()
+            if sizes is not None and variant != paired.baseline:
+                length = length_effect(paired, sizes, scorer, variant)
+            order = flips.get(variant, Orders())
+            rows.append((scorer, variant, *noise.get(variant, Repeats()), *length, order.flip_rate, order.first_rate))
+    columns = ["scorer", "variant", *Repeats._fields, *Length._fields, "flip_rate", "first_rate"]
+    return pd.DataFrame(rows, columns=columns)

@@ -1,0 +1,247 @@
+"""People's scores of answers: which answers to ask about, and which answer each label belongs to."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from evalkit.analysis.judges import KEYS, judges
+from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.frames import records
+from evalkit.core.scale import Scale
+from evalkit.core.text import digest, fold, nfc, plural, to_json
+from evalkit.core.transcript import Step, as_messages, as_script, as_transcript, steps_of
+from evalkit.data import storage
+from evalkit.data.storage import RunData
+
+STORED = "calibration.json"
+_LEAST_LABELLED = 0.9  # If more than a tenth of the drawn answers are skipped, the sample is no longer random.
+
+
+class Label(NamedTuple):
+    case_id: str
+    variant: str
+    score: float  # 1 for a pass and 0 for a fail.
+    repeat: int | None = None
+    scorer: str | None = None
+    scale: str | None = None
+    output_hash: str | None = None
+    output: str | None = None
+    passed: bool | None = None  # Set where the label is pass or fail, and not a score on the scale.
+    comment: str | None = None
+    place: str = STORED
+
+    def to_stored(self) -> dict[str, Any]:
+        """The label in calibration.json. These keys are a stored format, and must outlive any renamed field."""
+        stored = {
+            "case_id": self.case_id,
+            "variant": self.variant,
+            "score": self.score,
+            "repeat": self.repeat,
+            "scorer": self.scorer,
+            "scale": self.scale,
+            "output_hash": self.output_hash,
+            "passed": self.passed,
+            "comment": self.comment,
+        }
+        return {key: value for key, value in stored.items() if value is not None}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Label":
+        return cls(
+            case_id=stored["case_id"],
+            variant=stored["variant"],
+            score=float(stored["score"]),
+            repeat=stored.get("repeat"),
+            scorer=stored.get("scorer"),
+            scale=stored.get("scale"),
+            output_hash=stored.get("output_hash"),
+            passed=stored.get("passed"),
+            comment=stored.get("comment"),
+        )
+
+
+def hash_field(scale: Scale) -> str:
+    """Which of the hashes from `answers` identifies the thing that a label on this scale rates."""
+    return {"answer": "hash", "pair": "pair_hash"}[scale.unit]
+
+
+def main_judge(data: RunData) -> str:
+    """The score that labels are for, unless they name another."""
+    return next(iter(judges(data) or data.scales))
+
+
+def draw(data: RunData, scorer: str) -> pd.DataFrame:
+    """The scored answers in the seeded order in which they are labelled, one repeat of each.
+
+    A case's answers stay together, so that even a few labels hold whole pairs.
+    """
+    scores, seed = data["scores"], data.info.suite.run.get("seed", 0)
+    rows = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), KEYS].drop_duplicates(KEYS[:2])
+    rows = rows[rows["variant"].isin(data.scales[scorer].judged(data.variants))]
+
+    def shuffle_key(name: str) -> str:
+        return hashlib.sha256(f"{seed}|{name}".encode()).hexdigest()[:16]
+
+    sort_keys = [
+        shuffle_key(case) + shuffle_key(f"{case}|{variant}") for case, variant in rows[KEYS[:2]].to_numpy().tolist()
+    ]
+    return rows.assign(sort_key=sort_keys).sort_values("sort_key", ignore_index=True)
+
+
+def follows_draw(data: RunData, scorer: str, labelled: pd.DataFrame) -> bool:
+    """Whether these answers are the first of the draw, and so a random sample beyond doubt."""
+    places = draw(data, scorer).reset_index().merge(labelled[KEYS[:2]].drop_duplicates())["index"]
+    return bool(len(places) and len(places) >= _LEAST_LABELLED * (places.max() + 1))
+
+
+def answers(data: RunData, case_ids: Any) -> list[dict[Any, Any]]:
+    """The answers to these cases, each with its input, its baseline's answer and the hashes that name it.
+
+    `pair_hash` is for a label that compares the answer with the baseline's. A table of scores has no texts.
+    """
+    if data["outputs"].empty:
+        keys = data["scores"].loc[data["scores"]["case_id"].isin(case_ids), KEYS].drop_duplicates()
+        return [row | dict.fromkeys(("text", "hash", "pair_hash")) for row in keys.to_dict("records")]
+    outputs = data["outputs"].loc[lambda rows: rows["case_id"].isin(case_ids) & rows["error"].isna()]
+    texts = pd.Series([_rated_text(row) for row in records(outputs)], index=outputs.index, dtype=object)
+    rows = outputs[[*KEYS, "context", "output"]].assign(text=texts)
+    baseline_texts = (
+        rows[rows["variant"] == data.variants[0]].set_index(["case_id", "repeat"])["text"].rename("baseline_text")
+    )
+    rows = rows.join(baseline_texts, on=["case_id", "repeat"]).join(
+        data["cases"].set_index("case_id")["input"], on="case_id"
+    )
+    answer_rows = records(rows)
+    for row in answer_rows:  # The letter keeps a spreadsheet from reading a hash as a number.
+        row["hash"] = "h" + digest([row["input"], row["text"]])[:16]
+        row["pair_hash"] = "p" + digest([row["input"], row["text"], row["baseline_text"]])[:16]
+    return answer_rows
+
+
+def _rated_text(output: dict[Any, Any]) -> str:
+    """What a label's hash stands for. A conversation counts whole, as different ones often end in the same words."""
+    text = output["output"] or ""
+    if as_transcript(text) and output["transcript"]:  # A logged conversation is already whole.
+        return text.lstrip()
+    messages = (as_messages(output["transcript"]) or [])[len(as_messages(output["messages"]) or []) :]
+    steps = [step for step in steps_of(messages) if not step.is_instruction]
+    if len(steps) > 1:
+        reply = Step("assistant", "", text)  # An application's transcript may leave it out.
+        return as_script(steps if reply in steps or not text else [*steps, reply])
+    calls = f"\n\nTool calls: {output['tool_calls']}" if output["tool_calls"] else ""
+    return f"{text}{calls}".lstrip()
+
+
+def _loose(name: str) -> str:
+    """A name without what a spreadsheet changes: letter case, a quote before a formula, and zeros around a number."""
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", fold(name).removeprefix("'"))
+
+
+def name_finder(known: Iterable[str]) -> Callable[[str], str]:
+    """Gives the known name that a label's name stands for. One that fits none, or several, stays as it is."""
+    names = set(known)
+    by_loose_form = defaultdict(list)
+    for name in names:
+        by_loose_form[_loose(name)].append(name)
+
+    def find(name: str) -> str:
+        for form in (name, name.removeprefix("'"), name.removesuffix(".0")):
+            if form in names:
+                return form
+        fitting = by_loose_form.get(_loose(name), [])
+        return fitting[0] if len(fitting) == 1 else name
+
+    return find
+
+
+def _tokens(text: str) -> list[str]:
+    return nfc(text).lstrip("'").split()
+
+
+def _fitting_answers(label: Label, candidates: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+    """Of the answers to the label's case by its variant, those that it may have rated."""
+    fitting = candidates
+    if candidates and candidates[0]["text"] is not None:
+        if label.output_hash is not None:
+            fitting = [row for row in candidates if label.output_hash in (row["hash"], row["pair_hash"])]
+        elif label.output is not None:  # It may be given without the calls and turns that came before it.
+            rated = _tokens(label.output)
+            fitting = [row for row in candidates if rated in (_tokens(row["text"]), _tokens(row["output"] or ""))]
+    if label.repeat is None:
+        return fitting
+    same_repeat = [row for row in fitting if row["repeat"] == label.repeat]
+    # A hash finds its answer even if that has moved to another repeat.
+    return same_repeat or (fitting if label.output_hash else [])
+
+
+def match_labels(data: RunData, labels: list[Label]) -> tuple[list[Label], list[str]]:
+    """The labels whose answer is in the run, each now with its repeat and hash, and notes on the other labels.
+
+    A label that gives a hash or the output's text matches that exact output only.
+    """
+    variants, cases = data.variants, set(data["cases"]["case_id"].tolist())
+    case_named, variant_named, scorer_named = map(name_finder, (cases, variants, data.scales))
+    labels = [
+        label._replace(
+            case_id=case_named(label.case_id),
+            variant=variant_named(label.variant),
+            scorer=label.scorer and scorer_named(label.scorer),
+        )
+        for label in labels
+    ]
+    by_key = defaultdict(list)
+    for row in answers(data, {label.case_id for label in labels}):
+        by_key[row["case_id"], row["variant"]].append(row)
+    main_scale = data.scales[main_judge(data)]
+    matched, left_out, guessed = [], defaultdict(list), 0
+    for label in labels:
+        candidates = by_key[label.case_id, label.variant]
+        fitting = _fitting_answers(label, candidates)
+        if label.variant not in variants:
+            left_out[f"there is no variant '{label.variant}'. {suggest(label.variant, variants)}"].append(label)
+        elif label.case_id not in cases:
+            left_out["the run has no such case."].append(label)
+        elif fitting:
+            guessed += len({row["hash"] for row in fitting}) > 1
+            scale = data.scales.get(label.scorer or "", main_scale)
+            output_hash = label.output_hash or fitting[0][hash_field(scale)]
+            matched.append(label._replace(repeat=fitting[0]["repeat"], output_hash=output_hash, output=None))
+        elif any(label.repeat in (None, row["repeat"]) for row in candidates):
+            left_out["the answer that was rated is not this run's answer. Label the new one."].append(label)
+        else:
+            left_out["the run has no such answer."].append(label)
+    notes = []
+    for cause, unmatched in list(left_out.items())[:10]:
+        first = f"{unmatched[0].place}, case '{unmatched[0].case_id}'"
+        notes.append(f"{plural(len(unmatched), 'label')} left out (first at {first}): {cause}")
+    if not matched:
+        raise EvalkitError(f"no label belongs to an answer of this run. {' '.join(notes)}")
+    if guessed:
+        notes.append(
+            f"{plural(guessed, 'label')} went to the first of several different answers to the case. "
+            "If another was rated, add a 'repeat' column."
+        )
+    return matched, notes
+
+
+def store_labels(data: RunData, labels: list[Label], scorer: str | None, random: bool | None) -> None:
+    """Keep the labels with the run, for its report and for any rescoring of it."""
+    assert data.folder is not None
+    rows = [label.to_stored() for label in labels]
+    storage.write_file(data.folder / STORED, to_json({"scorer": scorer, "random": random, "labels": rows}, 1) + "\n")
+
+
+def stored_labels(data: RunData) -> tuple[list[Label], str | None, bool | None] | None:
+    if data.folder is None or not (data.folder / STORED).exists():
+        return None
+    try:
+        stored = json.loads((data.folder / STORED).read_bytes())
+        labels = [Label.from_stored(row) for row in stored["labels"]]
+        return labels, stored["scorer"] if stored["scorer"] in data.scales else None, stored["random"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise EvalkitError(f"{STORED} is damaged ({type(error).__name__}). Run `evalkit calibrate` again.") from None

@@ -1,0 +1,219 @@
+"""From a run and its rules to the Decision."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from evalkit.analysis import spend
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision import soundness
+from evalkit.analysis.decision.check import Check
+from evalkit.analysis.decision.checks import MOST_NAMED, ScoreChecks, could_change
+from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, fell_far
+from evalkit.analysis.decision.rules import Gate, build_rules, check_thresholds
+from evalkit.analysis.decision.serving_checks import serving_checks
+from evalkit.analysis.decision.standing import Change, Standing, common_means, ranked
+from evalkit.core.errors import EvalkitError, located
+from evalkit.core.text import some
+
+_DECISIONS: WeakKeyDictionary[Paired, Decision] = WeakKeyDictionary()
+
+
+def has_gate(paired: Paired) -> bool:
+    """The suite's gate speaks of the suite's own baseline only."""
+    return bool(paired.data.info.suite.gate) and paired.baseline == paired.data.variants[0]
+
+
+def decision_of(paired: Paired) -> Decision:
+    """The decision by the suite's gate, or by the standard rules. It is cached, so every screen shows the same one."""
+    if paired not in _DECISIONS:
+        with located("gate"):
+            _DECISIONS[paired] = _decide(GatedRun(paired, _suite_rules(paired)), is_gate=has_gate(paired))
+    return _DECISIONS[paired]
+
+
+def decide_by(paired: Paired, rules: Sequence[Gate]) -> Decision:
+    """The decision by other rules than the suite's."""
+    with located("gate"):
+        gated = GatedRun(paired, build_rules(list(rules)))
+        bounds = {name: (scale.low, scale.high) for name, scale in paired.compared.items()}
+        check_thresholds(gated.rules, gated.parents, bounds, len(paired.data.variants))
+        return _decide(gated, is_gate=True)
+
+
+def _suite_rules(paired: Paired) -> list[Gate]:
+    if has_gate(paired):
+        return build_rules(paired.data.info.suite.gate)
+    try:
+        GatedRun(paired, [Gate()]).critical(paired.headline, paired.baseline)
+    except EvalkitError:  # With no gate, a column named `critical` is free to mean something else.
+        return [Gate(critical=[])]
+    return [Gate()]
+
+
+def _decide(gated: GatedRun, is_gate: bool) -> Decision:
+    paired = gated.paired
+    score_checks = ScoreChecks(gated)
+    standings, common_cases = _blank_standings(paired)
+    for standing in standings:
+        if not standing.is_baseline:
+            standing.checks = _checks(gated, score_checks, standing.variant)
+            standing.changes = list(_changes(gated, score_checks, standing.variant))
+            standing.changes += _metric_changes(gated, standing.variant)
+            standing.doubts = list(_doubts(paired, score_checks, standing))
+    checked = {check.scorer for standing in standings for check in standing.checks}
+    return Decision(
+        baseline=paired.baseline,
+        scales=paired.compared,
+        standings=ranked(standings, paired.headline),
+        common_cases=common_cases,
+        rechecked=score_checks.rechecked,
+        notes=[] if soundness.unfinished_run(paired) else list(_unchecked(gated, checked)),
+        warnings=[*paired.warnings, *soundness.flat_judges(paired)],
+        is_gate=is_gate,
+        run_status=paired.data.info.status,
+    )
+
+
+def _blank_standings(paired: Paired) -> tuple[list[Standing], int]:
+    means, common_cases = common_means(paired)
+    per_answer, outputs = spend.per_answer(paired.data), paired.data["outputs"]
+    standings = []
+    for variant in (paired.baseline, *paired.variants):
+        failures = outputs["failure"][outputs["variant"] == variant].value_counts()
+        standings.append(
+            Standing(
+                variant=variant,
+                is_baseline=variant == paired.baseline and bool(paired.variants),
+                means={scorer: float(means[scorer][variant]) for scorer in paired.compared},
+                cost_usd=float(per_answer["serving_usd"][variant]),
+                latency_p95_s=float(per_answer["latency_p95_s"][variant]),
+                failed_answers={str(kind): int(count) for kind, count in failures.items()},
+                baseline_cost_usd=float(per_answer["serving_usd"][paired.baseline]),
+            )
+        )
+    return standings, common_cases
+
+
+def _checks(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> list[Check]:
+    paired = gated.paired
+    if fault := soundness.unfinished_run(paired) or soundness.empty_setup(paired, variant):
+        return [fault]
+    checks = [*score_checks.of(variant), *serving_checks(gated, variant)]
+    if paired.data.info.decided_on_held_out:
+        checks += _losses_on_all_cases(gated, variant, checks)
+    if not checks:
+        cure = "no case has a score to compare" if paired.variants else "add a variant, min_mean or critical"
+        return [Check("run", "", "", "undecided", f"No rule applies to this run: {cure}.")]
+    if paired.variants and (failures := soundness.lopsided_failures(paired, variant, paired.baseline, gated.scorers)):
+        checks.append(failures)
+    too_few = soundness.too_few_cases(paired, variant)
+    if too_few and too_few.status == "undecided":
+        checks.append(too_few)
+    return checks
+
+
+def _losses_on_all_cases(gated: GatedRun, variant: str, checks: list[Check]) -> list[Check]:
+    """A confirmation compares on the held-out cases, but must not pass what the gate of a plain run would fail."""
+    paired = gated.paired
+    data = replace(paired.data, info=paired.data.info.model_copy(update={"decided_on_held_out": False}))
+    on_all_cases = ScoreChecks(GatedRun(Paired(data, paired.baseline, paired.variants), gated.rules)).of(variant)
+    failed = {(check.rule, check.scorer) for check in checks if check.status == "failed"}
+    return [
+        check._replace(rule="all_cases", message=f"Over all the cases, {check.message}")
+        for check in on_all_cases
+        if check.status == "failed" and (check.rule, check.scorer) not in failed
+    ]
+
+
+def _doubts(paired: Paired, score_checks: ScoreChecks, standing: Standing) -> Iterator[Check]:
+    variant = standing.variant
+    if any(check.rule in ("run", "empty_answers") for check in standing.checks):
+        return
+    too_few = soundness.too_few_cases(paired, variant)
+    if too_few and too_few not in standing.checks and not standing.gains:
+        yield too_few
+    if not paired.variants:
+        return
+    sides = [(paired.baseline, variant)]
+    if not any(check.rule == "failures" for check in standing.checks):
+        sides.append((variant, paired.baseline))  # The gate looked at its own scorers only.
+    for failing, other in sides:
+        if failures := soundness.lopsided_failures(paired, failing, other, list(paired.scales)):
+            yield failures
+    gains = [change.scorer for change in standing.gains]
+    if gains and not any(score_checks.at_worst.test(scorer, variant).verdict == "better" for scorer in gains):
+        missing_rows = score_checks.missing_scores(gains[0], paired.baseline, variant)
+        message = f"{variant} looks better on {gains[0]}, but {could_change(missing_rows)}"
+        yield Check("gain", variant, gains[0], "undecided", message)
+    yield from _gains_at_a_price(paired, standing)
+    if paired.data.info.is_quick_look and (gains or standing.passes_margin):
+        message = f"{variant} was tried on a few chosen cases. Try it without `only`, as it may harm the others."
+        yield Check("quick_look", variant, "", "undecided", message)
+
+
+def _gains_at_a_price(paired: Paired, standing: Standing) -> Iterator[Check]:
+    """A score that rose while its own metric fell, by more than a standard error, is no clear gain.
+
+    Accuracy can rise at the price of rare classes, whose few cases seldom prove anything.
+    """
+    gained = {change.scorer for change in standing.gains}
+    within_margin = {check.scorer for check in standing.checks if check.rule == "margin" and check.status == "passed"}
+    for change in standing.changes:
+        score, test = paired.score_behind(change.scorer), change.test
+        may_have_fallen = test.verdict == "inconclusive" and test.mean < -test.se
+        if change.metric and score in gained and may_have_fallen and change.scorer not in within_margin:
+            message = (
+                f"{standing.variant} is better on {score}, but {change.scorer} fell from {change.metric.before:.3f} to "
+                f"{change.metric.after:.3f}. That may be chance: add cases of the rare kinds to find out."
+            )
+            yield Check("metric", standing.variant, change.scorer, "undecided", message)
+
+
+def _changes(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> Iterator[Change]:
+    paired = gated.paired
+    if not paired.variants:
+        return
+    for scorer, scale in paired.scales.items():
+        pairs = paired.pairs(scorer, variant)
+        if pairs.empty:
+            continue
+        acceptable = pairs[["before", "after"]] >= scale.pass_at - ROUNDING
+        differences = paired.differences(scorer, variant)  # Of every row, as the report lists them, copies too.
+        if scale.against_baseline:  # Wins and losses stand beside the win rate, so they are of the same cases.
+            differences = paired.deciding_rows(differences)
+        can_break = gated.can_break(scorer)
+        cleared = score_checks.count_cleared(scorer, variant)
+        yield Change(
+            scorer=scorer,
+            scale=scale,
+            test=paired.test(scorer, variant),
+            independent_cases=paired.independent_cases(scorer, variant),
+            gated=scorer in gated.scorers,
+            acceptable_before=int(acceptable["before"].sum()),
+            acceptable_after=int(acceptable["after"].sum()),
+            fell=int((differences < 0).sum()),
+            rose=int((differences > 0).sum()),
+            broke=int(fell_far(differences, scale).sum()) - cleared if can_break else 0,
+            fixed=int(fell_far(-differences, scale).sum()) if can_break else 0,
+        )
+
+
+def _metric_changes(gated: GatedRun, variant: str) -> Iterator[Change]:
+    paired = gated.paired
+    for name, metric in paired.metrics.items():
+        if paired.variants and (change := paired.metric_change(name, variant)).test.n:
+            cases = paired.independent_cases(metric.score, variant)
+            yield Change(name, paired.compared[name], change.test, cases, name in gated.metrics, metric=change)
+
+
+def _unchecked(gated: GatedRun, checked_scorers: set[str]) -> Iterator[str]:
+    """Notes on what the gate did not look at."""
+    if ungated := [name for name in gated.parents if not gated.rules_for(name)]:
+        yield f"Not gated, as no rule names them: {some(ungated, MOST_NAMED)}."
+    if idle := [name for name in gated.scorers if name not in checked_scorers]:
+        yield f"Gated, but with nothing to check in this run: {some(idle, MOST_NAMED)}."
+    named = {case_id for rule in gated.rules if isinstance(rule.critical, list) for case_id in rule.critical}
+    if named and (absent := sorted(named.difference(gated.paired.data["cases"]["case_id"]))):
+        yield f"Critical, but not in this run: {some(absent, MOST_NAMED)}."

@@ -1,0 +1,145 @@
+"""Each pattern's cases in every variant, and the grouping that a model made, kept with the run."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import pandas as pd
+
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.patterns.problems import OTHER, problems
+from evalkit.core.text import digest, to_json
+from evalkit.data import storage
+
+if TYPE_CHECKING:
+    from evalkit.analysis.patterns.by_words import Group
+
+STORED = "patterns.json"
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Cases that went wrong in the same way. It iterates over their ids, so `only=` takes it.
+
+    Attributes:
+        scorer: The score whose reasons these are. None for "other".
+        example: A typical reason.
+        cases: By variant, the ids of the cases that have this problem.
+        brought: By variant, those of them that were scored in the baseline, and did not have it there.
+        cured: By variant, the cases that have it in the baseline, and here neither fail nor fall on that score.
+    """
+
+    holds_failed_cases: ClassVar[bool] = True  # So a try on them warns that such cases rebound by chance.
+    name: str
+    scorer: str | None
+    example: str | None
+    cases: dict[str, list[str]] = field(repr=False)
+    brought: dict[str, list[str]] = field(repr=False)
+    cured: dict[str, list[str]] = field(repr=False)
+
+    @property
+    def case_ids(self) -> list[str]:
+        """The cases that have it in any variant."""
+        return list(dict.fromkeys(case_id for ids in self.cases.values() for case_id in ids))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.case_ids)
+
+
+class Grouping(NamedTuple):
+    groups: dict[str, list["Group"]]  # By score.
+    model: str | None = None  # The model that made them.
+    notes: tuple[str, ...] = ()
+
+
+def without_holdout(paired: Paired) -> Paired:
+    """Patterns tell the user what to edit, so they must not draw on held-out cases."""
+    return Paired(paired.data.visible(), paired.baseline, paired.variants) if paired.data.info.held_out else paired
+
+
+def by_score(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    return ((str(scorer), part) for scorer, part in rows.groupby("scorer", sort=False))
+
+
+def _fingerprint(rows: pd.DataFrame) -> str:
+    return digest(sorted(set(zip(rows["scorer"], rows["reason"], strict=True))))
+
+
+def store(paired: Paired, rows: pd.DataFrame, grouping: Grouping) -> None:
+    assert paired.data.folder is not None
+    stored = {"reasons": _fingerprint(rows), **grouping._asdict()}
+    storage.write_file(paired.data.folder / STORED, to_json(stored, 1) + "\n")
+
+
+def stored_or_by_words(paired: Paired, rows: pd.DataFrame) -> Grouping:
+    """The model's grouping, if one was made of these very reasons."""
+    if not rows["reason"].any():
+        return Grouping({})
+    from evalkit.analysis.patterns.by_words import Group, group_by_words
+
+    notes: tuple[str, ...] = ()
+    path = paired.data.folder and paired.data.folder / STORED
+    if path and path.exists():
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["reasons"] == _fingerprint(rows):
+                groups = {scorer: [Group(*group) for group in listed] for scorer, listed in stored["groups"].items()}
+                return Grouping(groups, stored["model"], tuple(stored["notes"]))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            notes = (f"{STORED} is damaged, and is not used. `evalkit patterns RUN --model MODEL` writes it again.",)
+    return Grouping({scorer: group_by_words(part) for scorer, part in by_score(rows)}, notes=notes)
+
+
+def tally(paired: Paired, rows: pd.DataFrame, grouping: Grouping) -> list[Pattern]:
+    """The patterns, those with the most cases in a variant other than the baseline first, and "other" last."""
+    patterns, names, leftovers = [], {OTHER}, []
+    for scorer, part in by_score(rows):
+        groups = grouping.groups.get(scorer, [])
+        for group in groups:
+            name = base = f"{scorer}: {group.name}" if len(paired.scales) > 1 else group.name
+            copy = 1
+            while name.casefold() in names:
+                copy += 1
+                name = f"{base} ({copy})"
+            names.add(name.casefold())
+            members = part[part["reason"].isin(group.reasons)]
+            patterns.append(Pattern(name, scorer, group.reasons[0], *_cases(paired, members, part)))
+        leftovers.append(part[~part["reason"].isin([reason for group in groups for reason in group.reasons])])
+    variants = paired.variants or [paired.baseline]
+    patterns.sort(key=lambda each: (-max(len(each.cases[variant]) for variant in variants), -len(each.case_ids)))
+    if any(map(len, leftovers)):
+        patterns.append(Pattern(OTHER, None, None, *_cases(paired, pd.concat(leftovers), rows)))
+    return patterns
+
+
+def _cases(paired: Paired, members: pd.DataFrame, all_problems: pd.DataFrame) -> list[dict[str, list[str]]]:
+    """`cases`, `brought` and `cured` of the pattern that these rows make up."""
+
+    def keys(rows: pd.DataFrame, variant: str) -> list[tuple[str, str]]:
+        rows = rows[rows["variant"] == variant]
+        return list(zip(rows["scorer"].tolist(), rows["case_id"].tolist(), strict=True))
+
+    def ids(chosen: list[tuple[str, str]]) -> list[str]:
+        return list(dict.fromkeys(case_id for _, case_id in chosen))
+
+    before = keys(members, paired.baseline)
+    cases, brought, cured = {paired.baseline: ids(before)}, {}, {}
+    for variant in paired.variants:
+        after, troubled, had_it = keys(members, variant), set(keys(all_problems, variant)), set(before)
+        scored = {
+            scorer: set(paired.differences(scorer, variant).index.tolist())
+            for scorer in set(members["scorer"].tolist())
+        }
+        cases[variant] = ids(after)
+        brought[variant] = ids([key for key in after if key not in had_it and key[1] in scored[key[0]]])
+        cured[variant] = ids([key for key in before if key not in troubled and key[1] in scored[key[0]]])
+    return [cases, brought, cured]
+
+
+def find_patterns(paired: Paired) -> tuple[list[Pattern], Grouping]:
+    """Without calling a model."""
+    paired = without_holdout(paired)
+    rows = problems(paired)
+    grouping = stored_or_by_words(paired, rows)
+    return tally(paired, rows, grouping), grouping

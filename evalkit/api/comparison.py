@@ -1,0 +1,83 @@
+"""Variants against a baseline."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from evalkit.analysis.compare import Paired, with_texts
+from evalkit.analysis.noise import with_noise
+from evalkit.analysis.sources import ScoreSource, open_sources
+from evalkit.api.results import Results
+from evalkit.core.errors import EvalkitError
+from evalkit.report.saving import save_report
+
+
+class Comparison(Results):
+    """Made by `Run.compare` or `compare`."""
+
+    def __init__(self, paired: Paired) -> None:
+        if not paired.variants:
+            raise EvalkitError(f"there is nothing to compare: '{paired.baseline}' is the only variant.")
+        self._paired = paired
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """One row for each variant and scorer."""
+        return self._paired.summary.copy()
+
+    @property
+    def verdict(self) -> str:
+        """`better`, `worse` or `inconclusive` on the headline scorer. Of several variants, any worse one decides."""
+        return self._paired.verdict
+
+    @property
+    def regressions(self) -> pd.DataFrame:
+        """The cases whose headline score fell, worst first. With repeats, `beyond_noise` tells the real ones."""
+        return with_texts(with_noise(self._paired.changed(-1), self._paired), self._paired)
+
+    @property
+    def improvements(self) -> pd.DataFrame:
+        """The cases whose headline score rose, best first."""
+        return with_texts(with_noise(self._paired.changed(1), self._paired), self._paired)
+
+    @property
+    def flags(self) -> list[str]:
+        """What differs between the compared runs other than the variants, such as a case or the judge."""
+        return list(self._paired.data.info.flags)
+
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        title: str | None = None,
+        note: str | None = None,
+        redact: bool = False,
+        answers_per_day: float | None = None,
+        brief: bool = False,
+    ) -> Path:
+        """As `Run.report`, for this baseline and these variants. By default it goes in the working directory."""
+        return save_report(
+            self._paired,
+            path,
+            Path(),
+            title=title,
+            note=note,
+            redact=redact,
+            answers_per_day=answers_per_day,
+            brief=brief,
+        )
+
+
+def compare(
+    *sources: ScoreSource,
+    baseline: str | None = None,
+    scale: tuple[float, float] | None = None,
+    cluster: str | None = None,
+) -> Comparison:
+    """Compare the variants in runs, run folders, or tables with case_id, variant and score.
+
+    Give the oldest source first. Variants that share a name become `name@source`, but for the baseline.
+    `scale` is the bounds of a bare table's scores. `cluster` names the column whose cases go together.
+    """
+    return Comparison(Paired(open_sources(sources, scale, cluster), baseline))

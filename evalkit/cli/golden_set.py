@@ -1,0 +1,107 @@
+"""`evalkit collect`, `evalkit coverage` and `evalkit draft`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import evalkit as ek
+from evalkit.cli.options import (
+    SUITE,
+    BudgetOption,
+    CacheOption,
+    JsonOption,
+    NoCacheOption,
+    OutOption,
+    OverwriteOption,
+    SuiteArgument,
+    cache_argument,
+    show,
+    show_json,
+    show_records,
+)
+from evalkit.core.text import notify
+
+app = typer.Typer()
+_CaseFile = Annotated[
+    Path,
+    typer.Option("--out", "-o", metavar="FILE", help="A csv, tsv, jsonl or json file. One that exists is added to."),
+]
+_Variant = Annotated[str | None, typer.Option(help="The prompt to examine. [default: the first]")]
+_Scorer = Annotated[str | None, typer.Option(help="Run only this scorer. [default: all]")]
+_Only = Annotated[str | None, typer.Option(metavar="IDS|COLUMN=VALUE", help="Only these cases.")]
+
+
+@app.command()
+def collect(
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="JSON Lines, an export, or a table with text.")],
+    out: _CaseFile,
+    size: Annotated[int, typer.Option(metavar="N", help="The most cases to pick.")] = 50,
+    each_turn: Annotated[bool, typer.Option("--each-turn", help="A case for each reply in a conversation.")] = False,
+    column: Annotated[str | None, typer.Option(help="The column that holds the requests.")] = None,
+    no_mask: Annotated[bool, typer.Option("--no-mask", help="Keep e-mail addresses, numbers and keys.")] = False,
+) -> None:
+    """Pick cases that cover the kinds of request in logs. Calls no model."""
+    ek.collect(logs, size, each_turn=each_turn, mask=not no_mask, column=column, out=out)
+    show(out)
+
+
+@app.command()
+def coverage(
+    suite: SuiteArgument = SUITE,
+    variant: _Variant = None,
+    scorer: _Scorer = None,
+    only: _Only = None,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Only price the first round. Calls no model.")] = False,
+    as_json: JsonOption = False,
+    out: OutOption = None,
+    overwrite: OverwriteOption = False,
+    cache: CacheOption = None,
+    no_cache: NoCacheOption = False,
+    budget: BudgetOption = None,
+) -> None:
+    """Remove each line of the prompt, and show which lines no case tests."""
+    opened, cached = ek.Suite.from_yaml(suite), cache_argument(cache, no_cache)
+    if estimate:
+        expected = opened.estimate_coverage(variant, scorer=scorer, only=only, cache=cached)
+        if as_json:
+            show_json(expected.to_dict())
+        else:
+            show(f"{expected}\nThat is the first round. Each case that moves in it adds about 10 answers.")
+        return
+    result = opened.coverage(
+        variant, scorer=scorer, only=only, budget_usd=budget, out=out, overwrite=overwrite, cache=cached
+    )
+    if as_json:
+        show_records(result.lines)
+        notify(result.summary)
+    else:
+        show(f"{result!r}\n\nReport: {result.run.folder / 'report.html'}")
+    raise typer.Exit(result.exit_code)
+
+
+@app.command()
+def draft(
+    model: Annotated[str, typer.Option(help="The model that writes: a name in the suite's models, or a model id.")],
+    out: _CaseFile,
+    suite: SuiteArgument = SUITE,
+    per_line: Annotated[int, typer.Option(metavar="N", help="How many cases to write for each line.")] = 3,
+    variant: _Variant = None,
+    only: _Only = None,
+    cache: CacheOption = None,
+    no_cache: NoCacheOption = False,
+    budget: BudgetOption = None,
+) -> None:
+    """Have a model write cases for the untested lines, and check each by removing its line."""
+    drafts = ek.Suite.from_yaml(suite).draft(
+        model,
+        per_line=per_line,
+        variant=variant,
+        only=only,
+        budget_usd=budget,
+        out=out,
+        cache=cache_argument(cache, no_cache),
+    )
+    if len(drafts):
+        show(out)
+    raise typer.Exit(2 if drafts["verified"].isna().any() else 0)

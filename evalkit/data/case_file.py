@@ -1,0 +1,136 @@
+"""Adds cases to a dataset file. The rows that it has stay as they are, and so do their ids."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError
+from evalkit.core.text import fold, to_json, to_text
+from evalkit.data.cases import KNOWN_HEADERS, USUAL_HEADERS, Dataset, read_cases, read_dataset
+from evalkit.data.files import read_text
+from evalkit.data.files.delimited import find_layout, split_lines
+from evalkit.data.storage import write_file
+
+Record = dict[str, Any]
+_DELIMITED = (".csv", ".tsv")
+_ENDINGS = (*_DELIMITED, ".jsonl", ".ndjson", ".json")
+_FORMULA = re.compile(r"[=@]|[+-](?: *[^\W\d]|.*[(|!])", re.DOTALL)
+
+
+class CaseFile:
+    """Made before the work starts, so that a file that cannot be added to is refused before anything is paid."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._ending = path.suffix.lower()
+        if self._ending not in _ENDINGS:
+            raise EvalkitError(f"{path}: cases are written as csv, tsv, jsonl or json. Give it one of those endings.")
+        self._text = read_text(path) if path.exists() and path.stat().st_size else ""
+        dataset = read_dataset(path) if self._has_rows() else Dataset([], {}, {}, [])
+        self.cases: list[Case] = dataset.cases
+        # A part that two columns share, as in "input or question", is written to the first.
+        self._parts = {role: label.partition(" or ")[0] for role, label in dataset.parts.items()}
+        if self._parts.get("input", "").endswith("*"):
+            raise EvalkitError(f"{path} spreads its input over columns, so it cannot be added to. Write to a new file.")
+        is_fenced = self._text.lstrip().startswith("```")
+        if is_fenced or (self._ending not in _DELIMITED and self.cases and not self._json_records()):
+            raise EvalkitError(f"{path} is not a plain list of cases, so it cannot be added to. Write to a new file.")
+
+    def _has_rows(self) -> bool:
+        if self._ending in _DELIMITED:
+            return "\n" in self._text.strip().replace("\r", "\n")
+        return self._text.strip() not in ("", "[]")
+
+    def _json_records(self) -> list[Record]:
+        try:
+            if self._ending == ".json":
+                records = json.loads(self._text)
+            else:
+                records = [json.loads(line) for line in self._text.split("\n") if line.strip()]
+        except ValueError:
+            return []
+        return records if isinstance(records, list) and all(isinstance(row, dict) for row in records) else []
+
+    def add(self, records: Sequence[Record]) -> None:
+        """Each record has a `case_id`, which is left out if the file has no ids, as the reader makes the same one."""
+        if not records:
+            return
+        text = self._with_rows(records) if self._ending in _DELIMITED else self._with_objects(records)
+        # A crash must not leave half of the user's golden set.
+        target = self.path.resolve()
+        write_file(target.with_name(f".{target.name}.new"), text).replace(target)
+
+    def _renamed(self, records: Sequence[Record], headers: Sequence[str]) -> list[Record]:
+        """The records under the file's own names for their columns, such as `Question` for `input`."""
+        places = self._places(headers)
+        keeps_ids = "case_id" in places or not self.cases
+        taken = {case["case_id"] for case in self.cases}
+        renamed = []
+        for record in records:
+            while record["case_id"] in taken:
+                record = record | {"case_id": f"{record['case_id']}-2"}
+            row: Record = {}
+            for name, cell in record.items():
+                if name == "case_id" and not keeps_ids:
+                    continue
+                header, *member = places.get(fold(name), [name])
+                row[header] = row.get(header, {}) | {member[0]: cell} if member else cell
+            renamed.append(row)
+        return renamed
+
+    def _places(self, headers: Sequence[str]) -> dict[str, list[str]]:
+        """By folded name, where a record's cell goes: a header, or a header and a member of its objects."""
+        places = {fold(header): [header] for header in headers}
+        for role, usual in USUAL_HEADERS.items():
+            for name in usual:
+                if name in places:
+                    places.setdefault(role, places[name])
+        for role, label in self._parts.items():
+            place = places.get(fold(label), label.split(".", 1))
+            places[role] = place
+            places.setdefault(fold(place[-1]), place)
+        return places
+
+    def _with_objects(self, records: Sequence[Record]) -> str:
+        headers = [name for record in self._json_records() for name in record]
+        lines = [to_json(record) for record in self._renamed(records, headers)]
+        old = self._text.rstrip() if self.cases else ""
+        if self._ending != ".json":
+            return "".join(f"{line}\n" for line in [old, *lines] if line)
+        opening = f"{old.removesuffix(']').rstrip()}," if old else "["
+        return f"{opening}\n  " + ",\n  ".join(lines) + "\n]\n"
+
+    def _with_rows(self, records: Sequence[Record]) -> str:
+        layout = find_layout(self._text, str(self.path), KNOWN_HEADERS)
+        separator = layout.separator if layout else "\t" if self._ending == ".tsv" else ","
+        header_line, header = layout.header if layout else (0, [])
+        old = list(split_lines(self._text, str(self.path), separator, bool(layout and layout.spaced)))
+        records = self._renamed(records, header)
+        names = dict.fromkeys(name for record in records for name in record)
+        header = header + [name for name in names if name not in header]
+        rows = [fields for line, fields in old if line < header_line] + [header]
+        rows += [fields + [""] * (len(header) - len(fields)) for line, fields in old if line > header_line and fields]
+        rows += [[_cell(record.get(name)) for name in header] for record in records]
+        stream = io.StringIO()
+        csv.writer(stream, delimiter=separator, lineterminator="\r\n" if "\r\n" in self._text else "\n").writerows(rows)
+        # The byte order mark tells Excel that the file is UTF-8.
+        return ("" if stream.getvalue().isascii() else "\ufeff") + stream.getvalue()
+
+
+def _cell(value: Any) -> str:
+    """A space in front keeps a spreadsheet from running a user's words as a formula."""
+    text = "" if value is None else re.sub(r"\r\n?", "\n", to_text(value))
+    return f" {text}" if _FORMULA.match(text) else text
+
+
+def with_ids(records: Sequence[Record]) -> list[Record]:
+    """The records, each with the id that a file without ids would give it."""
+    if not records:
+        return []
+    cases = read_cases([{name: record.get(name) for name in ("input", "context")} for record in records])
+    return [{"case_id": case["case_id"]} | record for case, record in zip(cases, records, strict=True)]

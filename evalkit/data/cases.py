@@ -1,0 +1,217 @@
+"""Rows become cases: usual headers are understood, and every case gets a stable id."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from evalkit.core.case import Case, conversation, matches
+from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.text import digest, fold, nfc, notify, plural, to_text
+from evalkit.data.attachments import names_media
+from evalkit.data.files import Row, Source, read_rows
+from evalkit.data.files.cells import cell as as_cell
+from evalkit.data.formats import USUAL_HEADERS as USUAL_HEADERS
+from evalkit.data.formats import spelling, written
+from evalkit.data.messages import messages_in
+from evalkit.data.nested import is_broken_collection, texts_in
+from evalkit.data.nested import structured as structured
+from evalkit.data.roles import Column, Roles, Uses
+
+_HEADERS = [name for role, usual in USUAL_HEADERS.items() for name in (role, *usual)]
+_HEADERS += [*written("input"), *written("context"), *written("expected")]
+KNOWN_HEADERS = {*_HEADERS, *map(spelling, _HEADERS)}
+Selection = str | Iterable[str] | Mapping[str, Any]
+
+
+class Dataset(NamedTuple):
+    """The cases, and how they were read."""
+
+    cases: list[Case]
+    parts: dict[str, str]  # The column or path that plays each part.
+    others: dict[str, set[str]]  # Each further column that has content, with the folded names that would use it.
+    notes: list[str]
+
+    def describe_parts(self) -> str:
+        return ", ".join(
+            role if fold(label) == role else f"{role} from '{label}'" for role, label in self.parts.items()
+        )
+
+
+def read_cases(source: Source, columns: Mapping[str, str] | None = None, uses: Uses | None = None) -> list[Case]:
+    """Every case has case_id, input, context, expected (None where absent) and all the user's columns."""
+    return read_dataset(source, columns, uses).cases
+
+
+def read_dataset(source: Source, columns: Mapping[str, str] | None = None, uses: Uses | None = None) -> Dataset:
+    columns, uses = columns or {}, uses or Uses()
+    chosen_headers = {fold(name) for path in columns.values() for name in (path, path.split(".")[0])}
+    rows = _without_json_quotes(read_rows(source, KNOWN_HEADERS | chosen_headers))
+    uses = replace(uses, used_by_name=uses.used_by_name | _named_in_checks(rows, uses.check_columns))
+    roles = Roles(rows, columns, uses)
+    cases = _cases(rows, roles)
+    if "case_id" in roles.parts:
+        _check_ids(cases)
+    else:
+        _hash_ids(cases)
+    others = _add_members(cases, roles, uses)
+    if answered := [case for case in cases if _ends_with_assistant(case)]:
+        notify(
+            f"Warning: {answered[0].place}: the conversation ends with the assistant's turn, which the model will see "
+            f"({plural(len(answered), 'such case')}). If that turn is the answer, move it to 'expected'."
+        )
+    parts = {role: roles.parts[role].label for role in (*USUAL_HEADERS, "rubric") if role in roles.parts}
+    return Dataset(cases, parts, others, [*roles.notes, *_broken_collections(rows, roles)])
+
+
+def _without_json_quotes(rows: list[Row]) -> list[Row]:
+    """Some of Langfuse's CSV exports write every cell as JSON, which puts quotes around each text and each id."""
+    if not all(str(row.cells.get("id")).startswith('"') for row in rows):
+        return rows
+    try:
+        return [Row(row.place, {name: as_cell(json.loads(text)) for name, text in row.cells.items()}) for row in rows]
+    except (ValueError, TypeError, RecursionError):
+        return rows
+
+
+def _broken_collections(rows: list[Row], roles: Roles) -> Iterator[str]:
+    """A warning for each column that plays a part and has a list or an object that cannot be read."""
+    for column in roles.columns:
+        if column.label not in roles.taken and column not in roles.opened:
+            continue
+        if broken := [row for row, cell in zip(rows, column.cells, strict=True) if is_broken_collection(cell)]:
+            yield (
+                f"Warning: {broken[0].place}: '{column.label}' begins like a list or an object, but is not read as one "
+                f"({plural(len(broken), 'such case')}). Look for curly quotes, no-break spaces or a missing end."
+            )
+
+
+def _named_in_checks(rows: list[Row], check_columns: frozenset[str]) -> set[str]:
+    if not check_columns:
+        return set()
+    cells = (cell for row in rows for name, cell in row.cells.items() if fold(name) in check_columns)
+    return {fold(name) for cell in cells for name in re.findall(r"\{\{-?\s*(\w+)", to_text(cell))}
+
+
+def read_stored_cases(table: Source) -> list[Case]:
+    """The cases of a stored run, whose parts were settled when it was made."""
+    return read_cases(table, {role: role for role in USUAL_HEADERS})
+
+
+def _ends_with_assistant(case: Case) -> bool:
+    turns = conversation(case)
+    return bool(turns and turns[-1]["role"] == "assistant")
+
+
+def _cases(rows: list[Row], roles: Roles) -> list[Case]:
+    table: dict[str, Column | None] = dict.fromkeys(USUAL_HEADERS) | roles.parts
+    for column in roles.columns:
+        name = fold(column.name)
+        part = roles.parts.get(name)
+        if part is None and name not in USUAL_HEADERS:
+            table[column.name] = column
+        elif part is None and not column.is_filled:
+            table[name] = column
+        elif column.is_filled and (part is None or part.label != column.label):
+            table[f"{column.name}_"] = column  # It has a standard name, but was passed over for another.
+    cases = []
+    for index, row in enumerate(rows):
+        case = Case({name: None if column is None else column.cells[index] for name, column in table.items()})
+        case["context"] = [] if case["context"] == "[]" else texts_in(case["context"])
+        case["expected"] = texts_in(case["expected"])
+        case["input"] = messages_in(case["input"]) or case["input"]
+        case.place = row.place
+        cases.append(case)
+    return cases
+
+
+def _add_members(cases: list[Case], roles: Roles, uses: Uses) -> dict[str, set[str]]:
+    """Let templates use the members of opened objects by name. Returns all that has content and plays no part."""
+    headers = {column.label for column in roles.columns}
+    accounted_for = roles.taken | {column.label for column in roles.opened}
+    others = {}
+    for column in roles.columns:
+        if column.is_filled and column.label not in accounted_for:
+            name = fold(column.name)
+            others[column.label] = {f"{name}_" if name in USUAL_HEADERS else name}
+    names = set(map(fold, cases[0]))
+    for container in roles.opened:
+        is_sent_whole = container.label in roles.taken
+        for member in container.members:
+            name = fold(member.name)
+            is_wanted = name in uses.used_by_name or not (is_sent_whole or member.label in headers)
+            if is_sent_whole:
+                others.pop(member.label, None)
+            elif member.is_filled and member.label not in roles.taken:
+                others[member.label] = {fold(container.name), fold(member.label)} | ({name} - names)
+            if is_wanted and name not in names:
+                names.add(name)
+                for case, cell in zip(cases, member.cells, strict=True):
+                    case[member.name] = cell
+    return others
+
+
+def _check_ids(cases: list[Case]) -> None:
+    first: dict[str, Case] = {}
+    for case in cases:
+        case["case_id"] = name = nfc(to_text(case["case_id"] or "")).strip()
+        if not name:
+            raise EvalkitError(f"{case.place}: the id is empty. Fill it in, or remove the id column.")
+        if first.setdefault(name, case) is not case:
+            raise EvalkitError(f"{case.place}: the id '{name}' is already used at {first[name].place}.")
+
+
+def _hash_ids(cases: list[Case]) -> None:
+    seen: Counter[str] = Counter()
+    for case in cases:
+        if case["input"]:
+            files = [_portable(case["files"])] if names_media(case.get("files")) else []
+            name = digest([_portable(case["input"]), _portable(case["context"]) or None, *files])[:10]
+        else:
+            name = digest({fold(name): _portable(value) for name, value in case.items() if value})[:10]
+        seen[name] += 1
+        case["case_id"] = name if seen[name] == 1 else f"{name}-{seen[name]}"
+
+
+def _portable(cell: Any) -> Any:
+    """The cell without the differences in line ends, spaces and Unicode form that another system may bring."""
+    if isinstance(cell, list):
+        return [_portable(item) for item in cell]
+    return nfc(cell).replace("\r\n", "\n").replace("\r", "\n").strip() if isinstance(cell, str) else cell
+
+
+def as_record(case: Case) -> dict[str, str | None]:
+    """The case as a row of cases.parquet: text, with lists and objects as JSON."""
+    return {name: None if value is None else to_text(value) for name, value in case.items()}
+
+
+def from_record(cell: Any) -> str | list[str] | None:
+    """A stored context or `expected`: text, or the list that was stored as JSON."""
+    if not isinstance(cell, str):
+        return None
+    value: str | list[str] = [] if cell == "[]" else texts_in(cell)
+    return value
+
+
+def choose(cases: Sequence[Case], only: Selection | None, limit: int | None = None) -> list[Case]:
+    """The cases named by ids (`"a,b"` or a list) or by a column (`"column=value"` or a dict)."""
+    ids = {case["case_id"] for case in cases}
+    if isinstance(only, str):
+        column, equals, value = only.partition("=")
+        listed = [only] if only in ids else [name.strip() for name in only.split(",")]
+        only = {column.strip(): value} if equals and not ids.issuperset(listed) else listed
+    if isinstance(only, Mapping):
+        cases = [case for case in cases if matches(case, only)]
+    elif only is not None:
+        wanted = {str(name) for name in only}
+        if unknown := wanted - ids:
+            name = min(unknown)
+            raise EvalkitError(f"no case has the id '{name}'. {suggest(name, sorted(ids))}")
+        cases = [case for case in cases if case["case_id"] in wanted]
+    if limit is not None and limit < 1:
+        raise EvalkitError("limit must be 1 or more.")
+    if not cases:
+        raise EvalkitError(f"no case matches {only}.")
+    return list(cases[:limit])

@@ -1,0 +1,7 @@
+"""Users' files in, rows of cells out."""
+
+from evalkit.data.files.documents import parse_yaml, read_text, read_yaml
+from evalkit.data.files.grid import Row
+from evalkit.data.files.tables import Source, read_rows
+
+__all__ = ["Row", "Source", "parse_yaml", "read_rows", "read_text", "read_yaml"]

@@ -1,0 +1,155 @@
+"""The run folder: reading and writing it whole."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from evalkit.core.errors import EvalkitError
+from evalkit.core.text import shorten, to_json
+from evalkit.data.storage import case_files
+from evalkit.data.storage.run_info import FINISHED, FORMAT, RunData, RunInfo
+from evalkit.data.storage.tables import ALWAYS_WRITTEN, SCHEMAS, arrow_schema
+
+_PAGES = {"report.html", "report-redacted.html", "brief.html", "brief-redacted.html", "summary.md"}
+_RUN_FILES = {"run.json", "cases.parquet", case_files.FOLDER, *_PAGES, *(f"{name}.parquet" for name in SCHEMAS)}
+
+
+def read_info(folder: Path) -> RunInfo:
+    path = folder / "run.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise EvalkitError(f"{folder} has format {stored['format']}, newer than this evalkit reads. Upgrade it.")
+        return RunInfo.model_validate(stored)
+    except (FileNotFoundError, NotADirectoryError):
+        raise EvalkitError(f"{folder} is not a run folder: it has no run.json.") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = shorten(" ".join(str(error).split()), 200)
+        raise EvalkitError(f"{path} is damaged ({cause}). Run the suite again.") from None
+
+
+def read(folder: Path) -> RunData:
+    import pyarrow.parquet as pq
+
+    data = RunData(read_info(folder), folder=folder)
+    for name in ("cases", *SCHEMAS):
+        path = folder / f"{name}.parquet"
+        if name in ALWAYS_WRITTEN or path.exists():
+            try:
+                data.tables[name] = _with_every_column(name, pq.ParquetFile(path).read()).to_pandas()
+            except (OSError, ValueError) as error:
+                raise EvalkitError(f"{path} is missing or damaged ({error}). Run the suite again.") from None
+    return data
+
+
+def _with_every_column(name: str, stored: Any) -> Any:
+    """A stored Arrow table, with nulls in the columns that were added after it was written."""
+    import pyarrow as pa
+
+    for column in arrow_schema(name, stored.column_names):
+        if column.name not in stored.column_names:
+            stored = stored.append_column(column, pa.nulls(len(stored), column.type))
+    return stored
+
+
+def runs_in(folder: Path) -> list[Path]:
+    """The run folders directly inside `folder`, by name, which for default names is oldest first."""
+    return sorted(path.parent for path in folder.glob("[!.]*/run.json"))
+
+
+@contextmanager
+def claim(folder: Path, overwrite: bool) -> Iterator[None]:
+    """Keep other runs out of `folder`. One that cannot or must not be written to is refused, before any call."""
+    from filelock import FileLock, Timeout
+
+    target = folder.resolve()
+    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
+    with ExitStack() as held:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(lock)
+            held.callback(_remove_lock_file, Path(lock.lock_file))
+            # An earlier run was killed while it swapped the folders.
+            if _set_aside(target).exists() and not target.exists():
+                _set_aside(target).rename(target)
+            is_empty = not target.exists() or not any(target.iterdir())
+        except Timeout:
+            raise EvalkitError(f"another run is writing to {folder}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise EvalkitError(f"cannot write a run to {folder}: {error.strerror}.") from None
+        if not is_empty:
+            _check_replaceable(folder, overwrite)
+        yield
+
+
+def _remove_lock_file(path: Path) -> None:
+    with suppress(OSError):  # Windows keeps an open file, and the lock removes it there by itself.
+        path.unlink()
+
+
+def _check_replaceable(folder: Path, overwrite: bool) -> None:
+    if not (folder / "run.json").exists():
+        raise EvalkitError(f"{folder} holds other files and is not a run folder. Choose another --out.")
+    if not overwrite and read_info(folder).status == FINISHED:
+        raise EvalkitError(f"{folder} holds a finished run. Choose another --out, or pass --overwrite.")
+
+
+def write(data: RunData, folder: Path, pages: Mapping[str, str]) -> None:
+    """Write beside `folder`, then swap it in, so that no reader ever sees half a run."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    target = folder.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}-") as scratch:
+            new = Path(scratch, "new")
+            if target.exists():  # Keep the user's other files in the folder, such as labels.
+                shutil.copytree(target, new, ignore=lambda parent, _: _RUN_FILES if Path(parent) == target else ())
+            new.mkdir(exist_ok=True)
+            case_files.copy_files(data, new)
+            for name in {*ALWAYS_WRITTEN, *data.tables}:
+                frame = data[name]
+                columns = pa.Table.from_pandas(frame, arrow_schema(name, frame.columns), preserve_index=False)
+                pq.write_table(columns.replace_schema_metadata(), new / f"{name}.parquet")
+            for name, text in {**pages, "run.json": to_json(data.info.to_dict(), indent=2) + "\n"}.items():
+                (new / name).write_text(text, encoding="utf-8")
+            _swap_in(new, target)
+    except OSError as error:
+        raise EvalkitError(
+            f"cannot write the run to {folder}: {error.strerror or error}. "
+            "Cached replies are kept, so mend that and run again."
+        ) from None
+    data.folder, data.file_sources = folder, {}
+
+
+def _set_aside(target: Path) -> Path:
+    return target.with_name(f".{target.name}.previous")
+
+
+def _swap_in(new: Path, target: Path) -> None:
+    """The old run is deleted only once the new one is in its place."""
+    old = _set_aside(target)
+    try:
+        if target.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            target.rename(old)
+        new.rename(target)
+    except BaseException:
+        if old.exists() and not target.exists():
+            shutil.move(old, target)  # This copies the folder if renaming it fails again.
+        raise
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def write_file(path: Path, text: str) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise EvalkitError(f"cannot write {path}: {error.strerror}.") from None
+    return path

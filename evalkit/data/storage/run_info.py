@@ -1,0 +1,166 @@
+"""run.json as a typed model, and a whole run in memory."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+
+from evalkit.core.scale import Scale
+from evalkit.data.storage.tables import table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+FINISHED = "complete"
+INCOMPLETE = "incomplete"  # Every case was tried, and failed calls left some scores missing.
+ALL_TRIED = (FINISHED, INCOMPLETE)
+Description = dict[str, Any]  # The settings of a variant, scorer or gate rule, as its `describe` gives them.
+# These keys of run.json are written only when they have a value.
+_OPTIONAL_KEYS = (
+    "early_stop",
+    "baseline",
+    "rescored_from",
+    "sources",
+    "flags",
+    "warnings",
+    "held_out",
+    "decided_on_held_out",
+    "is_quick_look",
+)
+
+
+class Record(BaseModel):
+    """A part of run.json. The field names are the stored format, and keys that it does not know are kept."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True, coerce_numbers_to_str=True)
+
+
+R = TypeVar("R", bound=Record)
+
+
+class SuiteInfo(Record):
+    """The suite as it was run, with its prompt files read in."""
+
+    name: str
+    task: str | None = None
+    variants: dict[str, Description]  # The baseline first.
+    scorers: dict[str, Description] = Field(default_factory=dict)
+    run: Description = Field(default_factory=dict)
+    gate: list[Description] = Field(default_factory=list)
+    cluster: str | None = None  # The column whose cases go together.
+    simulated_user: Description | None = None
+
+
+class SequentialInterval(Record):
+    low: float
+    high: float
+    p: float
+
+
+class EarlyStopInfo(Record):
+    """What `stop_early` saw: `n` cases of `of`, and an interval for each variant."""
+
+    scorer: str
+    baseline: str
+    stopped: bool
+    n: int
+    of: int
+    variants: dict[str, SequentialInterval]
+
+
+class GitBaseline(Record):
+    """The commit that the baseline came from, and how this branch changes the test itself."""
+
+    ref: str
+    commit: str
+    changes: list[str] = Field(default_factory=list)
+
+
+class RescoredFrom(Record):
+    run: str
+    created: str | None = None
+
+
+class RunInfo(Record):
+    """run.json. A feature keeps its own record under its own key: see `record` and `set_record`."""
+
+    format: int = FORMAT
+    status: str = FINISHED
+    message: str | None = None  # Why the run is not complete.
+    created: str = ""  # In ISO form. Empty for a bare table of scores, and for several runs merged.
+    suite: SuiteInfo
+    scales: dict[str, Scale]  # By the names in the scores table, the headline first.
+    git_commit: str | None = None
+    versions: dict[str, str] = Field(default_factory=dict)
+    lengths: dict[str, dict[str, int]] = Field(default_factory=dict)  # Of the replies, for later estimates.
+    warnings: list[str] = Field(default_factory=list)  # About the replies, such as a prompt that was trimmed.
+    early_stop: EarlyStopInfo | None = None
+    baseline: GitBaseline | None = None
+    rescored_from: RescoredFrom | None = None
+    sources: list[str] = Field(default_factory=list)  # The labels of the runs that were merged into this one.
+    flags: list[str] = Field(default_factory=list)  # What differs between those runs, other than the variants.
+    held_out: list[str] = Field(default_factory=list)  # The ids of this run's cases that the suite holds out.
+    decided_on_held_out: bool = False  # In a confirmation, means and verdicts are those of the held-out cases.
+    is_quick_look: bool = False  # A try on a few chosen cases, which is no ground for shipping.
+
+    @field_validator("scales", mode="before")
+    @classmethod
+    def _read_scales(cls, scales: Any) -> Any:
+        try:
+            return {name: Scale.from_stored(each) if isinstance(each, dict) else each for name, each in scales.items()}
+        except (AttributeError, KeyError):
+            raise ValueError("each scale needs low, high, pass_at and scorer") from None
+
+    @field_serializer("scales")
+    def _stored_scales(self, scales: dict[str, Scale]) -> dict[str, dict[str, Any]]:
+        return {name: scale.to_stored() for name, scale in scales.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = {key: value for key, value in self.model_dump().items() if value or key not in _OPTIONAL_KEYS}
+        for key in ("gate", "cluster"):
+            if not stored["suite"][key]:
+                del stored["suite"][key]
+        return stored
+
+    def record(self, key: str, model: type[R]) -> R | None:
+        """The record that a feature keeps under `key`, if this run has one."""
+        stored = (self.model_extra or {}).get(key)
+        return None if stored is None else model.model_validate(stored)
+
+    def set_record(self, key: str, record: Record) -> None:
+        setattr(self, key, record.model_dump())
+
+
+@dataclass
+class RunData:
+    """All that a run folder holds: `info` is run.json, and `data[name]` a table, empty if there is none."""
+
+    info: RunInfo
+    tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)
+    folder: Path | None = None
+    file_sources: dict[str, Path] = field(default_factory=dict)  # By hash, the cases' files that are not yet stored.
+
+    def __getitem__(self, name: str) -> "pd.DataFrame":
+        return self.tables[name] if name in self.tables else table(name, [])
+
+    def visible(self) -> "RunData":
+        """The run without its held-out cases. Every feature that helps to edit the prompt must start from this."""
+        if not self.info.held_out:
+            return self
+        tables = {
+            name: rows[~rows["case_id"].isin(self.info.held_out)].reset_index(drop=True) if "case_id" in rows else rows
+            for name, rows in self.tables.items()
+        }
+        changes: dict[str, Any] = {"held_out": [], "decided_on_held_out": False, "early_stop": None}
+        return RunData(self.info.model_copy(update=changes), tables, self.folder, self.file_sources)
+
+    @property
+    def variants(self) -> list[str]:
+        """The baseline first."""
+        return list(self.info.suite.variants)
+
+    @property
+    def scales(self) -> dict[str, Scale]:
+        return self.info.scales

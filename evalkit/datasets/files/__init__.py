@@ -1,7 +1,0 @@
-"""Users' files in, rows of cells out."""
-
-from evalkit.datasets.files.documents import parse_yaml, read_text, read_yaml
-from evalkit.datasets.files.grid import Row
-from evalkit.datasets.files.tables import Source, read_rows
-
-__all__ = ["Row", "Source", "parse_yaml", "read_rows", "read_text", "read_yaml"]

@@ -1,1 +1,0 @@
-"""GitHub, promptfoo and the starter project."""

@@ -1,5 +1,0 @@
-"""Other tools' configurations as suites."""
-
-from evalkit.integrations.promptfoo.importer import Imported, import_promptfoo
-
-__all__ = ["Imported", "import_promptfoo"]

@@ -1,0 +1,52 @@
+"""What the sections of the report are made of."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from evalkit.analysis.compare import Paired
+from evalkit.core.text import dollars, plural
+
+ANSWERS_PER_DAY = 1000
+
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("evalkit.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters.update(dollars=dollars, plural=plural)
+
+
+class View(NamedTuple):
+    paired: Paired
+    redact: bool = False  # Leave out every input, context, output, reason and claim.
+    answers_per_day: float = ANSWERS_PER_DAY  # The traffic of the monthly projection.
+
+
+class Section(NamedTuple):
+    order: int
+    id: str
+    title: str
+    html: Markup
+
+
+class Problem(NamedTuple):
+    name: str  # In a redacted view, only a number.
+    counts: dict[str, int]  # The cases that have it, by variant, the baseline first.
+    example: str | None  # A typical reason. None in a redacted view.
+
+
+def fill(template: str, **values: Any) -> Markup:
+    return Markup(TEMPLATES.get_template(f"{template}.html.j2").render(values))
+
+
+def cases_link(case_ids: Iterable[str], title: str, **view: str) -> str:
+    """An `href` that opens just these cases in the case list, under `title`. `view` may name a variant and scorer."""
+    lines = "\n".join(case_id.replace("\n", " ") for case_id in case_ids)
+    return "#" + urlencode({**view, "title": title, "cases": lines})

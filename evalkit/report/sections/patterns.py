@@ -1,0 +1,135 @@
+"""The patterns in the report, the comment and the terminal."""
+
+from typing import Any
+
+from markupsafe import Markup
+
+from evalkit.analysis.compare import Paired, missing
+from evalkit.analysis.patterns.grouping import Grouping, Pattern, find_patterns
+from evalkit.analysis.patterns.problems import OTHER
+from evalkit.core.text import plural, shorten
+from evalkit.report.comment_blocks import inline
+from evalkit.report.sections.parts import Problem, Section, View, cases_link, fill
+
+_MOST_SHOWN = 12
+_IN_COMMENT = 3
+_LONGEST_EXAMPLE = 200
+
+
+def _named(patterns: list[Pattern]) -> list[Pattern]:
+    return [pattern for pattern in patterns if pattern.name != OTHER]
+
+
+def _shown_name(pattern: Pattern, place: int, redact: bool) -> str:
+    """A name is made of the reasons' words, so a redacted page has a number in its place."""
+    return f"Pattern {place} of {pattern.scorer}" if redact and pattern.scorer else pattern.name
+
+
+def _example(pattern: Pattern, redact: bool) -> str | None:
+    """The typical reason, unless the name already says it."""
+    example = " ".join((pattern.example or "").split())
+    if redact or not example or pattern.name.endswith(example.removesuffix(".")):
+        return None
+    return shorten(example, _LONGEST_EXAMPLE)
+
+
+def _counts(pattern: Pattern) -> str:
+    parts = []
+    for variant, case_ids in pattern.cases.items():
+        moves = {"new": pattern.brought.get(variant), "cured": pattern.cured.get(variant)}
+        moved = ", ".join(f"{len(ids):,} {word}" for word, ids in moves.items() if ids)
+        parts.append(f"{len(case_ids):,} in {variant}" + (f" ({moved})" if moved else ""))
+    return ", ".join(parts)
+
+
+def _method(paired: Paired, grouping: Grouping) -> str:
+    which = "fail, or score below the baseline" if paired.variants else "fail"
+    how = (
+        f"as {grouping.model} reads the scorers' reasons" if grouping.model else "by the words of the scorers' reasons"
+    )
+    return f"The cases that {which}, grouped {how}. This is a reading aid, and no verdict rests on it."
+
+
+def notes_on(paired: Paired, patterns: list[Pattern], grouping: Grouping) -> list[str]:
+    data, notes = paired.data, list(grouping.notes)
+    scored = data["scores"].dropna(subset="score")["case_id"]
+    if held_out := scored[scored.isin(data.info.held_out)].nunique():
+        notes.append(f"Left out for being held out: {plural(held_out, 'case')}.")
+    if unscored := len(missing(data.visible())):
+        notes.append(f"Left out, as they say nothing of the answers: {plural(unscored, 'missing score')}.")
+    if patterns and data["scores"]["reason"].isna().all():
+        notes.append("The scorers gave no reasons to group by. A function can return ek.Score(value, reason).")
+    return notes
+
+
+def render_text(paired: Paired, patterns: list[Pattern], grouping: Grouping) -> str:
+    lines = [_method(paired, grouping) if patterns else "No case fails or fell, so there are no patterns."]
+    for pattern in patterns:
+        lines += ["", pattern.name, f"  {_counts(pattern)}"]
+        if example := _example(pattern, redact=False):
+            lines.append(f"  For example: {example}")
+    notes = [f"Note: {note}" for note in notes_on(paired, patterns, grouping)]
+    return "\n".join([*lines, *[""] * bool(notes), *notes])
+
+
+def render_html(
+    paired: Paired, patterns: list[Pattern], grouping: Grouping, links: bool = True, redact: bool = False
+) -> Markup:
+    named = _named(patterns)
+    listed = [*named[:_MOST_SHOWN], *patterns[len(named) :]]
+
+    def row(place: int, pattern: Pattern) -> dict[str, Any]:
+        name = _shown_name(pattern, place, redact)
+
+        def link(case_ids: list[str], title: str, variant: str) -> dict[str, Any]:
+            view = {"scorer": pattern.scorer} if pattern.scorer else {}
+            view |= {"variant": variant} if variant in paired.variants else {}
+            return {"count": len(case_ids), "href": cases_link(case_ids, title, **view) if links and case_ids else None}
+
+        cells = [
+            {
+                "all": link(case_ids, f"{name}, in {variant}", variant),
+                "new": link(pattern.brought.get(variant, []), f"{name}, new in {variant}", variant),
+                "cured": link(pattern.cured.get(variant, []), f"{name}, cured in {variant}", variant),
+            }
+            for variant, case_ids in pattern.cases.items()
+        ]
+        commonest = max(paired.variants, key=lambda variant: len(pattern.cases[variant]), default=paired.baseline)
+        href = link(pattern.case_ids, name, commonest)["href"]
+        return {"name": name, "href": href, "example": _example(pattern, redact), "cells": cells}
+
+    # An error's message may quote a reply, and so a reason.
+    notes = notes_on(paired, patterns, grouping._replace(notes=()) if redact else grouping)
+    if len(named) > _MOST_SHOWN:
+        notes.append(f"`evalkit patterns` lists {plural(len(named) - _MOST_SHOWN, 'smaller pattern')} too.")
+    return fill(
+        "sections/patterns",
+        method=_method(paired, grouping) if patterns else "No case fails or fell, so there are no patterns.",
+        variants=[paired.baseline, *paired.variants],
+        rows=[row(place, pattern) for place, pattern in enumerate(listed, 1)],
+        notes=notes,
+    )
+
+
+def section(view: View) -> Section | None:
+    patterns, grouping = find_patterns(view.paired)
+    if not _named(patterns):
+        return None
+    return Section(17, "patterns", "Why cases fail", render_html(view.paired, patterns, grouping, redact=view.redact))
+
+
+def main_problems(view: View) -> list[Problem]:
+    return [
+        Problem(
+            name=_shown_name(pattern, place, view.redact),
+            counts={variant: len(case_ids) for variant, case_ids in pattern.cases.items()},
+            example=_example(pattern, view.redact),
+        )
+        for place, pattern in enumerate(_named(find_patterns(view.paired)[0]), 1)
+    ]
+
+
+def comment(paired: Paired) -> list[str]:
+    top = _named(find_patterns(paired)[0])[:_IN_COMMENT]
+    lines = [f"- {inline(pattern.name, 200)}: {inline(_counts(pattern), 500)}" for pattern in top]
+    return ["**Why cases fail**\n\n" + "\n".join(lines)] if top else []

@@ -1,0 +1,127 @@
+"""Tiered judging: a cheap judge scores, and a strong one takes the doubtful cases and a random audit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pydantic import Field, field_validator
+
+from evalkit.core.case import Case, matches
+from evalkit.core.errors import EvalkitError, Failure, NotRun
+from evalkit.core.text import digest
+from evalkit.models import BoundClient, Forecast, Model, Scope
+from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerLike
+from evalkit.scorers.scorer import Score
+
+if TYPE_CHECKING:
+    from evalkit.core.spec import Converted
+
+_DOUBTFUL = (0.4, 0.6)  # The default band, as shares of the scale.
+_GUESSED_ESCALATION = 0.3  # For the first estimate; later ones use the observed share.
+
+if TYPE_CHECKING:
+    Tier = Converted[str | Model | ScorerLike, BuiltInScorer]
+else:
+    Tier = BuiltInScorer
+
+
+class Cascade(BuiltInScorer):
+    """`cheap` and `strong` are scorers on one scale; a model by itself stands for a default judge.
+
+    A case goes to `strong`, with all its variants, when a cheap score is missing or inside `band`, when its
+    cells match `route`, or when it is drawn for the `audit`, a share of the cases.
+    """
+
+    kind: ClassVar[str] = "cascade"
+    cheap: Tier
+    strong: Tier
+    band: tuple[float, float] | None = None
+    route: dict[str, Any] | None = None
+    audit: float = Field(default=0.1, ge=0, le=1)
+    min_agreement: float = Field(default=0.8, gt=0, lt=1)
+    seed: int = 0
+
+    @field_validator("cheap", "strong", mode="before")
+    @classmethod
+    def _tier(cls, tier: Any) -> BuiltInScorer:
+        tier = {"model": tier} if isinstance(tier, str | Model) else tier
+        from evalkit.scorers.kinds import build_scorer
+
+        return build_scorer({"type": "judge", **tier} if isinstance(tier, Mapping) else tier)
+
+    def bind(self, scope: Scope) -> Self:
+        cheap, strong = self.cheap.bind(scope), self.strong.bind(scope)
+        bounds = strong.bounds()
+        if bounds is None or cheap.bounds() != bounds:
+            raise EvalkitError("cheap and strong must declare the same scale.")
+        for tier in (cheap, strong):
+            if tier.parts() or tier.when or tier.kind in ("cascade", "pairwise"):
+                raise EvalkitError("a tier gives one score an answer: no criteria, `when`, cascade or pairwise.")
+        low, high = bounds
+        band = self.band or tuple(low + share * (high - low) for share in _DOUBTFUL)
+        if not low <= band[0] <= band[1] <= high:
+            raise EvalkitError(f"band must be a lower and a higher score from {low:g} to {high:g}.")
+        return self.model_copy(update={"cheap": cheap, "strong": strong, "band": band})
+
+    def bounds(self) -> tuple[float, float] | None:
+        return self.strong.bounds()
+
+    def _routed(self, case: Case) -> bool:
+        return self.route is not None and matches(case, self.route)
+
+    def _audited(self, case: Case) -> bool:
+        """Drawn by a hash of the case's id, so that every run audits the same cases."""
+        return int(digest(["audit", self.seed, case["case_id"]])[:8], 16) < self.audit * 16**8
+
+    def forecast(self, item: Item, dry_run: Forecast) -> None:
+        self.forecast_all([item], dry_run)
+
+    def forecast_all(self, items: list[Item], dry_run: Forecast) -> None:
+        if not items:
+            return
+        likely = 1.0
+        if not self._routed(items[0].case):
+            self.cheap.forecast_all(items, dry_run)
+            if not self._audited(items[0].case):
+                known = [self.cheap.cached(item, dry_run) for item in items]
+                likely = _GUESSED_ESCALATION if None in known else float(self._doubt(known) is not None)
+        if likely:
+            self.strong.forecast_all(items, dry_run.booked_to(round=1, likely=likely))
+
+    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
+        return (await self.score_all([item], llm))[0]
+
+    async def score_all(self, items: list[Item], llm: BoundClient) -> list[Outcome]:
+        if not items:
+            return []
+        case = items[0].case
+        cheap_outcomes: list[Outcome] = [None] * len(items)
+        why = "routed"
+        if not self._routed(case):
+            cheap_outcomes = await self.cheap.score_all(items, llm)
+            if not_run := next((outcome for outcome in cheap_outcomes if isinstance(outcome, NotRun)), None):
+                return [not_run] * len(items)
+            why = self._doubt(cheap_outcomes) or ("audit" if self._audited(case) else "")
+        if why:
+            strong_outcomes = await self.strong.score_all(items, llm.booked_to(round=1))
+            failed = [outcome for outcome in strong_outcomes if isinstance(outcome, Failure)]
+            # If only the audit failed, keep the cheap scores: they were never in doubt.
+            if why != "audit" or not failed or any(isinstance(failure, NotRun) for failure in failed):
+                return [
+                    _with_detail(
+                        strong, tier="strong", why=why, cheap_score=cheap.value if isinstance(cheap, Score) else None
+                    )
+                    for cheap, strong in zip(cheap_outcomes, strong_outcomes, strict=True)
+                ]
+        return [_with_detail(cheap, tier="cheap") for cheap in cheap_outcomes]
+
+    def _doubt(self, outcomes: list[Outcome]) -> str | None:
+        assert self.band is not None
+        if any(isinstance(outcome, Failure) for outcome in outcomes):
+            return "no_verdict"
+        scores = [outcome.value for outcome in outcomes if isinstance(outcome, Score)]
+        return "band" if any(self.band[0] <= score <= self.band[1] for score in scores) else None
+
+
+def _with_detail(outcome: Outcome, **detail: Any) -> Outcome:
+    return replace(outcome, detail=(outcome.detail or {}) | detail) if isinstance(outcome, Score) else outcome

@@ -1,0 +1,1 @@
+"""Finding an answer's claims, checking them against sources, and correcting those that fail."""

@@ -1,0 +1,181 @@
+"""Detect and verify: one answer in, its claims with their verdicts out."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+
+from evalkit.core.errors import Failure
+from evalkit.core.text import plural, shorten
+from evalkit.core.words import terms
+from evalkit.models import Model
+from evalkit.scorers.grounded import embedded, llm_verifier
+from evalkit.scorers.grounded.claims import CAVEAT, Claim, find_claims
+from evalkit.scorers.grounded.evidence import Passage
+from evalkit.scorers.grounded.knowledge import Library, chunks
+from evalkit.scorers.grounded.steps import Call, Steps
+
+LONGEST_ANSWER = 100_000  # Characters.
+WINDOW = 24_000  # Characters of sources in one call. Longer ones take further calls, for the claims still open.
+_CLAIMS_PER_CALL = 12
+_CHUNKS_PER_QUERY = 3
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One text and what was found in it. `passages` is None where there was no source to check against."""
+
+    text: str
+    claims: list[Claim]
+    passages: list[Passage] | None
+
+    @property
+    def failed(self) -> list[Claim]:
+        return [claim for claim in self.claims if claim.failed]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        verdicts = Counter(claim.verdict for claim in self.claims)
+        return {name: verdicts[name] for name in ("supported", "contradicted", "unverifiable", "skipped")}
+
+    @property
+    def detail(self) -> dict[str, int]:
+        return self.counts | {"sourced": self.passages is not None}
+
+    @property
+    def score(self) -> float:
+        return pooled([claim.support for claim in self.claims if claim.verdict != "skipped"])
+
+    @property
+    def reason(self) -> str:
+        if not self.claims:
+            return "The answer asserts nothing."
+        counts = ", ".join(f"{count} {name}" for name, count in self.counts.items() if count)
+        reason = f"{plural(len(self.claims), 'claim')}: {counts}."
+        if self.failed:
+            worst = min(self.failed, key=lambda claim: (claim.verdict != "contradicted", claim.support))
+            reason += f" {worst.verdict.capitalize()}: “{shorten(worst.text, 200)}”"
+        return reason + (" There was no source: this is the verifier's own knowledge." if self.passages is None else "")
+
+
+@dataclass(frozen=True)
+class Checker:
+    """A bound `grounded` scorer, set to one question and its context."""
+
+    verifier: Model
+    embedded: bool
+    detector: Model | None
+    above: float | None  # Only claims with a higher risk are verified.
+    knowledge: Library | None
+    question: str
+    context: list[str]
+
+    def check(self, answer: str, round: int = 0, unwritten: bool = False) -> Steps[Draft]:
+        """`unwritten` means that the answer is filler for a cost estimate, so every claim counts as risky."""
+        if len(answer) > LONGEST_ANSWER and not unwritten:
+            raise Failure("too_long", f"the answer has {len(answer):,} characters; the limit is {LONGEST_ANSWER:,}")
+        head, _, tail = answer.rpartition(CAVEAT)
+        answer = head if head and "\n" not in tail else answer
+        if self.detector is None:
+            claims = find_claims(answer)
+        else:
+            request = llm_verifier.detection(self.detector, answer, self.question)
+            read = partial(llm_verifier.read_claims, answer=answer)
+            claims = yield Call("detect", round, request, read, lambda _: find_claims(answer))
+        wanted = [
+            index for index, claim in enumerate(claims) if unwritten or self.above is None or claim.risk > self.above
+        ]
+        passages = self._passages([claims[index] for index in wanted], unwritten)
+        if wanted:
+            verify = self._verify_embedded if self.embedded else self._verify_with_llm
+            judged = yield from verify([claims[index] for index in wanted], passages, answer, round)
+            for index, claim in zip(wanted, judged, strict=True):
+                claims[index] = claim
+        return Draft(answer, [claim for claim in claims if claim.verdict != llm_verifier.NO_CLAIM], passages)
+
+    def _passages(self, claims: list[Claim], unwritten: bool) -> list[Passage] | None:
+        from_context = [
+            Passage(text, f"context[{n}]" if len(self.context) > 1 else "context")
+            for n, text in enumerate(self.context, 1)
+            if text.strip()
+        ]
+        if self.knowledge is None:
+            return from_context or None
+        if unwritten:
+            return from_context + self.knowledge.chunks[: _CHUNKS_PER_QUERY * (len(claims) + 1)]
+        queries = [*(claim.statement for claim in claims), self.question]
+        retrieved = (chunk for query in queries for chunk in self.knowledge.search(query, _CHUNKS_PER_QUERY))
+        return from_context + list(dict.fromkeys(retrieved))
+
+    def _verify_embedded(
+        self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
+    ) -> Steps[list[Claim]]:
+        if passages is None:
+            raise Failure(
+                "no_source", "the local verifier needs a context or a knowledge folder; this case has neither"
+            )
+        reading = embedded.Reading(claims, passages, self.question)
+        if not reading.sources.sentences:
+            return _unverifiable(claims)
+        judged: list[Claim] = yield Call(
+            "verify", round, reading.request(), reading.judge, lambda _: _unverifiable(claims)
+        )
+        return judged
+
+    def _verify_with_llm(
+        self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
+    ) -> Steps[list[Claim]]:
+        judged: list[Claim] = []
+        for start in range(0, len(claims), _CLAIMS_PER_CALL):
+            group = _unverifiable(claims[start : start + _CLAIMS_PER_CALL])
+            for number, window in enumerate([None] if passages is None else windows(passages, group)):
+                waiting = [index for index, claim in enumerate(group) if claim.failed]
+                unsettled = [group[index] for index in waiting]
+                if not unsettled:
+                    break
+                request = llm_verifier.verification(self.verifier, unsettled, window, answer, self.question)
+                read = partial(llm_verifier.read_verdicts, claims=unsettled, passages=window)
+                verdicts = yield Call(
+                    "verify", round, request, read, partial(_unchanged, unsettled), optional=number > 0
+                )
+                for index, claim in zip(waiting, verdicts, strict=True):
+                    if number == 0 or claim.verdict in ("supported", "contradicted"):
+                        group[index] = claim
+            judged += group
+        return judged
+
+
+def pooled(supports: list[float]) -> float:
+    """An answer's score from its claims'. Under a half exactly when one failed; 1 where there is nothing to check."""
+    worst = min(supports, default=1.0)
+    if worst >= 0.5:
+        return worst
+    return (worst + 0.5 * sum(support >= 0.5 for support in supports) / len(supports)) / 2
+
+
+def _unverifiable(claims: list[Claim]) -> list[Claim]:
+    """Each claim starts as unverifiable, until evidence for or against it is found."""
+    return [replace(claim, verdict="unverifiable", confidence=1.0) for claim in claims]
+
+
+def _unchanged(claims: list[Claim], _: object) -> list[Claim]:
+    return claims
+
+
+def windows(passages: list[Passage], claims: list[Claim]) -> list[list[Passage]]:
+    """All of the sources, in parts that each fit one call. The first holds what is nearest to the claims."""
+    if sum(len(passage.text) for passage in passages) <= WINDOW:
+        return [passages] if passages else []
+    pieces = [Passage(text, passage.source) for passage in passages for text, _, _ in chunks(passage.text)]
+    wanted = {term for claim in claims for term in terms(claim.statement)}
+    shared = [wanted.intersection(terms(piece.text)) for piece in pieces]
+    spread = Counter(itertools.chain.from_iterable(shared))
+    parts: list[list[int]] = []
+    room = 0
+    for index in sorted(range(len(pieces)), key=lambda index: -sum(1 / spread[term] for term in sorted(shared[index]))):
+        if len(pieces[index].text) > room:
+            parts.append([])
+            room = WINDOW
+        parts[-1].append(index)
+        room -= len(pieces[index].text)
+    return [[pieces[index] for index in sorted(part)] for part in parts]

@@ -1,0 +1,160 @@
+"""Is every claim in the answer backed by the sources?"""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import Field, PrivateAttr, StrictBool, StrictStr
+
+from evalkit.core.case import conversation, texts
+from evalkit.core.errors import EvalkitError
+from evalkit.core.loop import block_on, in_thread, submit
+from evalkit.core.spec import OptionalPath, Spec, default
+from evalkit.core.text import clean
+from evalkit.core.transcript import as_transcript, steps_of
+from evalkit.models import BoundClient, Forecast, Model, ModelRef, OptionalModelRef, Scope, Usage, prices
+from evalkit.models.cache import Cache
+from evalkit.models.forecast import UNWRITTEN
+from evalkit.scorers.base import BuiltInScorer, Item, Outcome
+from evalkit.scorers.grounded import embedded
+from evalkit.scorers.grounded.check_answer import Checked, check_once
+from evalkit.scorers.grounded.checker import Checker, Draft
+from evalkit.scorers.grounded.claims import RISKY
+from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
+from evalkit.scorers.grounded.knowledge import Library, open_library
+from evalkit.scorers.grounded.steps import Steps, perform, rehearse
+from evalkit.scorers.scorer import Score
+
+
+class _Arguments(Spec):
+    """The arguments of `Grounded.check`, for validation."""
+
+    context: StrictStr | list[StrictStr] | None
+    question: str
+    corrector: OptionalModelRef
+    rounds: int = Field(ge=1, le=MOST_ROUNDS)
+    caveat: bool
+    cache: StrictBool | Path
+
+
+class Grounded(BuiltInScorer):
+    """Splits an answer into claims and verifies each against the context, tool results and `knowledge` folder.
+
+    `model` is the verifier; `local` is the embedded one. Claims are found by rule unless there is a `detector`.
+    `only_risky` verifies only claims whose risk is above 0.75, or above the number given.
+    """
+
+    kind: ClassVar[str] = "grounded"
+    model: ModelRef = default(Model("local"))
+    detector: OptionalModelRef = default(None)
+    knowledge: OptionalPath = default(None)
+    only_risky: StrictBool | Annotated[float, Field(ge=0, lt=1)] = False
+    _library: Library | None = PrivateAttr(default=None)
+
+    def bind(self, scope: Scope) -> Self:
+        verifier = embedded.MODEL if self.model.model == "local" else scope.model(self.model)
+        detector = None if self.detector is None or self.detector.model == "local" else scope.model(self.detector)
+        bound = self.model_copy(update={"model": verifier, "detector": detector})
+        if self.knowledge is not None:
+            bound._library = open_library(scope.root / self.knowledge)
+        return bound
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | (premium(self) if self.detector else {})
+
+    def _checker(self, question: str, context: Any) -> Checker:
+        above: float | None = self.only_risky
+        if isinstance(self.only_risky, bool):
+            above = RISKY if self.only_risky else None
+        is_embedded = self.model == embedded.MODEL
+        return Checker(self.model, is_embedded, self.detector, above, self._library, question, texts(context))
+
+    def _checker_for(self, item: Item) -> Checker:
+        turns = conversation(item.case)
+        questions = [turn.get("content") for turn in turns if turn["role"] == "user"] if turns else item.case["input"]
+        # A logged conversation is checked as one text, which holds its tool results itself.
+        steps = [] if as_transcript(item.answer.output) else steps_of(item.answer.transcript)
+        questions = questions or [step.text for step in steps if step.kind == "user"]
+        tool_results = [f"{step.tool}: {step.text}" for step in steps if step.kind in ("result", "error")]
+        return self._checker("\n".join(texts(questions)), [*texts(item.context), *tool_results])
+
+    def _steps(self, item: Item) -> Steps[Draft]:
+        return self._checker_for(item).check(item.answer.output, unwritten=item.answer.finish_reason == UNWRITTEN)
+
+    def forecast(self, item: Item, dry_run: Forecast) -> None:
+        if item.answer.output.strip():
+            rehearse(self._steps(item), dry_run)
+
+    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
+        if not item.answer.output.strip():  # Only tool calls.
+            return None
+        draft, _ = await perform(self._steps(item), llm)
+        return Score(draft.score, draft.reason, draft.detail, {"claims": [claim.row(0) for claim in draft.claims]})
+
+    def check(
+        self,
+        answer: str,
+        *,
+        context: str | list[str] | None = None,
+        question: str = "",
+        corrector: str | Model | None = None,
+        rounds: int = ROUNDS,
+        caveat: bool = True,
+        cache: bool | str | os.PathLike[str] = True,
+    ) -> Checked:
+        """Check one answer and, with a `corrector`, correct it. An answer that cannot be checked is an error.
+
+        Args:
+            rounds: The most rewrites to try.
+            caveat: With a corrector, end the text with the claims that could still not be verified.
+            cache: Another cache file than .evalkit/cache.db, or False to reuse nothing.
+        """
+        work = self._check(
+            answer, context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
+        )
+        return block_on(work)
+
+    async def acheck(
+        self,
+        answer: str,
+        *,
+        context: str | list[str] | None = None,
+        question: str = "",
+        corrector: str | Model | None = None,
+        rounds: int = ROUNDS,
+        caveat: bool = True,
+        cache: bool | str | os.PathLike[str] = True,
+    ) -> Checked:
+        """`check`, for async code on any event loop."""
+        work = self._check(
+            answer, context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
+        )
+        return await asyncio.wrap_future(submit(work))
+
+    async def _check(self, answer: str, **keys: Any) -> Checked:
+        given = _Arguments(**keys)
+        if not isinstance(answer, str) or not answer.strip():
+            raise EvalkitError(f"check needs the answer's text, not {answer!r:.40}.")
+        scope = Scope(Path())
+        checker = (await in_thread(self.bind, scope))._checker(clean(given.question), given.context)
+        model = given.corrector and scope.model(given.corrector)
+        if model and model.model == "local":
+            raise EvalkitError("name a chat model as the corrector: the local verifier cannot write.")
+        path = Path(".evalkit/cache.db") if isinstance(given.cache, bool) else given.cache
+        opened = Cache(path, reuse=given.cache is not False)
+        steps = correct(checker, model or None, clean(answer), rounds=given.rounds)
+        return await check_once(steps, opened, scope.environment, given.caveat and bool(model))
+
+
+def premium(spec: Spec) -> dict[str, Any]:
+    """For run.json: the dearest model in `spec`, and its dollars a token, so that a report can reprice calls."""
+    rates = [
+        (sent / 1000, received / 1000, model.model)
+        for model in spec.walk()
+        if isinstance(model, Model)
+        and (sent := prices.cost(model, Usage(1000, 0), False))
+        and (received := prices.cost(model, Usage(0, 1000), False)) is not None
+    ]
+    dearest = max(rates, key=lambda rate: rate[0] + rate[1], default=None)
+    return {"premium": dict(zip(("input", "output", "model"), dearest, strict=True))} if dearest else {}

@@ -1,0 +1,1 @@
+"""Agents: tool loops and conversations."""

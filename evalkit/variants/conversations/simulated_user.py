@@ -1,0 +1,103 @@
+"""A model that plays the user. It knows its goal and what was said to it, and nothing else."""
+
+from pydantic import Field
+
+from evalkit.core.case import Case
+from evalkit.core.errors import Failure, NotRun
+from evalkit.core.spec import OptionalPath, Spec, default
+from evalkit.core.templates import render, variables
+from evalkit.core.transcript import Message, content_text
+from evalkit.models import BoundClient, Forecast, ModelRef, Reply, Request
+from evalkit.models.forecast import CallCount
+from evalkit.variants.conversations.columns import MOST_TURNS
+from evalkit.variants.conversations.conversation import Conversation
+
+STAGE = "simulate"
+DONE = "[DONE]"
+USUAL_TURNS = 2  # How many messages it is guessed to write, until a run has shown it.
+# These words are part of the cache's keys: a change makes users pay for their conversations again.
+_INSTRUCTIONS = f"""\
+You play a user who is chatting with an assistant. You are never the assistant.
+
+Your goal:
+{{goal}}
+
+Write only your next message, briefly, as a person would type it. Never quote your goal, and do not make up facts \
+that it does not give you. Once your goal is met, or clearly cannot be, reply with {DONE} and nothing else."""
+_GREETING = "Hello. How can I help?"
+
+
+class SimulatedUser(Spec):
+    """The suite's `simulated_user` key. `goal` is a template; a case for which it is empty has no simulated user.
+
+    `max_turns` counts all of a conversation's user messages, those that the case gives included.
+    """
+
+    model: ModelRef
+    goal: str | None = None
+    goal_file: OptionalPath = default(None)
+    max_turns: int = Field(default=6, ge=1, le=MOST_TURNS)
+
+    @property
+    def template(self) -> str:
+        return "{{ goal }}" if self.goal is None else self.goal
+
+    def variables(self) -> set[str]:
+        return variables(self.template)
+
+    def goal_of(self, case: Case) -> str:
+        return render(self.template, case, str(self.goal_file or "simulated_user.goal")).strip()
+
+    def request(self, conversation: Conversation) -> Request:
+        """The conversation from the user's side: the roles are swapped, and tools and instructions are left out."""
+        messages: list[Message] = [
+            {"role": "system", "content": _INSTRUCTIONS.format(goal=self.goal_of(conversation.case))},
+            {"role": "user", "content": _GREETING},
+        ]
+        for message in conversation.history:
+            role = {"user": "assistant", "assistant": "user"}.get(message["role"])
+            text = content_text(message.get("content")).strip()
+            if role is None or not text:
+                continue
+            if role == messages[-1]["role"]:  # Some servers insist that the roles alternate.
+                text = f"{messages.pop()['content']}\n\n{text}"
+            messages.append({"role": role, "content": text})
+        if messages[-1]["role"] == "assistant":
+            messages.append({"role": "user", "content": "(No reply.)"})
+        return Request(self.model, messages)
+
+    async def speak(self, conversation: Conversation, llm: BoundClient) -> None:
+        """A failure here is no fault of the variant's, so it is a failed measurement."""
+        try:
+            text = await llm.booked_to(stage=STAGE).ask(
+                self.request(conversation), parse=lambda reply: _read(reply, conversation)
+            )
+        except NotRun:
+            raise
+        except Failure as failure:
+            raise Failure("simulated_user", f"the simulated user failed ({failure})") from None
+        conversation.add_user_message(text)
+
+    def replay(self, conversation: Conversation, dry_run: Forecast) -> bool:
+        """Make its move if the cache knows it."""
+        reply = dry_run.look_up(self.request(conversation))
+        if reply is not None:
+            conversation.add_user_message(_read(reply, conversation))
+        return reply is not None
+
+    def forecast_rest(self, conversation: Conversation, dry_run: Forecast) -> None:
+        if most := conversation.simulated_turns_left:
+            count = CallCount(1, min(USUAL_TURNS + 1, most), most)
+            dry_run.booked_to(stage=STAGE).expect(self.request(conversation), count)
+
+
+def _read(reply: Reply, conversation: Conversation) -> str | None:
+    """The user's next message, or None if it is done."""
+    reply.check(whole=False)
+    if not reply.text.strip():
+        raise Failure("empty", "the reply has no text")
+    if DONE not in reply.text.upper():
+        return reply.text.strip()
+    if not conversation.turns:
+        raise Failure("empty", f"it wrote {DONE} before it had said anything")
+    return None

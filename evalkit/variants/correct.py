@@ -1,0 +1,127 @@
+"""Self-correction: a variant whose answers are checked, and rewritten where claims fail."""
+
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+from pydantic import Field, PrivateAttr, field_validator
+
+from evalkit.core.answer import Answer
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError, located, suggest
+from evalkit.core.spec import default
+from evalkit.core.text import digest
+from evalkit.models import BoundClient, Forecast, Message, Model, OptionalModelRef, Scope
+from evalkit.models.forecast import UNWRITTEN, filler
+from evalkit.scorers import Item
+from evalkit.scorers.grounded import embedded
+from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, Correction, correct
+from evalkit.scorers.grounded.scorer import Grounded, premium
+from evalkit.scorers.grounded.steps import Steps, perform, rehearse
+from evalkit.scorers.kinds import build_scorer
+from evalkit.variants.base import BuiltInVariant
+
+# Kept to detect a variant that ends up wrapping itself.
+_BINDING: ContextVar[tuple["Correct", ...]] = ContextVar("binding", default=())
+
+
+class Correct(BuiltInVariant):
+    """Wraps the variant `correct`, guided by the grounded scorer `check`. Give each by name or as an object.
+
+    `model` is the corrector: by default the wrapped variant's model, else the verifier's. With `caveat`, an
+    answer ends with the claims that could still not be verified.
+    """
+
+    kind: ClassVar[str] = "correct"
+    correct: Any
+    check: Any
+    model: OptionalModelRef = default(None)
+    rounds: int = Field(default=ROUNDS, ge=1, le=MOST_ROUNDS)
+    caveat: bool = True
+    _wraps: str | None = PrivateAttr(default=None)
+
+    @field_validator("correct")
+    @classmethod
+    def _variant(cls, value: Any) -> Any:
+        from evalkit.variants.kinds import build_variant
+
+        return str(value) if isinstance(value, str | int) else build_variant(value)
+
+    @field_validator("check")
+    @classmethod
+    def _scorer(cls, value: Any) -> Any:
+        if isinstance(value, str | int):
+            return str(value)
+        return build_scorer({"type": "grounded"} | value if isinstance(value, dict) else value)
+
+    def bind(self, scope: Scope) -> Self:
+        wraps, variant = _look_up(self.correct, scope.variants, "correct", "variant")
+        _, check = _look_up(self.check, scope.scorers, "check", "scorer")
+        if not isinstance(check, Grounded):
+            raise EvalkitError(f"check: this must be a grounded scorer, not one of type '{check.kind}'.")
+        if any(outer is self for outer in _BINDING.get()):
+            raise EvalkitError("these variants refer to each other in a circle. Name one that makes an answer.")
+        token = _BINDING.set((*_BINDING.get(), self))
+        try:
+            variant = variant.bind(scope)
+        finally:
+            _BINDING.reset(token)
+        with located("check"):
+            check = check.bind(scope)
+        usual = (spec for spec in (*variant.walk(), check.model) if isinstance(spec, Model) and spec != embedded.MODEL)
+        model = scope.model(self.model) if self.model else next(usual, None)
+        if model is None or model.model == "local":
+            raise EvalkitError("name the corrector with `model`: the local verifier cannot write.")
+        bound = self.model_copy(update={"correct": variant, "check": check, "model": model})
+        bound._wraps = wraps
+        return bound
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"wraps": self._wraps} | premium(self)
+
+    def preview(self, case: Case) -> list[Message] | None:
+        messages: list[Message] | None = self.correct.preview(case)
+        return messages
+
+    def variables(self) -> set[str]:
+        return set(self.correct.variables())
+
+    def _steps(self, case: Case, first: Answer) -> Steps[Correction]:
+        checker = self.check._checker_for(Item(case, "", first))
+        return correct(checker, self.model, first.output, first.finish_reason, self.rounds)
+
+    def _passes_through(self, case: Case, first: Answer) -> bool:
+        unusable = first.error is not None or first.failure is not None or not first.output.strip()
+        return unusable or not self.check.applies(case)
+
+    def forecast(self, case: Case, dry_run: Forecast) -> Answer:
+        first: Answer = self.correct.forecast(case, dry_run)
+        if self._passes_through(case, first):
+            return first
+        if correction := rehearse(self._steps(case, first), dry_run):
+            return replace(first, output=correction.text(self.caveat))
+        return replace(
+            first, output=filler(len(first.output), digest([first.output, dry_run.variant])), finish_reason=UNWRITTEN
+        )
+
+    async def generate_answer(self, case: Case, llm: BoundClient) -> Answer:
+        first: Answer = await self.correct.generate_answer(case, llm)
+        if self._passes_through(case, first):
+            return first
+        correction, seconds = await perform(self._steps(case, first), llm)
+        return replace(
+            first,
+            output=correction.text(self.caveat),
+            finish_reason=correction.rounds[correction.kept].finish_reason,
+            latency_s=None if first.latency_s is None else first.latency_s + seconds,
+            rows=first.rows | {"rounds": correction.round_rows(), "claims": correction.claim_rows()},
+        )
+
+
+def _look_up(value: Any, known: Any, key: str, noun: str) -> tuple[str | None, Any]:
+    """The variant or scorer that `value` stands for, with its name in the suite if it has one."""
+    if not isinstance(value, str):
+        return next((name for name, each in known.items() if each is value), None), value
+    if value not in known:
+        raise EvalkitError(f"{key}: there is no {noun} '{value}'. {suggest(value, known)}")
+    return value, known[value]

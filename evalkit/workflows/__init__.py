@@ -1,0 +1,1 @@
+"""Jobs that are built on runs, and the links to other tools."""

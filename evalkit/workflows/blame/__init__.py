@@ -1,0 +1,1 @@
+"""Which part of a prompt edit did the damage."""

@@ -1,0 +1,164 @@
+"""Runs the suite, then the search, through one client and one budget."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.decide import decision_of
+from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.text import plural
+from evalkit.data.storage import ALL_TRIED, RunData
+from evalkit.runner.engine import Engine, Options
+from evalkit.runner.plan import Plan
+from evalkit.runner.probe import HOW_TO_GO_ON, CutShort, Probe, Trial
+from evalkit.runner.run import run_plan
+from evalkit.scorers.base import score_parents
+from evalkit.variants import Variant
+from evalkit.variants.prompt import Prompt
+from evalkit.workflows.blame.hunks import Edit
+from evalkit.workflows.blame.result import Blame, record
+from evalkit.workflows.blame.search import Finding, Scores, Search, Version
+
+_MOST_LINES = 1000
+_HOW_TO_GET_SCORES = "The report says why the scores are missing. Mend that, or name another score with --scorer."
+
+
+def blame(
+    plan: Plan,
+    options: Options,
+    variant: str | None,
+    scorer: str | None,
+    out: Path | None,
+    overwrite: bool,
+    with_holdout: bool,
+) -> Blame:
+    visible = plan.visible()
+    variants, scorers = _choices(plan, variant, scorer)
+
+    def search(data: RunData, engine: Engine) -> None:
+        _search(visible, data, engine, *_target(data.visible(), variants, scorers))
+
+    if plan.held_out and not with_holdout:
+        warning = (
+            f"Blame leaves out {plural(len(plan.held_out), 'held-out case')}, so a plain run may decide otherwise."
+        )
+        plan = replace(visible, run_info=plan.run_info | {"flags": [warning]})
+    return Blame(run_plan(plan, options, out, overwrite, then=search))
+
+
+def _lines(prompt: Variant) -> set[str]:
+    return {line for key, text in prompt if key in ("system", "user") and text for line in text.splitlines()}
+
+
+def _choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[str], list[str]]:
+    """The variants and scores that blame could be about. A wrong choice is refused before any call."""
+    baseline, *others = plan.variants
+    if variant is not None and variant not in others:
+        raise EvalkitError(f"'{variant}' is not a variant to compare with '{baseline}'. {suggest(variant, others)}")
+    variants = [name for name in others if variant in (None, name) and isinstance(plan.variants[name], Prompt)]
+    if not variants or not isinstance(plan.variants[baseline], Prompt):
+        raise EvalkitError("blame reverts parts of a prompt, so it needs two prompt variants: a baseline and an edit.")
+    for name in variants:
+        if (changed := len(_lines(plan.variants[baseline]) ^ _lines(plan.variants[name]))) > _MOST_LINES:
+            raise EvalkitError(
+                f"'{name}' adds or removes {changed:,} lines; blame takes {_MOST_LINES:,}. Split the edit."
+            )
+    parents = score_parents(plan.scorers, [scorer])
+    scorers = [score for score, parent in parents.items() if scorer in (None, score, parent)]
+    if not scorers:
+        raise EvalkitError(f"there is no scorer '{scorer}'. {suggest(str(scorer), parents)}")
+    return variants, scorers
+
+
+def _target(data: RunData, variants: list[str], scorers: list[str]) -> tuple[str, str]:
+    """What failed the gate, else what is significantly worse, else what has a large drop; the first of those."""
+    paired = Paired(data)
+    # A function that returns a dict shows the names of its scores only by running.
+    measured = [score for score, scale in data.scales.items() if score in scorers or scale.scorer in scorers]
+    if not measured:
+        raise EvalkitError(f"there is no scorer '{scorers[0]}'. {suggest(scorers[0], data.scales)}")
+    checks = decision_of(paired).checks
+    failed = set(checks[["variant", "scorer"]][checks["status"] == "failed"].itertuples(index=False, name=None))
+
+    def harm(pair: tuple[str, str]) -> tuple[bool, ...]:
+        worst = paired.differences(pair[1], pair[0]).min()
+        return (
+            pair in failed,
+            paired.test(pair[1], pair[0]).verdict == "worse",
+            worst <= -paired.scales[pair[1]].span / 2,
+            worst < 0,
+        )
+
+    return max(((variant, scorer) for scorer in measured for variant in variants), key=harm)
+
+
+def _search(plan: Plan, data: RunData, engine: Engine, variant: str, scorer: str) -> None:
+    baseline, scale = data.variants[0], data.scales[scorer]
+    before, after = plan.variants[baseline], plan.variants[variant]
+    assert isinstance(before, Prompt) and isinstance(after, Prompt)
+    differences = Paired(data.visible()).differences(scorer, variant)
+    drops = {str(case_id): -float(change) for case_id, change in differences.items() if change < 0}
+    cases = {case["case_id"]: case for case in plan.cases}
+    worst = [cases[case_id] for case_id in differences.sort_index().nsmallest(20).index] or plan.cases[:1]
+
+    def renders(prompt: Prompt) -> bool:
+        try:
+            return all(plan.host.preview(prompt, case) for case in worst)
+        except EvalkitError:
+            return False
+
+    edit = Edit(before, after, renders)
+    reference = baseline if scale.unit == "pair" else None
+    probe = Probe(engine, replace(plan, scorers={scale.scorer: plan.scorers[scale.scorer]}), "blame", reference)
+    step = 0
+    vary = True
+
+    def sample(versions: Sequence[Version], case_ids: Sequence[str], repeats: int) -> Scores:
+        nonlocal step, vary
+        step += 1
+        names = [_label(version, baseline, variant, len(edit.hunks)) for version in versions]
+        reverted = dict(zip(names, map(edit.without, versions), strict=True))
+        prompts = {baseline: before} if reference else {}
+        prompts |= {name: prompt for name, prompt in reverted.items() if renders(prompt)}
+        trials = [
+            Trial(name, case_id, repeat, f"blame-{step}-{repeat}")
+            for case_id in case_ids
+            for repeat in range(repeats)
+            for name in names
+            if name in prompts
+        ]
+        if step == 1:  # If the cache holds a search without variations, go on with it and pay nothing twice.
+            vary = not probe.already_paid(prompts, trials)
+        scores = np.full((len(versions), len(case_ids), repeats), np.nan)
+        for trial, scored in probe.scores(prompts, trials, vary).items():
+            scores[names.index(trial.version), case_ids.index(trial.case_id), trial.repeat] = scored.get(scorer, np.nan)
+        return scores
+
+    finding, cause = Finding(), ""
+    try:
+        if data.info.status not in ALL_TRIED:
+            raise CutShort(data.info.message)
+        if differences.empty:
+            cause = f"no case has a score on {scorer} with both {baseline} and {variant}. {_HOW_TO_GET_SCORES}"
+        elif edit.hunks:
+            finding = Search(sample, len(edit.hunks), scale.span).run(drops)
+        else:
+            finding = Finding("unchanged")
+    except CutShort as error:
+        cause = f"{str(error).rstrip('.')}. {HOW_TO_GO_ON}"
+    record(data, edit, finding, variant, scorer, len(plan.held_out), cause)
+
+
+def _label(version: Version, baseline: str, variant: str, hunks: int) -> str:
+    """The name of a version in the ledger."""
+    if not version:
+        return variant
+    kept = set(range(hunks)) - version
+    if not kept:
+        return baseline
+    if len(kept) == 1:
+        return f"{variant} with only {kept.pop()}"
+    return f"{variant} without {','.join(map(str, sorted(version)))}"

@@ -1,0 +1,1 @@
+"""Reading people's labels, and teaching a judge from them."""

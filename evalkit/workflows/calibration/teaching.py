@@ -1,0 +1,208 @@
+"""Teaches a judge from labels, and tests each lesson on labels that it was not made from."""
+
+import math
+import os
+from collections import defaultdict
+from pathlib import Path
+
+import pandas as pd
+
+from evalkit.analysis.calibration.analysis import Calibrated
+from evalkit.core.errors import EvalkitError, Failure
+from evalkit.core.frames import records
+from evalkit.core.text import digest, plural, to_json, to_text
+from evalkit.data import storage
+from evalkit.models import Model
+from evalkit.models.model import ModelLike
+from evalkit.runner.rescore import stored_plan, stored_units
+from evalkit.runner.session import Question, Session, suite_root
+from evalkit.scorers import Item
+from evalkit.scorers.judge import Judge, case_blocks
+from evalkit.workflows.calibration.lesson import Labelled, amendment_question, choose_examples, taught
+from evalkit.workflows.calibration.proposal import Proposal, measure_gain
+
+FOLDS = 5
+_HOW_TO_GO_ON = "Mend that and teach again: the other replies are cached."
+_FILES = ("examples.jsonl", "rubric.md")
+
+
+def teach(
+    calibrated: Calibrated,
+    model: ModelLike | None,
+    out: str | os.PathLike[str] | None,
+    budget_usd: float | None,
+    cache: bool | str | os.PathLike[str],
+) -> Proposal:
+    data = calibrated.data
+    if not calibrated.teachable or data.folder is None:
+        raise EvalkitError("only a scorer of `type: judge`, in a run folder, can be taught, and none has labels here.")
+    if out is not None and (taken := [name for name in _FILES if Path(out, name).exists()]):
+        raise EvalkitError(f"{Path(out, taken[0])} exists, and may be in use. Choose another folder.")
+    scorer, *others = calibrated.teachable
+    notes = [f"Only '{scorer}' was taught. For '{others[0]}', name it with --scorer."] if others else []
+    judge, answers = _labelled_answers(calibrated, scorer)
+    folds = _folds(answers)
+    held_out = set(data.info.held_out)
+    if any(answer.item.case["case_id"] in held_out for answer in answers):
+        notes.append("Labels of held-out cases test the new judge, and are no part of what it is taught.")
+    with Session(data, budget_usd, cache) as session:
+        writer = None if model is None else session.model(model)
+        # Each lesson leaves out a fold, and is tested on it. The last, from all the labels, is the one proposed.
+        studied = [_to_study(folds, left_out, held_out) for left_out in [*folds, None]]
+        *tested, proposed = _taught_judges(judge, studied, writer, session, notes)
+        answers = [answer for fold in folds for answer in fold]
+        pupils = [pupil for pupil, fold in zip(tested, folds, strict=True) for _ in fold]
+        after = _scores(pupils, answers, session, "")
+        before: list[float | Failure] = [answer.score for answer in answers]
+        if not calibrated.random:
+            # Answers that were picked for the judge's mistakes would look better on any second try.
+            before = _scores([judge] * len(answers), answers, session, "again-")
+        cost = session.cost_usd
+    if failures := [score for score in (*before, *after) if isinstance(score, Failure)]:
+        notes.append(f"{plural(len(failures), 'call')} gave no score, such as: {failures[0]}. {_HOW_TO_GO_ON}")
+    table = pd.DataFrame(
+        {
+            "before": calibrated.as_labels(scorer, _as_numbers(before)),
+            "after": calibrated.as_labels(scorer, _as_numbers(after)),
+            "label": [answer.label for answer in answers],
+            "group": [answer.group for answer in answers],
+        }
+    )
+    files = _write(proposed, judge, data.folder / "proposed-judge" if out is None else Path(out))
+    gain = measure_gain(table, calibrated.label_scale(scorer))
+    return Proposal(scorer, data.scales[scorer].scorer, proposed, gain, files, cost, notes)
+
+
+def _labelled_answers(calibrated: Calibrated, scorer: str) -> tuple[Judge, list[Labelled]]:
+    """The judge as it was run, and the labelled answers that it was asked about."""
+    data, scale = calibrated.data, calibrated.label_scale(scorer)
+    settings = {key: value for key, value in data.info.suite.scorers[scale.scorer].items() if key != "rubric_file"}
+    plan = stored_plan(data, {scale.scorer: settings}, None, suite_root(data))
+    judge = plan.scorers[scale.scorer]
+    assert isinstance(judge, Judge)
+    units = {(unit.case["case_id"], unit.repeat): unit for unit in stored_units(data, plan)}
+    clusters = calibrated.paired.independence.groups()
+    group_of = {case_id: number for number, cluster in enumerate(clusters) for copies in cluster for case_id in copies}
+    group_of_question: dict[str, int] = {}
+    rows = records(calibrated.rated[scorer])
+    items = []
+    for row in rows:
+        unit = units[row["case_id"], row["repeat"]]
+        items.append(next(item for item in plan.items(unit.case, unit.answers) if item.variant == row["variant"]))
+    stock_openings = _stock_openings(items)
+    answers = []
+    for row, item in zip(rows, items, strict=True):
+        if judge.score_failure(item) is not None:
+            continue
+        blocks = case_blocks(item)
+        group = group_of[row["case_id"]]
+        is_stock = _opening(item) in stock_openings
+        if not data.info.suite.cluster and blocks["input"]:  # One question under two ids is one case here.
+            group = group_of_question.setdefault(_whole_question(item) if is_stock else _opening(item), group)
+        if is_stock:  # With this input, the example would be kept from all those cases.
+            del blocks["input"]
+        is_acceptable = row["label"] >= scale.pass_at
+        cells = {
+            "case_id": row["case_id"],
+            **{name.removeprefix("any-of-"): block for name, block in blocks.items()},
+            "output": item.answer.for_judge(),
+            "criterion": scorer.removeprefix(scale.scorer).removeprefix("."),
+            "comment": row["comment"],
+        }
+        example = {key: to_text(cell) for key, cell in cells.items() if cell}
+        label = ("pass" if is_acceptable else "fail") if scorer in calibrated.pass_or_fail else row["label"]
+        gap = (row["judged"] - row["label"]) / scale.span
+        if "output" in example:
+            example_row = example | {"score": label}
+            answers.append(
+                Labelled(item, row["repeat"], example_row, row["label"], row["score"], gap, is_acceptable, group)
+            )
+    return judge, answers
+
+
+def _opening(item: Item) -> str:
+    return digest([case_blocks(item)["input"], item.case["context"]])
+
+
+def _whole_question(item: Item) -> str:
+    """The opening, with all else in the case that shapes the answer."""
+    columns = (*item.variables, "turns", "tool_results", "files")
+    return digest([_opening(item), *map(item.case.get, columns)])
+
+
+def _stock_openings(items: list[Item]) -> set[str]:
+    """The inputs, such as "Hello" or "Describe this picture", that open more than a fold's worth of different cases."""
+    questions = defaultdict(set)
+    for item in items:
+        questions[_opening(item)].add(_whole_question(item))
+    most = max(sum(map(len, questions.values())) / FOLDS, 1)
+    return {opening for opening, distinct in questions.items() if len(distinct) > most}
+
+
+def _to_study(folds: list[list[Labelled]], left_out: list[Labelled] | None, held_out: set[str]) -> list[Labelled]:
+    answers = [answer for fold in folds if fold is not left_out for answer in fold]
+    return [answer for answer in answers if answer.item.case["case_id"] not in held_out]
+
+
+def _folds(answers: list[Labelled]) -> list[list[Labelled]]:
+    """The answers in folds of whole cases, or whole clusters, in an order that does not depend on the labels' file."""
+    answers = sorted(answers, key=lambda each: digest([each.item.case["case_id"], each.item.variant, each.repeat]))
+    groups = list(dict.fromkeys(answer.group for answer in answers))
+    if len(groups) < FOLDS:
+        raise EvalkitError(
+            f"teaching needs labels on at least {FOLDS} independent cases, and these have {len(groups)}. "
+            "To prove a gain takes about 60."
+        )
+    if not any(answer.gap for answer in answers):
+        raise EvalkitError("the judge agrees with every label, so there is nothing to teach it.")
+    fold_of = {group: place % FOLDS for place, group in enumerate(groups)}
+    return [[answer for answer in answers if fold_of[answer.group] == fold] for fold in range(FOLDS)]
+
+
+def _taught_judges(
+    judge: Judge, studied: list[list[Labelled]], writer: Model | None, session: Session, notes: list[str]
+) -> list[Judge]:
+    """One judge for each list of answers, taught from those alone."""
+    rules: list[list[str]] = [[] for _ in studied]
+    if writer is not None:
+        questions = [amendment_question(judge, answers, writer) for answers in studied]
+        asked = {place: question for place, question in enumerate(questions) if question is not None}
+        replies = session.ask(list(asked.values()), "rubric")
+        if not asked:
+            notes.append("No label has a comment, so the rubric was not amended.")
+        elif failure := next((reply for reply in replies if isinstance(reply, Failure)), None):
+            # What is proposed must be what was tested, so one failure leaves every rubric as it is.
+            notes.append(f"The rubric was not amended, as the model failed: {failure}")
+        else:
+            for place, reply in zip(asked, replies, strict=True):
+                assert not isinstance(reply, Failure)
+                rules[place] = reply
+    return [taught(judge, choose_examples(answers), added) for answers, added in zip(studied, rules, strict=True)]
+
+
+def _scores(judges: list[Judge], answers: list[Labelled], session: Session, salt: str) -> list[float | Failure]:
+    questions = [
+        Question(judge.request(answer.item), judge.parse, f"{salt}{answer.repeat}")
+        for judge, answer in zip(judges, answers, strict=True)
+    ]
+    scores: list[float | Failure] = []
+    for answer, reply in zip(answers, session.ask(questions, "judge"), strict=True):
+        verdict = reply[answer.example["criterion"]] if isinstance(reply, dict) else reply
+        scores.append(verdict if isinstance(verdict, Failure) else float(verdict.value))
+    return scores
+
+
+def _as_numbers(scores: list[float | Failure]) -> "pd.Series[float]":
+    return pd.Series([math.nan if isinstance(score, Failure) else score for score in scores])
+
+
+def _write(proposed: Judge, judge: Judge, folder: Path) -> dict[str, Path]:
+    """The files, by the suite key that takes each."""
+    examples_file, rubric_file = (folder / name for name in _FILES)
+    examples = proposed.examples if isinstance(proposed.examples, list) else []
+    files = {"examples": storage.write_file(examples_file, "".join(to_json(example) + "\n" for example in examples))}
+    if proposed.rubric != judge.rubric:
+        files["rubric_file"] = storage.write_file(rubric_file, f"{proposed.rubric}\n")
+    else:
+        rubric_file.unlink(missing_ok=True)  # That of an earlier proposal.
+    return files

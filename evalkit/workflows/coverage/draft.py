@@ -1,0 +1,196 @@
+"""Cases for the untested lines: a model writes them, and each is checked by removing its line."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evalkit.analysis.decision.rechecks import VARIED
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError, located
+from evalkit.core.text import notify, plural, shorten, to_text
+from evalkit.data.case_file import CaseFile, Record, with_ids
+from evalkit.data.storage import RunData
+from evalkit.data.storage.coverage_record import coverage_record
+from evalkit.models.model import ModelLike
+from evalkit.report.sections.coverage import MODEL_WRITTEN
+from evalkit.runner.engine import Engine, Options
+from evalkit.runner.estimate import estimate
+from evalkit.runner.plan import Plan
+from evalkit.runner.probe import CutShort, Probe
+from evalkit.runner.units import make_units
+from evalkit.scorers import BuiltInScorer
+from evalkit.scorers.judge import Judge
+from evalkit.variants.conversations.host import Host
+from evalkit.workflows.coverage.run import Target, run_coverage
+from evalkit.workflows.coverage.samples import LOSS, PLAIN, WHOLE, Sample, Samples
+from evalkit.workflows.coverage.writer import Writer
+
+COLUMNS = ["case_id", "input", "rubric", "tests_line", "verified", "source"]
+_MOST_PER_LINE = 20
+_FEWEST_FAILURES = 10
+_EXAMPLE_CHARACTERS = 500
+
+
+def draft(target: Target, options: Options, model: ModelLike, per_line: int, out: Path | None) -> pd.DataFrame:
+    if not 1 <= per_line <= _MOST_PER_LINE:
+        raise EvalkitError(f"per_line must be from 1 to {_MOST_PER_LINE}.")
+    file = None if out is None else CaseFile(out)
+    drafting = _Drafting(target, model, per_line, file.cases if file else [])
+    run_coverage(target, options, then=drafting.run)
+    if drafting.cause and not drafting.records:
+        raise EvalkitError(f"no case was drafted. {drafting.cause}")
+    if file is not None:
+        file.add(drafting.records)
+    notify(drafting.summary())
+    table = pd.DataFrame(drafting.records, columns=None if drafting.records else COLUMNS)
+    return table.astype({"verified": "boolean"})
+
+
+class _Drafting:
+    def __init__(self, target: Target, model: ModelLike, per_line: int, filed: Sequence[Case]) -> None:
+        self.records: list[Record] = []
+        self.cause: str | None = None  # Why some of the work is undone.
+        self._target = target
+        self._line_of: dict[str, int] = {}  # By the id of a draft.
+        self._known_inputs = {to_text(case["input"]).strip().casefold() for case in [*target.plan.cases, *filed]}
+        self._input_columns = _input_columns(target)
+        prompt = "\n\n".join(filter(None, [target.prompt.system, target.prompt.user]))
+        with located("model"):
+            self._writer = Writer(model=model, prompt=prompt, count=per_line).bind(target.plan.scope)
+
+    def run(self, data: RunData, engine: Engine) -> None:
+        record = coverage_record(data)
+        if record is not None and not record.finished:
+            self.cause = record.summary
+            return
+        statuses = enumerate(data["coverage"]["status"])
+        lines = [
+            index for index, status in statuses if status == "untested" and not self._target.lines[index].is_heading
+        ]
+        if lines:
+            self._write(lines, engine)
+        if self.records:
+            self._verify(engine)
+
+    def _borrowed_cells(self, line: int) -> dict[str, Any]:
+        """What the prompt needs beside the input, such as a context or tools' results, taken from a case."""
+        columns = dict.fromkeys(["context", "tool_results", *sorted(self._target.prompt.variables())])
+        example = self._example(line)
+        return {name: example[name] for name in columns if example.get(name) and name not in self._input_columns}
+
+    def _example(self, line: int) -> Case:
+        cases = self._target.plan.cases
+        return cases[line * len(cases) // len(self._target.lines)]
+
+    def _write(self, lines: list[int], engine: Engine) -> None:
+        briefs = [
+            Case(
+                case_id=f"line {line + 1}",
+                input=self._target.lines[line].text,
+                context=self._borrowed_cells(line),
+                example=shorten(to_text(self._example(line).get(self._input_columns[-1]) or ""), _EXAMPLE_CHARACTERS),
+            )
+            for line in lines
+        ]
+        plan = replace(self._target.plan, cases=briefs, variants={"writer": self._writer}, scorers={}, host=Host())
+        units = make_units(plan)
+        notify(f"Drafting for {plural(len(lines), 'line')}. {estimate(plan, units, engine.client.cache)!r}")
+        engine.execute(plan, units, "draft")
+        drafted_for = []
+        for line, row in zip(lines, engine.rows(plan, units)["outputs"], strict=True):
+            text = self._target.lines[line].text
+            if row["error"]:
+                self.cause = f"Writing for “{shorten(text, 80)}” failed with {row['error'].rstrip('.')}."
+                continue
+            for written in json.loads(row["output"]):
+                if written["input"].casefold() in self._known_inputs:
+                    continue
+                self._known_inputs.add(written["input"].casefold())
+                drafted_for.append(line)
+                self.records.append(
+                    dict.fromkeys(self._input_columns, written["input"])
+                    | {"rubric": written["rubric"], "tests_line": text, "verified": None}
+                    | {"source": f"{MODEL_WRITTEN} by {self._writer.model.model}"}
+                    | self._borrowed_cells(line)
+                )
+        self.records = with_ids(self.records)
+        self._line_of = {record["case_id"]: line for record, line in zip(self.records, drafted_for, strict=True)}
+
+    def _verify(self, engine: Engine) -> None:
+        """A draft is verified if removing its line is a break that the gate's rechecks confirm."""
+        empty = {name: None for name in self._target.plan.cases[0] if name != "case_id"}
+        cases = [Case(empty | record) for record in self.records]
+        plan = self._with_judges(replace(self._target.plan, cases=cases), engine)
+        scales = {
+            stored: judge.scale_for(name, judge.bounds() or (0, 1))
+            for name, judge in plan.scorers.items()
+            for stored in judge.names(name)
+        }
+        probe = Probe(engine, plan, "draft", fewest_failures=_FEWEST_FAILURES)
+        samples = Samples(lambda wanted: self._target.scores(probe, wanted), scales)
+        removals = [((line,), case_id) for case_id, line in self._line_of.items()]
+        notify(
+            f"Checking {plural(len(cases), 'draft')}: 2 judged answers each, and 10 more for one that shows a break."
+        )
+        verdicts: dict[str, bool] = {}
+        try:
+            samples.take(Sample(side, case_id) for removed, case_id in removals for side in (WHOLE, removed))
+            broken = [removal for removal in removals if LOSS in samples.swings(*removal).values()]
+            verdicts = {case_id: False for removed, case_id in removals if (removed, case_id) not in broken}
+            verdicts |= zip([case_id for _, case_id in broken], samples.recheck(broken, LOSS), strict=True)
+        except CutShort as error:
+            probe.error = str(error)
+        for record, (removed, case_id) in zip(self.records, removals, strict=True):
+            scored = any(samples.scores(WHOLE, case_id, scorer) for scorer in scales)
+            failed = any(samples.failed(side, case_id, (PLAIN, *VARIED)) for side in (WHOLE, removed))
+            record["verified"] = verdicts.get(case_id) or (verdicts.get(case_id) if scored and not failed else None)
+            if record["verified"] is None:
+                self.cause = f"Checking failed with {str(probe.error).rstrip('.')}."
+
+    def _with_judges(self, plan: Plan, engine: Engine) -> Plan:
+        """The suite's judges, where they can score the drafts. Otherwise a plain judge, which reads only the rubric."""
+        judges = {name: scorer for name, scorer in plan.scorers.items() if isinstance(scorer, Judge)}
+        fit: dict[str, BuiltInScorer] = {}
+        for name, judge in judges.items():
+            try:
+                estimate(replace(plan, scorers={name: judge}), make_units(plan), engine.client.cache)
+            except EvalkitError:  # Its rubric needs a cell that drafts lack, such as `expected`.
+                continue
+            if all(judge.applies(case) for case in plan.cases):
+                fit[name] = judge
+        if not fit:
+            model = next((judge.model for judge in judges.values()), self._writer.model)
+            fit = {"rubric": Judge(model=model)}
+            notify(
+                f"Note: the suite has no judge that can score the drafts, so {model.model} checks them. "
+                'For them to count in a run, add the scorer {type: judge, model: ..., when: {rubric: "*"}}.'
+            )
+        return replace(plan, scorers=fit)
+
+    def summary(self) -> str:
+        if not self.records:
+            return "Nothing new was drafted: no line is untested, or its drafts are already there."
+        verified = [record for record in self.records if record["verified"]]
+        lines, covered = ({record["tests_line"] for record in records} for records in (self.records, verified))
+        return (
+            f"Drafted {plural(len(self.records), 'case')} for {plural(len(lines), 'line')}. "
+            f"Verified: {plural(len(verified), 'case')}, for {plural(len(covered), 'line')}. "
+            f"A model wrote them, so read them before you add them to the suite. {self.cause or ''}".rstrip()
+        )
+
+
+def _input_columns(target: Target) -> list[str]:
+    """`input`, and any name by which the prompt knows it. Without an input, it is the variable that varies most."""
+    cases, variables = target.plan.cases, sorted(target.prompt.variables() - {"input"})
+    if any(case["input"] for case in cases):
+        return ["input", *(name for name in variables if all(case.get(name) == case["input"] for case in cases))]
+
+    def distinct_values(name: str) -> int:
+        return len({to_text(case.get(name)) for case in cases})
+
+    by_variety = sorted(variables, key=distinct_values)
+    return ["input", *by_variety[-1:]]

@@ -1,0 +1,253 @@
+"""Writing a tried version into the files that the baseline came from."""
+
+import codecs
+import difflib
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.merge import differing, settings
+from evalkit.core.errors import EvalkitError
+from evalkit.core.secrets import scrub, secrets_in, unmasked
+from evalkit.core.text import printable, some
+from evalkit.data import storage
+from evalkit.data.files import read_text
+from evalkit.data.prompt_files import parse_prompt_file
+from evalkit.models import Model, Scope
+from evalkit.runner.plan import Plan
+from evalkit.runner.suite_file import SuiteFile
+from evalkit.variants.prompt import Prompt
+from evalkit.variants.same_as import SameAs
+from evalkit.workflows.editing.past import EarlierRuns
+from evalkit.workflows.editing.tries import find_version, setting_hashes
+from evalkit.workflows.editing.yaml_edit import with_key
+
+
+@dataclass(repr=False)
+class Promotion:
+    """Made by `Suite.promote`, which prints it."""
+
+    version: str
+    variant: str  # The suite's variant that takes the version's prompt and settings.
+    files: list[Path] = field(default_factory=list)  # Those that were written.
+    diff: str = ""
+    to_paste: str = ""  # The keys that could not be written.
+    notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        parts = []
+        if self.files:
+            parts += [f"Wrote {self.version} into {some([str(file) for file in self.files])}.", self.diff.rstrip("\n")]
+        if self.to_paste:
+            parts += [f"This cannot be written for you. Paste it into the variant '{self.variant}':", self.to_paste]
+        if not parts:
+            parts.append(f"'{self.variant}' already has the prompt and settings of {self.version}.")
+        return printable("\n\n".join([*parts, *self.notes]))
+
+    def _ipython_display_(self) -> None:
+        """It has been printed, so a notebook need not show it again."""
+
+
+def promote(plan: Plan, suite: SuiteFile, path: Path | None, version: str | int | None) -> Promotion:
+    """`path` is the suite file, if there is one."""
+    past = EarlierRuns(plan)
+    name, tried = find_version(plan, past, version)
+    if not isinstance(tried, Prompt):
+        raise EvalkitError(f"promote writes a prompt, and '{name}' is a {tried.kind}.")
+    target, written = _baseline_source(suite)
+    current = written.bind(plan.scope)
+    changes = _changes(written, current, tried, plan.scope)
+    promotion = Promotion(name, target)
+    if changes:
+        _refuse_if_changed(past, name, written, current)
+        texts, unwritten = _new_texts(changes, written, target, plan.scope.root, path)
+        _write(texts, promotion)
+        promotion.to_paste = _text_to_paste(unwritten, as_yaml=path is not None)
+        promotion.notes = [
+            *_paste_notes(unwritten),
+            *_shared_file_notes(plan, target, texts),
+            *_other_variant_notes(plan, name, target),
+            _confirmation_note(past, name),
+        ]
+    print(promotion)
+    return promotion
+
+
+def _baseline_source(suite: SuiteFile) -> tuple[str, Prompt]:
+    """The variant that holds the baseline's prompt, as the user wrote it. It is another if the first is `same_as`."""
+    name = next(iter(suite.variants))
+    for _ in suite.variants:
+        if isinstance(variant := suite.variants[name], SameAs):
+            name = variant.same_as if variant.same_as in suite.variants else name
+    if not isinstance(variant := suite.variants[name], Prompt):
+        raise EvalkitError(
+            f"the baseline '{name}' is a {variant.kind}, so it has no prompt to replace. The try's card shows its "
+            "prompt: put that into your application."
+        )
+    return name, variant
+
+
+def _changes(written: Prompt, current: Prompt, tried: Prompt, scope: Scope) -> dict[str, Any]:
+    """The keys to give the variant, with their new values."""
+    before, after = current.describe(), tried.describe()
+    changes = {}
+    for key in differing(before, after):
+        if key == "model":
+            changes[key] = unmasked(_model_keys(written.model, tried.model, scope))
+        elif not key.endswith("_file"):
+            changes[key] = after.get(key, getattr(tried, key))
+    return changes
+
+
+def _model_keys(written: Model, tried: Model, scope: Scope) -> str | dict[str, Any]:
+    """The shortest way to name the tried model. The suite's `models` stay as they are, as a judge may use them too."""
+    wanted = tried.describe()
+    candidates = []
+    for name in dict.fromkeys([written.model, *scope.models, tried.model]):
+        declared = scope.model(Model(name)).describe()
+        if declared["model"] == tried.model:
+            overrides = {key: wanted.get(key, getattr(tried, key)) for key in differing(declared, wanted)}
+            candidates.append({"model": name} | overrides)
+    shortest = min(candidates, key=len, default=wanted)
+    return shortest if len(shortest) > 1 else str(shortest["model"])
+
+
+def _refuse_if_changed(past: EarlierRuns, name: str, written: Prompt, current: Prompt) -> None:
+    """An edit that was made after the try would be overwritten, or joined with one that was never tested with it."""
+    starts = [
+        record.started_from or setting_hashes(run.baseline) for run, record in past.tries if record.version == name
+    ]
+    if starts and (keys := differing(starts[-1], setting_hashes(settings(current.describe())))):
+        places = [str(getattr(written, f"{key}_file", None) or key) for key in keys]
+        raise EvalkitError(
+            f"the baseline has changed since {name} was tried ({some(places)}), so nothing was written. "
+            "Undo that change, or work it into your edit and try that again."
+        )
+
+
+def _with_prompt(file: Path, key: str, prompt: str, edited: str | None) -> str:
+    """The file's new text. One with front matter or other messages keeps them."""
+    text = edited or read_text(file).replace("\r\n", "\n")
+    parsed = parse_prompt_file(text, file)
+    if parsed is None:
+        return prompt
+    wanted = parsed.prompt_keys(key)
+    old_prompt = wanted.get(key) or ""
+    replaced = text.replace(old_prompt.strip(), prompt.strip(), 1)
+    with suppress(EvalkitError):
+        reread = parse_prompt_file(replaced, file)
+        if reread and reread.prompt_keys(key) == wanted | {key: old_prompt.replace(old_prompt.strip(), prompt.strip())}:
+            return replaced
+    raise EvalkitError(
+        f"{file} holds more than the {key} prompt, which could not be replaced by itself, so nothing was written. "
+        "Copy the prompt from the try's card into that file."
+    )
+
+
+def _may_be_written(key: str, value: Any, suite_text: str) -> bool:
+    """The suite file gets no secret that it does not hold already, and no function that only this kernel knows."""
+    if key == "model":
+        return all(secret in suite_text for secret in secrets_in(value))
+    functions = [tool.get("run", "") for tool in value] if key == "tools" else []
+    return not any(name.startswith("__main__:") or "<" in name for name in functions)
+
+
+def _new_texts(
+    changes: dict[str, Any], written: Prompt, target: str, root: Path, path: Path | None
+) -> tuple[dict[Path, str], dict[str, Any]]:
+    """The new text of each file, and the keys that no file can take."""
+    texts: dict[Path, str] = {}
+    unwritten: dict[str, Any] = {}
+    for key, value in changes.items():
+        file = getattr(written, f"{key}_file", None)
+        if file and isinstance(value, str):
+            texts[root / file] = _with_prompt(root / file, key, value, texts.get(root / file))
+            continue
+        keys = {key: value} | ({f"{key}_file": None} if file else {})
+        text = None if path is None else texts.get(path) or read_text(path).replace("\r\n", "\n")
+        if text and not _may_be_written(key, value, text):
+            text = None
+        for name, new_value in keys.items():
+            text = text and with_key(text, ["variants", target], name, new_value)
+        if path is not None and text:
+            texts[path] = text
+        else:
+            unwritten |= keys
+    return texts, unwritten
+
+
+def _write(texts: dict[Path, str], promotion: Promotion) -> None:
+    """Each file keeps its line ends and its permissions, and is swapped in whole."""
+    for file, text in texts.items():
+        old_text, resolved = read_text(file), file.resolve()
+        encoding = "utf-8-sig" if resolved.read_bytes().startswith(codecs.BOM_UTF8) else "utf-8"
+        try:
+            with tempfile.TemporaryDirectory(dir=resolved.parent, prefix=".") as scratch:
+                replacement = Path(scratch, resolved.name)
+                replacement.write_text(text, encoding, newline="\r\n" if "\r\n" in old_text else "\n")
+                shutil.copymode(resolved, replacement)
+                replacement.replace(resolved)
+        except OSError as error:
+            raise EvalkitError(f"cannot write {file}: {error.strerror}. Mend that and promote again.") from None
+        lines = difflib.unified_diff(old_text.splitlines(), text.splitlines(), str(file), str(file), lineterm="")
+        promotion.files.append(file)
+        promotion.diff += scrub("".join(f"{line}\n" for line in lines))
+
+
+def _text_to_paste(keys: dict[str, Any], as_yaml: bool) -> str:
+    parts = []
+    for key, value in keys.items():
+        yaml_text = yaml.safe_dump({key: value}, allow_unicode=True, sort_keys=False).rstrip("\n")
+        part = yaml_text if as_yaml else f"{key}={_python_literal(value)},"
+        parts.append(scrub(part) if key == "model" else part)
+    return "\n".join(parts)
+
+
+def _paste_notes(keys: dict[str, Any]) -> list[str]:
+    notes = []
+    if secrets_in(keys.get("model")):
+        notes.append("Note: [key] stands for a secret in the model's settings. Fill it in yourself.")
+    if any("run" in tool for tool in keys.get("tools", [])):
+        notes.append("Note: each `run` names a tool's function. Make sure that it can be imported by that name.")
+    return notes
+
+
+def _python_literal(value: Any) -> str:
+    """A prompt of several lines reads best in triple quotes, where those need no escapes."""
+    if not isinstance(value, str) or "\n" not in value:
+        return repr(value)
+    needs_escapes = "\\" in value or '"""' in value or value.endswith('"') or not value.replace("\n", "").isprintable()
+    return repr(value) if needs_escapes else f'"""{value}"""'
+
+
+def _shared_file_notes(plan: Plan, target: str, texts: dict[Path, str]) -> list[str]:
+    notes = []
+    for name, variant in plan.scope.variants.items():
+        files = {plan.scope.root / value for key, value in variant if key.endswith("_file") and value}
+        if name != target and (shared := files & texts.keys()):
+            notes.append(f"Note: '{name}' reads {some([str(file) for file in shared])} too, so it has changed as well.")
+    return notes
+
+
+def _other_variant_notes(plan: Plan, version: str, target: str) -> list[str]:
+    variants = plan.scope.variants
+    others = [name for name in variants if name not in (version, target) and not isinstance(variants[name], SameAs)]
+    if not others:
+        return []
+    return [
+        f"Note: the next run compares {some(others)} with this prompt. Take out of the suite what you are done with."
+    ]
+
+
+def _confirmation_note(past: EarlierRuns, name: str) -> str:
+    confirmations = [run for run, record in past.confirmations if record.version == name]
+    if not confirmations:
+        return f"Note: {name} has not been confirmed."
+    return f"Its last confirmation said: {decision_of(Paired(storage.read(confirmations[-1].folder))).sentence}"

@@ -1,0 +1,214 @@
+"""The tables of a history, what changed along the way, and the best version so far."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.merge import differing
+from evalkit.analysis.stats import Interval
+from evalkit.core.text import plural, some
+from evalkit.data import storage
+from evalkit.workflows.editing.points import Point
+from evalkit.workflows.editing.timeline import CaseLayout, Timeline, Version, change_interval, mean_interval
+
+_MEASURES = ["judge", "n", "mean", "ci_low", "ci_high", "baseline", "diff", "verdict"]
+_MONEY = ["serving_usd", "billed_usd"]
+
+
+class Best(NamedTuple):
+    version: str
+    mean: float
+    cases: int  # How many cases the contenders share.
+    point: Point  # Its latest comparison, else its latest run.
+    decision: Decision | None  # What that comparison said of this version alone.
+    passed_over: "Best | None" = None  # The version with the highest mean, if that is another.
+
+
+def _measures(judge: int, mean: Interval, baseline: str | None, difference: Interval | None) -> dict[str, Any]:
+    row: dict[str, Any] = {"n": mean.n}
+    if mean.n:
+        row |= {"judge": judge, "mean": mean.mean, "ci_low": mean.low, "ci_high": mean.high}
+    if difference and difference.n:
+        row |= {"baseline": baseline, "diff": difference.mean, "verdict": difference.verdict}
+    return row
+
+
+class Versions:
+    def __init__(self, timeline: Timeline, notices: list[str]) -> None:
+        self.timeline = timeline
+        self.scorer, self.scales = timeline.scorer, timeline.scales
+        self.names = list(timeline.versions)
+        self._notices = notices
+
+    @cached_property
+    def points(self) -> list[Point]:
+        """Those that a reader needs: the baseline of a try only repeats an earlier point, unless it is the first."""
+        versions = self.timeline.versions
+        return [
+            point
+            for point in self.timeline.points
+            if not (point.is_baseline and point.kind == "try") or point is versions[point.version].points[0]
+        ]
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        rows = []
+        for point in self.points:
+            run, scores = point.run, point.scores
+            if run.info.decided_on_held_out:
+                scores = np.where(run.dataset.ids.isin(run.info.held_out), scores, np.nan)
+            independence = self.timeline.independence_of(run)
+            mean = mean_interval(scores, run.dataset.ids, independence, run.info.scales[self.scorer])
+            rows.append(
+                {"created": run.info.created, "version": point.version, "kind": point.kind, "note": point.note}
+                | _measures(point.judge, mean, point.baseline, point.change)
+                | {"broke": len(point.breaks), "serving_usd": point.serving_usd, "billed_usd": point.billed_usd}
+                | {"status": run.info.status, "run": str(run.folder)}
+            )
+        columns = ["created", "version", "kind", "note", *_MEASURES, "broke", *_MONEY, "status", "run"]
+        return pd.DataFrame(rows, columns=columns)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        timeline, rows = self.timeline, []
+        first_by_judge: dict[int, Version] = {}
+        for version in timeline.versions.values():
+            latest, points = version.latest, version.points
+            scale = self.scales[latest.judge]
+            mean = mean_interval(latest.scores, timeline.ids, timeline.independence, scale)
+            first = first_by_judge.setdefault(latest.judge, version) if mean.n else version
+            baseline, difference = first.name, None
+            if compared := _last_comparison(version):
+                baseline, difference = str(compared.baseline), compared.change
+            elif first is not version:
+                before = first.latest.comparable_scores(CaseLayout(np.arange(len(timeline.ids)), latest.forms))
+                difference = change_interval(latest.scores - before, timeline.ids, timeline.independence, scale)
+            last = next((point for point in reversed(points) if not np.isnan(point.scores).all()), points[-1])
+            notes = dict.fromkeys(point.note for point in points if point.note)
+            rows.append(
+                {"version": version.name, "created": points[0].run.info.created, "note": "; ".join(notes) or None}
+                | _measures(latest.judge, mean, baseline, difference)
+                | {"serving_usd": last.serving_usd, "billed_usd": sum(point.billed_usd for point in points)}
+                | {"run": str(last.run.folder)}
+            )
+        return pd.DataFrame(rows, columns=["version", "created", "note", *_MEASURES, *_MONEY, "run"])
+
+    @cached_property
+    def breaks(self) -> pd.DataFrame:
+        """A break between two versions stands once, however often they were compared. Drift stands each time."""
+        rows, listed = [], set()
+        for point in self.timeline.points:
+            if point.judge != self.timeline.versions[point.version].latest.judge:
+                continue
+            run_cells = (point.run.info.created, str(point.run.folder))
+            for case_id, score, previous, previous_score in point.breaks:
+                if previous == point.version or (case_id, point.version, previous) not in listed:
+                    listed.add((case_id, point.version, previous))
+                    rows.append((case_id, point.version, score, previous, previous_score, *run_cells))
+        columns = ["case_id", "version", "score", "previous", "previous_score", "created", "run"]
+        return pd.DataFrame(rows, columns=columns)
+
+    @cached_property
+    def grid(self) -> pd.DataFrame:
+        """Case by version, the cases that broke first at the top."""
+        scores = {name: version.latest.scores for name, version in self.timeline.versions.items()}
+        grid = pd.DataFrame(scores, index=self.timeline.ids).rename_axis(columns="version").dropna(how="all")
+        broken = list(self.breaks["case_id"].unique())
+        return grid.loc[[*broken, *grid.drop(broken).mean(axis=1).sort_values(kind="stable").index]]
+
+    @cached_property
+    def flags(self) -> list[str]:
+        return [*self._judge_flags(), *self._case_flags(), *self._notices]
+
+    def _judge_flags(self) -> Iterator[str]:
+        judges, judges_used = self.timeline.judges, [int(judge) for judge in self.table["judge"].dropna().unique()]
+        for judge in judges_used[1:]:
+            changed = differing(judges[judges_used[0] - 1], judges[judge - 1])
+            names = list(self.table["version"][self.table["judge"] == judge])
+            yield (
+                f"The judge changed: '{self.scorer}' has another {some(changed)} for {some(names)}. "
+                "Their scores are not paired with the others'. Rescore the older runs to join them up."
+            )
+
+    def _case_flags(self) -> Iterator[str]:
+        forms: dict[str, set[int]] = defaultdict(set)
+        for dataset, layout in self.timeline.layouts.items():
+            for case_id, form in zip(dataset.ids.tolist(), layout.forms.tolist(), strict=True):
+                forms[case_id].add(form)
+        if changed := sorted(case_id for case_id, hashes in forms.items() if len(hashes) > 1):
+            yield (
+                f"{plural(len(changed), 'case')} changed between runs, in what the models or scorers are given, "
+                f"so the old and the new are not paired: {some(changed)}."
+            )
+        held_out = {case_id for point in self.timeline.points for case_id in point.run.info.held_out}
+        counts = self.grid.drop(list(held_out), errors="ignore").count()
+        if on_fewer_cases := list(counts.index[counts < counts.max()]):
+            yield f"Scored on fewer cases, so read the change and not the mean: {some(on_fewer_cases)}."
+
+    @cached_property
+    def best(self) -> Best:
+        """The highest mean on shared cases, of the versions that no Decision held and no holdout refuted."""
+        contenders = self._contenders()
+        shared = ~np.isnan([version.latest.scores for version in contenders]).any(axis=0)
+        shared &= np.all([version.latest.forms == contenders[-1].latest.forms for version in contenders], axis=0)
+        if not shared.any():
+            contenders, shared = contenders[-1:], ~np.isnan(contenders[-1].latest.scores)
+        means = {version: float(version.latest.scores[shared].mean()) for version in contenders}
+        ranked: list[Best] = []
+        for version in sorted(contenders, key=lambda version: -round(means[version], 9)):
+            point = _last_comparison(version)
+            decision = None if point is None else _decision(point)
+            best = Best(version.name, means[version], int(shared.sum()), point or version.points[-1], decision)
+            ranked.append(best._replace(passed_over=ranked[0]) if ranked else best)
+            if point is None or decision is None:
+                return ranked[-1]
+            if decision.advice == "ship" or (decision.advice != "hold" and not _seems_memorised(point, self.scorer)):
+                return ranked[-1]
+        return ranked[0]
+
+    def _contenders(self) -> list[Version]:
+        """The versions that today's judge has scored, but for those that were tried on a few cases only."""
+        judge = next(point.judge for point in reversed(self.timeline.points) if not np.isnan(point.scores).all())
+        held_out = self.timeline.ids.isin(list({case for point in self.points for case in point.run.info.held_out}))
+        counts = {
+            version: int((~np.isnan(version.latest.scores) & ~held_out).sum())
+            for version in self.timeline.versions.values()
+            if version.latest.judge == judge and not np.isnan(version.latest.scores).all()
+        }
+        most = max(counts.values())
+        return [version for version, count in counts.items() if 2 * count > most or not most]
+
+
+def _last_comparison(version: Version) -> Point | None:
+    """The version's most telling comparison with a baseline. Of equally telling ones, it takes the latest."""
+    points = [
+        point
+        for point in version.points
+        if not point.is_baseline and point.change and point.judge == version.latest.judge
+    ]
+    most_cases = max((len(point.scores) for point in points), default=0)
+
+    def weight(point: Point) -> tuple[bool, ...]:
+        finished = point.run.info.status in storage.ALL_TRIED
+        return finished, point.run.info.decided_on_held_out, 2 * len(point.scores) > most_cases
+
+    return max(reversed(points), key=weight, default=None)
+
+
+def _seems_memorised(point: Point, scorer: str) -> bool:
+    """Whether the held-out cases show no more than half of the gain on the cases that were tuned on."""
+    if not point.run.info.decided_on_held_out or point.change is None:
+        return False
+    tuned_on = Paired(storage.read(point.run.folder).visible(), variants=[point.variant])
+    return point.change.mean <= tuned_on.test(scorer, point.variant).mean / 2
+
+
+def _decision(point: Point) -> Decision:
+    return decision_of(Paired(storage.read(point.run.folder), variants=[point.variant]))

@@ -1,0 +1,75 @@
+"""`evalkit init --from`: a first suite from the user's own prompt and logs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import evalkit as ek
+from evalkit.core.errors import EvalkitError
+from evalkit.core.frames import records
+from evalkit.core.templates import variables
+from evalkit.core.text import notify, plural, shorten, some, to_json
+from evalkit.data.files import read_text
+from evalkit.workflows.starter_project import write_project
+
+_SUITE = """\
+# Run with `evalkit run`. Set OPENAI_API_KEY, and OPENAI_BASE_URL for another provider, in .env or the environment.
+name: {name}
+task: {task}  # What the judge is told of the assistant's job. It does not see the prompt.
+cases: cases.csv
+models:  # A reasoning model's hidden thinking counts against max_tokens. You pay only for the tokens used.
+  bot: {{model: {bot}, max_tokens: 8000, timeout: 300}}
+  grader: {{model: {grader}, max_tokens: 8000, timeout: 300}}
+variants:  # The first is the baseline. v2 starts as a copy, for you to edit.
+  v1: {{model: bot, system_file: prompts/v1.md}}
+  v2: {{model: bot, system_file: prompts/v2.md}}
+scorers:  # The judge also reads each case's `expected` and `rubric`, where it has them.
+  quality: {{type: judge, model: grader, pass_at: 7}}
+run: {{budget_usd: 2}}
+gate: true
+"""
+_GREETING = {"case_id": "greeting", "input": "Hello, what can you help me with?"}  # A suite needs one case.
+
+
+def write_first_suite(folder: Path, prompt: Path, logs: Sequence[Path], model: str | None, draft: bool) -> list[Path]:
+    """The suite works without drafts, so a failure to make them, such as a missing key, is only reported."""
+    text = read_text(prompt)
+    if not text.strip():
+        raise EvalkitError(f"{prompt} is empty.")
+    cases = records(ek.collect(list(logs))) if logs else [_GREETING]
+    opening = next((line for line in text.splitlines() if line.strip() and not line.startswith("#")), text)
+    suite = _SUITE.format(
+        name=to_json(folder.resolve().name or prompt.stem),
+        task=to_json(shorten(opening.strip(), 300)),
+        bot=to_json(model or "gpt-6-luna"),
+        grader=to_json(model or "gpt-6.2-sol"),
+    )
+    written = write_project(
+        folder, {"suite.yaml": suite, "cases.csv": "", "prompts/v1.md": text, "prompts/v2.md": text}
+    )
+    _add_cases(folder, cases)
+    if missing := sorted(variables(text) - {"input"}):
+        notify(f"Warning: the prompt uses {some(missing)}. Add that to {folder / 'cases.csv'}, as a column each.")
+    elif draft and _add_drafts(folder, verified_only=bool(logs)):
+        return [*written, folder / "drafts.csv"]
+    command = f"evalkit draft {folder / 'suite.yaml'} --model grader -o {folder / 'drafts.csv'}"
+    notify(f"To get cases for the prompt's lines: {command}")
+    return written
+
+
+def _add_cases(folder: Path, cases: list[dict[str, Any]]) -> None:
+    from evalkit.data.case_file import CaseFile
+
+    CaseFile(folder / "cases.csv").add(cases)
+
+
+def _add_drafts(folder: Path, verified_only: bool) -> bool:
+    try:
+        drafts = ek.Suite.from_yaml(folder / "suite.yaml").draft("grader", out=folder / "drafts.csv")
+    except EvalkitError as error:
+        notify(f"Warning: the suite has no drafted cases: {error}")
+        return False
+    chosen = [case for case in records(drafts) if case["verified"] or not verified_only]
+    _add_cases(folder, chosen)
+    notify(f"Added {plural(len(chosen), 'model-written case')} to {folder / 'cases.csv'}.")
+    return len(drafts) > 0

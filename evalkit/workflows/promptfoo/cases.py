@@ -1,0 +1,211 @@
+"""promptfoo's tests as cases."""
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError
+from evalkit.core.templates import render, variables
+from evalkit.core.text import fold
+from evalkit.data.cases import USUAL_HEADERS
+from evalkit.data.files import Row, read_rows
+from evalkit.data.files.cells import cell
+from evalkit.workflows.promptfoo.assertions import from_cell, to_checks
+from evalkit.workflows.promptfoo.media import FILES, read_variable, take_files
+from evalkit.workflows.promptfoo.source import Origin, is_file, listed, mapping, read_document
+from evalkit.workflows.promptfoo.tool_assertions import picks_from_call
+
+MAX_CASES = 100_000
+CHECKS = "checks"
+_DOCUMENTS = (".yaml", ".yml", ".json", ".jsonl")
+_SPECIAL = {"__expected", "__expected1", "__description"}
+Test = tuple[str, dict[str, Any]]  # Its place, for messages, and its keys.
+
+
+def read_tests(origin: Origin, default: dict[str, Any], used: set[str]) -> list[dict[str, Any]]:
+    """A row for each test and combination of its variables. `used` names the variables that the prompts need."""
+    tests = list(_tests(origin.config.get("tests"), origin, used))
+    if scenarios := listed(origin.config.get("scenarios")):
+        tests = [*tests, *_scenarios(scenarios, origin, used)]
+    if not origin.config.get("tests") and not scenarios:
+        tests = [("the default test", {})]
+    rows: list[dict[str, Any]] = []
+    for place, test in tests:
+        with origin.trying(place):
+            options = mapping(default.get("options"), "options") | mapping(test.get("options"), "options")
+            for values in _combinations(default, test, options, origin, MAX_CASES - len(rows)):
+                row = {"case_id": f"test-{len(rows) + 1}"} | _row(values, test, default, origin, place, used)
+                case = as_case(row, place)
+                shared = None if options.get("disableDefaultAsserts") else default.get("assert")
+                checks = to_checks(shared, case, origin, "defaultTest", options.get("transform"))
+                checks += to_checks(test.get("assert"), case, origin, place, options.get("transform"))
+                rows.append(row | {CHECKS: _without_implied(checks)})
+            lose_test_keys(test, origin, place, "")
+    return rows
+
+
+def _without_implied(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """promptfoo's `is-json` holds for any tool call. Here it would test the text beside the call, and fail."""
+    needs_call = any(check["type"] == "tool_call" and not check.get("negate") for check in checks)
+    return [check for check in checks if not (needs_call and check == {"type": "json"})]
+
+
+def lose_test_keys(test: dict[str, Any], origin: Origin, place: str, options: str) -> None:
+    origin.lose_keys(place, test, "description vars assert metadata options threshold")
+    given = mapping(test.get("options"), "options")
+    origin.lose_keys(place, given, f"disableDefaultAsserts disableVarExpansion transform {options}")
+    if given.get("transform") and not picks_from_call(given["transform"], origin.tool_schemas):
+        origin.lose(place, "the transform, which is code (checks see the answer as it came)")
+    if test.get("threshold") is not None:
+        origin.lose(place, "the threshold on the weighted score (here every check must pass)")
+
+
+def as_case(row: dict[str, Any], place: str) -> Case:
+    case = Case(dict.fromkeys(USUAL_HEADERS) | row)
+    case.place = place
+    return case
+
+
+def _tests(entries: Any, origin: Origin, used: set[str]) -> Iterator[Test]:
+    for number, entry in enumerate(listed(entries), 1):
+        with origin.trying(f"test {number}"):
+            reference = entry.get("path") if isinstance(entry, dict) and "path" in entry else entry
+            if not isinstance(reference, str):
+                yield f"test {number}", mapping(origin.load(entry), "a test")
+                continue
+            for path in origin.paths(reference, anywhere=True):
+                with origin.trying(path.name):
+                    yield from _file_tests(path, origin, used)
+
+
+def _file_tests(path: Path, origin: Origin, used: set[str]) -> Iterator[Test]:
+    if path.suffix.lower() not in _DOCUMENTS:
+        for row in read_rows(path, _SPECIAL | set(map(fold, used))):
+            place = path.name + row.place.removeprefix(str(path))
+            yield place, _row_test(row, origin, place)
+        return
+    for number, test in enumerate(listed(read_document(path)), 1):
+        place = f"{path.name}, test {number}"
+        with origin.trying(place):
+            test = mapping(test, "a test")
+            test = test if test.keys() & {"vars", "assert", "description"} else {"vars": test}
+            yield place, test | {"vars": [_beside(part, path, origin) for part in listed(test.get("vars"))]}
+
+
+def _beside(part: Any, test_file: Path, origin: Origin) -> Any:
+    """A file of variables is looked for beside the test file that names it, and then beside the config."""
+    if not isinstance(part, str):
+        return part
+    reference = os.path.relpath(test_file.parent / part.removeprefix("file://"), origin.folder)
+    try:
+        origin.paths(reference)
+    except EvalkitError:
+        return part
+    return reference
+
+
+def _row_test(row: Row, origin: Origin, place: str) -> dict[str, Any]:
+    test: dict[str, Any] = {"vars": {}, "metadata": {}, "options": {}}
+    assertions = {}
+    for name, text in row.cells.items():
+        if not name.startswith("__"):
+            test["vars"][name] = text
+        elif not text.strip() or name.startswith("__config:"):
+            continue
+        elif name.lower().startswith("__expected"):
+            assertions[name] = from_cell(text)
+        elif name.startswith("__metadata:"):
+            items = [item.strip().replace("\\,", ",") for item in re.split(r"(?<!\\),", text)]
+            test["metadata"][name.removeprefix("__metadata:").removesuffix("[]")] = items if "[]" in name else text
+        elif name in ("__prefix", "__suffix"):
+            test["options"][name.removeprefix("__")] = text
+        else:
+            test[name.removeprefix("__")] = text
+    for name, text in row.cells.items():
+        if name.startswith("__config:") and text.strip():
+            target, _, key = name.removeprefix("__config:").partition(":")
+            for column in assertions if target == "__expected" else assertions.keys() & {target}:
+                assertions[column][key] = text
+    return test | {"assert": list(assertions.values())}
+
+
+def _scenarios(scenarios: list[Any], origin: Origin, used: set[str]) -> Iterator[Test]:
+    for number, entry in enumerate(scenarios, 1):
+        with origin.trying(f"scenario {number}"):
+            for scenario in listed(origin.load(entry)):
+                scenario = mapping(scenario, "a scenario")
+                tests = list(_tests(scenario.get("tests") or [{}], origin, used))
+                settings = list(_tests(scenario.get("config") or [{}], origin, used))
+                if len(tests) * len(settings) > MAX_CASES:
+                    raise EvalkitError(f"it expands past the limit of {MAX_CASES:,} cases")
+                for (_, shared), (place, test) in itertools.product(settings, tests):
+                    merged = {
+                        "vars": _vars(shared, origin) | _vars(test, origin),
+                        "assert": [*listed(shared.get("assert")), *listed(test.get("assert"))],
+                    }
+                    yield f"scenario {number}, {place}", shared | test | merged
+
+
+def _vars(test: dict[str, Any], origin: Origin) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for part in listed(test.get("vars")):
+        loaded = origin.load(f"file://{part.removeprefix('file://')}" if isinstance(part, str) else part)
+        for variables_of_one_file in listed(loaded):
+            values |= mapping(variables_of_one_file, "vars")
+    return values
+
+
+def _combinations(
+    default: dict[str, Any], test: dict[str, Any], options: dict[str, Any], origin: Origin, room: int
+) -> Iterator[dict[str, Any]]:
+    choices = {}
+    for name, value in (_vars(default, origin) | _vars(test, origin)).items():
+        expands = not options.get("disableVarExpansion")
+        if is_file(value) and expands:
+            choices[name] = [read_variable(path) for path in origin.paths(value)]
+        else:
+            several = expands and isinstance(value, list) and value and isinstance(value[0], str)
+            choices[name] = [_load(item, origin) for item in (value if several else [value])]
+    if math.prod(map(len, choices.values())) > room:
+        raise EvalkitError(f"its variables expand past the limit of {MAX_CASES:,} cases")
+    return (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
+
+
+def _load(value: Any, origin: Origin) -> Any:
+    if not is_file(value):
+        return origin.load_nested(value)
+    loaded = [read_variable(path) for path in origin.paths(value)]
+    if len(loaded) > 1 and any(isinstance(item, Path) for item in loaded):
+        raise EvalkitError(f"{value} names several images or PDFs for one variable")
+    return loaded[0] if len(loaded) == 1 else loaded
+
+
+def _row(
+    values: dict[str, Any], test: dict[str, Any], default: dict[str, Any], origin: Origin, place: str, used: set[str]
+) -> dict[str, Any]:
+    values = take_files(values, origin, used)
+    row = {name: cell(value) for name, value in values.items()}
+    for name, value in values.items():
+        origin.typed[name] = origin.typed.get(name, True) and isinstance(value, int | float | None)
+    if taken := next((name for name in row if fold(name) in (CHECKS, "case_id")), None):
+        raise EvalkitError(f"the test, as evalkit has its own use for a variable named '{taken}'; rename it")
+    if len(set(map(fold, row))) < len(row):
+        raise EvalkitError("the test, as two of its variables differ only in letter case; rename one")
+    for name, value in list(row.items()):
+        if isinstance(value, str) and "{{" in value and variables(value) and variables(value) <= row.keys() - {name}:
+            row[name] = render(value, as_case(row, place), f"the variable '{name}'")
+    names = set(map(fold, row))
+    for name in sorted(used):
+        if fold(name) not in names or row.get(name, "") is None:
+            row[name] = ""
+            origin.notes.append(f"Some tests lack the variable '{name}'. As in promptfoo, it is empty there.")
+    metadata = mapping(default.get("metadata"), "metadata") | mapping(test.get("metadata"), "metadata")
+    if test.get("description"):
+        metadata["description"] = test["description"]
+    names = {*map(fold, row), CHECKS, FILES, "rubric", *USUAL_HEADERS, *itertools.chain(*USUAL_HEADERS.values())}
+    return row | {f"metadata_{name}" if fold(name) in names else name: value for name, value in metadata.items()}

@@ -1,0 +1,1 @@
+"""Choosing a small golden set from a large pool of scored cases."""
