@@ -8,16 +8,29 @@ from evalkit.core.errors import Failure
 
 Status = Literal["failed", "undecided", "passed"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
+Rule = Literal[
+    # About scores.
+    "regression", "margin", "min_mean", "slice", "break", "critical", "all_cases", "labels",
+    # About serving.
+    "max_cost_rise", "max_latency_rise", "max_p95_latency_s",
+    # About whether the run can be believed.
+    "run", "scored", "cases", "empty_answers", "failures", "cut_off", "gain", "metric", "quick_look", "judge", "setup",
+]  # fmt: skip
 
 
 class Check(NamedTuple):
-    rule: str
+    """`failed` holds the variant (exit code 1), and `undecided` makes the advice unsure (exit code 2)."""
+
+    rule: Rule
     variant: str  # Empty for a check of the whole run.
     scorer: str  # Empty for a rule about cost, latency or the whole run.
     status: Status
     message: str
     cases: tuple[str, ...] = ()  # The cases that failed a rule about single cases, or left it undecided.
     not_rechecked: bool = False  # Undecided only because the run never took fresh samples of its breaks.
+    clause: str = ""  # The finding in a few words, for the opening sentence: "it is slower than the gate allows".
+    advisory: bool = False  # An undecided check that only makes the advice unsure, and changes no exit code.
+    overrules: tuple[Rule, ...] = ()  # It takes the place of these rules' checks of the same variant and scorer.
 
 
 def worst_status(checks: Iterable[Check]) -> Status:

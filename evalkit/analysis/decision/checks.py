@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.check import Check, Status, agreed_status, count_errors
+from evalkit.analysis.decision.check import Check, Rule, Status, agreed_status, count_errors
 from evalkit.analysis.decision.rechecks import ROUNDING, SAMPLES, GatedRun, RecheckSamples, State, Suspect, missing
 from evalkit.core.numbers import with_interval
 from evalkit.core.text import plural, shorten, some
@@ -98,7 +98,7 @@ class ScoreChecks:
 
     def _comparison(self, scorer: str, variant: str, margin: float | None) -> Check:
         """Check that the variant is not significantly worse. With a margin, it must be proven to lie within it."""
-        rule = "regression" if margin is None else "margin"
+        rule: Rule = "regression" if margin is None else "margin"
         missing_rows = self.missing_scores(scorer, self._baseline, variant)
         if margin is not None and missing_rows.empty and self._is_unchanged(variant):
             message = f"{variant} is the same prompt and model as {self._baseline}, so no worse on {scorer}."

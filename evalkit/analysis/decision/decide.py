@@ -1,6 +1,6 @@
 """From a run and its rules to the Decision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -17,6 +17,8 @@ from evalkit.analysis.decision.standing import Change, Standing, common_means, r
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import some
 
+# Each gives its checks of one variant. To add a rule, write such a function and list it here.
+RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [serving_checks]
 _DECISIONS: WeakKeyDictionary[Paired, Decision] = WeakKeyDictionary()
 
 
@@ -58,10 +60,12 @@ def _decide(gated: GatedRun, is_gate: bool) -> Decision:
     standings, common_cases = _blank_standings(paired)
     for standing in standings:
         if not standing.is_baseline:
-            standing.checks = _checks(gated, score_checks, standing.variant)
+            checks = _checks(gated, score_checks, standing.variant)
+            standing.checks = [check for check in checks if not check.advisory]
             standing.changes = list(_changes(gated, score_checks, standing.variant))
             standing.changes += _metric_changes(gated, standing.variant)
-            standing.doubts = list(_doubts(paired, score_checks, standing))
+            standing.doubts = [check for check in checks if check.advisory]
+            standing.doubts += _doubts(paired, score_checks, standing)
     checked = {check.scorer for standing in standings for check in standing.checks}
     return Decision(
         baseline=paired.baseline,
@@ -100,9 +104,11 @@ def _checks(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> list[Ch
     paired = gated.paired
     if fault := soundness.unfinished_run(paired) or soundness.empty_setup(paired, variant):
         return [fault]
-    checks = [*score_checks.of(variant), *serving_checks(gated, variant)]
+    checks = [*score_checks.of(variant), *(check for rule in RULES for check in rule(gated, variant))]
     if paired.data.info.decided_on_held_out:
         checks += _losses_on_all_cases(gated, variant, checks)
+    overruled = {(rule, check.scorer) for check in checks for rule in check.overrules}
+    checks = [check for check in checks if (check.rule, check.scorer) not in overruled]
     if not checks:
         cure = "no case has a score to compare" if paired.variants else "add a variant, min_mean or critical"
         return [Check("run", "", "", "undecided", f"No rule applies to this run: {cure}.")]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from evalkit.analysis.decision.check import Check, Status, agreed_status, count_errors
+from evalkit.analysis.decision.check import Check, Rule, Status, agreed_status, count_errors
 from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, missing
 from evalkit.analysis.spend import serving_calls
 from evalkit.core.text import dollars
@@ -46,6 +46,7 @@ def _missing_errors(data: RunData, variant: str) -> list[str]:
 
 _COST = _Measure("cost", _costs, dollars)
 _LATENCY = _Measure("latency", _latencies, "{:.3g} s".format)
+_RISES: dict[Rule, _Measure] = {"max_cost_rise": _COST, "max_latency_rise": _LATENCY}
 
 
 def serving_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
@@ -54,7 +55,7 @@ def serving_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
         return min((limit for limit in limits if limit is not None), default=None)
 
     data, baseline = gated.paired.data, gated.paired.baseline
-    for key, measure in (("max_cost_rise", _COST), ("max_latency_rise", _LATENCY)):
+    for key, measure in _RISES.items():
         if (limit := strictest(key)) is not None:
             status, message = _rise(data, baseline, variant, limit, measure)
             yield Check(key, variant, "", status, message)

@@ -114,7 +114,9 @@ def _failure_clauses(decision: "Decision", standing: Standing) -> list[str]:
         others = f" and on {_names(worse[1:])}" if len(worse) > 1 else ""
         clauses.append(f"it is worse than {decision.baseline} on {worse[0].scorer} ({_from_to(worse[0])}){others}")
     for check in standing.failed:
-        if check.rule == "break" and changes[check.scorer] not in worse:
+        if check.clause:
+            clauses.append(check.clause)
+        elif check.rule == "break" and changes[check.scorer] not in worse:
             clauses.append(f"it broke {plural(len(check.cases), 'case')} on {check.scorer} ({some(check.cases, 3)})")
         elif check.rule == "all_cases":
             clauses.append(f"it is worse than {decision.baseline} on {check.scorer} over all the cases")
@@ -133,6 +135,8 @@ def _doubt_clause(decision: "Decision", standing: Standing) -> str:
     """The weightiest open question, in brief. Its whole message, with the cure, is the first reason."""
     check = standing.open_questions[0]
     cases = plural(len(check.cases), "case")
+    if check.clause:
+        return check.clause
     if check.rule == "run" and decision.run_status in CUT_SHORT:
         return f"the run is not finished ({decision.run_status})"
     if check.rule == "run":
