@@ -14,9 +14,9 @@ from evalkit.core.attachment import (
     inline_part,
     media_type_of,
 )
+from evalkit.core.transcript import Message
 
 Part = dict[str, Any]
-Message = dict[str, Any]
 _DATA_URL = re.compile(r"data:[\w.+-]+/[\w.+-]+;base64,")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{64,}={0,2}")
 

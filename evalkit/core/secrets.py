@@ -7,7 +7,7 @@ In stored settings it is replaced by a mask that holds a short hash, so that two
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -60,10 +60,15 @@ def protect_environment(environment: Mapping[str, str]) -> None:
                 protect_header(line.partition(":")[2])
 
 
-def scrub(text: str) -> str:
-    """Call this before shortening a text, as half a secret is no longer recognised."""
-    for spelling in _spellings:
-        text = text.replace(spelling, "[key]")
+def scrub(text: str, only: Iterable[str] | None = None) -> str:
+    """The text without any registered secret. Call this before shortening it, as half a secret is not recognised.
+
+    A model's reply is scrubbed `only` of that model's own keys: another secret, such as a weak password, may be an
+    ordinary word of the answer.
+    """
+    secrets = _spellings if only is None else [secret for secret in only if len(secret) >= _SHORTEST]
+    for secret in secrets:
+        text = text.replace(secret, "[key]")
     return text
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from evalkit.core.text import to_text
 
-Message = dict[str, Any]
+Message = dict[str, Any]  # In Chat Completions form. It stays a dict, as providers and users add keys of their own.
 ERROR_PREFIX = "Error"  # A tool's result that starts with this word counts as a tool error.
 
 

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify, to_json
-from evalkit.models.replies import flaw, without_thinking
+from evalkit.core.thinking import without_thinking
+from evalkit.models.replies import flaw
 from evalkit.models.request import Reply
 
 T = TypeVar("T")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 from evalkit.core.errors import Failure, Unreadable
+from evalkit.core.thinking import without_thinking
 from evalkit.models import prices, replies
 from evalkit.models.backends.batch_queue import BatchQueue
 from evalkit.models.backends.live import Live
@@ -156,7 +157,7 @@ class Client:
             if call.errors["odd"] > min(request.model.retries, 1):
                 raise failure
             reply = await self._send(call, request, must_be_fresh)
-        reply.text = replies.without_thinking(reply.text)
+        reply.text = without_thinking(reply.text)
         self.watch.observe(request, reply, from_cache=False)
         return reply
 

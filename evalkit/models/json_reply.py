@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 from evalkit.core.errors import Unreadable
 from evalkit.core.text import shorten, to_json
+from evalkit.core.thinking import without_thinking
 from evalkit.models.request import Reply
 
 T = TypeVar("T")
 _LONGEST_REPAIR = 20_000
-_THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)|\A[^{]*?</think>", re.DOTALL)
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}]', re.DOTALL)
 _TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+")|,\s*(?=[}\]])', re.DOTALL)
 
@@ -25,11 +25,6 @@ def object_schema(**properties: Any) -> dict[str, Any]:
         "required": list(properties),
         "additionalProperties": False,
     }
-
-
-def without_thinking(text: str) -> str:
-    """What follows the <think> block that some open models begin with."""
-    return _THINKING.sub("", text)
 
 
 def read_object(reply: Reply, key: str, read: Callable[[dict[str, Any]], T], same: Callable[[T], Any] = repr) -> T:

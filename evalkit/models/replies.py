@@ -1,14 +1,12 @@
 """What is checked in every reply, of any protocol, before it is priced, used or cached."""
 
 import math
-import re
 from typing import Any
 
 from evalkit.core.text import shorten, to_json
 from evalkit.models import prices
 from evalkit.models.request import Reply, Request
 
-_THINKING_TAG = re.compile("</?think>")
 _MOST_TOKENS = 10**9
 _COST_HEADER = "x-litellm-response-cost"
 _LITELLM_HEADER = "x-litellm-version"
@@ -33,37 +31,6 @@ def _is_tool_call(call: Any) -> bool:
         return False
     tool = call.get("function") or call.get("custom")
     return isinstance(tool, dict) and isinstance(tool.get("name"), str)
-
-
-def without_thinking(text: str) -> str:
-    """The answer alone, from a server that leaves a model's thinking in it.
-
-    The thinking is in <think> tags at the start. Where the chat template has written the opening tag, only the closing
-    one comes. A tag that the answer merely mentions stays.
-    """
-    if "think>" not in text:
-        return text
-    answer_start, is_open = 0, False
-    for tag in _THINKING_TAG.finditer(text):
-        if tag[0] == "</think>":
-            if not is_open and _is_mention(text[answer_start : tag.start()], text[tag.end() : tag.end() + 1]):
-                break
-            answer_start, is_open = tag.end(), False
-        elif not is_open:
-            if text[answer_start : tag.start()].strip():
-                break
-            is_open = True
-    if is_open:  # The token limit came before the answer did.
-        return ""
-    return text[answer_start:].lstrip() if answer_start else text
-
-
-def _is_mention(before: str, next_character: str) -> bool:
-    is_in_json = before.count("{") > before.count("}") and not before.endswith("\n")
-    is_in_code = before.count("```") % 2 == 1
-    is_quoted = before[-1:] == next_character and next_character in ("'", '"', "`")
-    is_in_sentence = bool(re.search(r"\w \Z", before[-2:])) and next_character in (" ", ",", ".")
-    return is_in_json or is_in_code or is_quoted or is_in_sentence
 
 
 def from_gateway_cache(reply: Reply) -> bool:

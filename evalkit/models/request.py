@@ -9,9 +9,9 @@ from evalkit.core.answer import failed_answer
 from evalkit.core.content import as_parts, is_media, media_parts, media_tokens
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.text import digest, to_json, to_text
+from evalkit.core.transcript import Message
 from evalkit.models.model import Model
 
-Message = dict[str, Any]
 Action = Literal[
     "fail",  # Fail this request.
     "doubt",  # Fail it, and stop the model if several other requests get the same error.

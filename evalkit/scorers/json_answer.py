@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit.core.answer import Answer
 from evalkit.core.text import fold
-from evalkit.models.json_reply import without_thinking
+from evalkit.core.thinking import without_thinking
 
 _OBJECT_START = re.compile(r'\{\s*["}]')
 _MOST_STARTS = 1000

@@ -14,6 +14,8 @@ from server import Raw, completion, default, tokens, verdict
     [
         ("<think>Is it 5?</think>\n\nIt is 4.", "It is 4."),
         ("Is it 5? No.\n</think>\n\nIt is 4.", "It is 4."),
+        ("<thought>Is it 5?</thought>It is 4.", "It is 4."),
+        ("<thinking>Is it 5?</thinking>\nIt is 4.", "It is 4."),
         ("Is it 5?</think>It is 4.", "It is 4."),
         ("<think>Hm.</think> <think>Well.</think>It is 4.", "It is 4."),
         ([{"type": "thinking", "thinking": [{"text": "5?"}]}, {"type": "text", "text": "It is 4."}], "It is 4."),

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from evalkit.core.secrets import scrub
 from evalkit.core.text import to_json
 from evalkit.models.backends.interface import ConnectionFailed, HttpError
 
-_SHORTEST_SECRET = 8  # A placeholder such as "test" or "ollama" is no secret, and may be a word of a reply.
 _JSON = {"Content-Type": "application/json"}
 
 
@@ -70,18 +70,11 @@ class Http:
                 content = await response.read()
         except aiohttp.ClientError as error:
             never_connected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError)
-            raise ConnectionFailed(redact(str(error) or type(error).__name__, self._secrets), never_connected) from None
-        text = redact(content.decode(errors="replace"), self._secrets)
+            raise ConnectionFailed(scrub(str(error) or type(error).__name__, self._secrets), never_connected) from None
+        text = scrub(content.decode(errors="replace"), self._secrets)
         if response.status >= 300:
             raise HttpError(response.status, parse_json(text), response.headers)
         return text, response.headers
-
-
-def redact(text: str, secrets: Sequence[str]) -> str:
-    for secret in secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[key]")
-    return text
 
 
 def parse_json(text: str) -> Any:

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Hashable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from evalkit.core.errors import EvalkitError
+from evalkit.core.secrets import scrub
 from evalkit.models.backends.chat_completions import ChatCompletions
 from evalkit.models.backends.errors import classify
-from evalkit.models.backends.http import redact
 from evalkit.models.backends.interface import Backend, BadReply, ConnectionFailed, HttpError
 from evalkit.models.credentials import has_key_header, read_credentials
 from evalkit.models.model import Model
@@ -90,7 +90,7 @@ class Live:
                 return await call
         except (HttpError, ConnectionFailed, BadReply, TimeoutError) as fault:
             error: CallError = classify(fault, model)
-        error.message = redact(error.message, read_credentials(model, self._environment).secrets)
+        error.message = scrub(error.message, read_credentials(model, self._environment).secrets)
         raise error
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from evalkit.core.text import to_text
+from evalkit.core.transcript import Message
 from evalkit.data.messages import as_tool_call, messages_in, standard_role
-
-Message = dict[str, Any]
 
 # The types of a message's parts: Anthropic's name first, then that of OpenAI's Responses, then OpenTelemetry's.
 _CALLS = ("tool_use", "function_call", "tool_call")

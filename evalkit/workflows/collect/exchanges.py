@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evalkit.core.text import to_text
+from evalkit.core.transcript import Message
 from evalkit.data.formats import spelling
 from evalkit.data.nested import call_arguments, follow, structured
-from evalkit.workflows.collect.chat_form import Message, chat_messages
+from evalkit.workflows.collect.chat_form import chat_messages
 
 Request = str | list[Any]
 

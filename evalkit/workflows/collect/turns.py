@@ -5,8 +5,8 @@ from itertools import takewhile
 from typing import Any
 
 from evalkit.core.text import to_text
+from evalkit.core.transcript import Message
 from evalkit.data.cases import structured
-from evalkit.workflows.collect.chat_form import Message
 
 _LONGEST_GIST = 2000
 _EARLIER_WORDS = 30

@@ -15,9 +15,10 @@ from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
 from evalkit.core.errors import EvalkitError, Failure, suggest
+from evalkit.core.secrets import scrub
 from evalkit.core.text import notify, to_json, to_text
 from evalkit.models.backends.gateways import raise_if_error, reported_cost
-from evalkit.models.backends.http import parse_json, redact
+from evalkit.models.backends.http import parse_json
 from evalkit.models.backends.interface import BadReply, ConnectionFailed, HttpError
 from evalkit.models.backends.providers.messages import read_response, to_library
 from evalkit.models.backends.providers.settings import model_settings, request_parameters, unsent_keys
@@ -114,9 +115,9 @@ class ProviderBackend:
             raise BadReply(body)
         self._report_unsent(request.model, exchange)
         reply = read_response(response)
-        reply.text = self._redact(reply.text)
-        reply.refusal = reply.refusal and self._redact(reply.refusal)
-        reply.tool_calls = reply.tool_calls and json.loads(self._redact(to_json(reply.tool_calls)))
+        reply.text = self._scrub(reply.text)
+        reply.refusal = reply.refusal and self._scrub(reply.refusal)
+        reply.tool_calls = reply.tool_calls and json.loads(self._scrub(to_json(reply.tool_calls)))
         reply.cost_usd = reported_cost(body)
         reply.cost_reported = reply.cost_usd is not None
         reply.headers = exchange.headers
@@ -135,10 +136,10 @@ class ProviderBackend:
         body = await response.aread()
         exchange = _EXCHANGE.get()
         exchange.status, exchange.headers = response.status_code, dict(response.headers)
-        exchange.body = self._redact(body.decode(errors="replace"))
+        exchange.body = self._scrub(body.decode(errors="replace"))
 
-    def _redact(self, text: str) -> str:
-        return redact(text, self._credentials.secrets)
+    def _scrub(self, text: str) -> str:
+        return scrub(text, self._credentials.secrets)
 
     def _fault(self, error: Exception, exchange: _Exchange) -> Exception:
         """The fault as HTTP shows it, so that it means the same as in any other protocol."""
@@ -147,11 +148,11 @@ class ProviderBackend:
             is_error = exchange.status >= 300 or (isinstance(body, dict) and body.get("error"))
             return HttpError(exchange.status, body, exchange.headers) if is_error else BadReply(body)
         if isinstance(error, exceptions.ModelHTTPError):  # Some SDKs, such as Bedrock's, bring their own client.
-            return HttpError(error.status_code, parse_json(self._redact(to_text(error.body))), error.headers)
+            return HttpError(error.status_code, parse_json(self._scrub(to_text(error.body))), error.headers)
         causes: list[BaseException] = [error]
         while causes[-1].__cause__ is not None:
             causes.append(causes[-1].__cause__)
-        cause = self._redact(str(causes[-1]) or type(causes[-1]).__name__)
+        cause = self._scrub(str(causes[-1]) or type(causes[-1]).__name__)
         if exchange.sent is None and not isinstance(error, exceptions.ModelConnectionError):
             return CallError("bad_request", f"the request could not be made: {cause}")
         return ConnectionFailed(cause, any(isinstance(one, httpx2.ConnectError | httpx2.ProxyError) for one in causes))

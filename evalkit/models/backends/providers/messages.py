@@ -9,7 +9,8 @@ from evalkit.core.attachment import AttachmentPart
 from evalkit.core.content import as_parts, decode, is_media, media_url
 from evalkit.core.errors import Failure
 from evalkit.core.text import clean, to_text
-from evalkit.models.request import Message, Reply, Usage
+from evalkit.core.transcript import Message
+from evalkit.models.request import Reply, Usage
 
 # Providers refuse a tool's result unless the thinking and signatures that led to the call come back unaltered.
 # They travel under this key of the first tool call, so the cache and every transcript keep them.
