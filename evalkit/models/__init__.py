@@ -2,11 +2,15 @@
 
 from evalkit.core.transcript import Message
 from evalkit.models.client import BoundClient, Client
-from evalkit.models.forecast import Forecast
+from evalkit.models.forecast import Forecast, rehearse
 from evalkit.models.model import Model, ModelRef, OptionalModelRef, Scope
 from evalkit.models.request import Reply, Request, Usage
 
+# What a job is given. The first makes its calls, and the second only lists them.
+Asker = BoundClient | Forecast
+
 __all__ = [
+    "Asker",
     "BoundClient",
     "Client",
     "Forecast",
@@ -18,4 +22,5 @@ __all__ = [
     "Request",
     "Scope",
     "Usage",
+    "rehearse",
 ]

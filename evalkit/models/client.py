@@ -1,7 +1,7 @@
 """The one way to a model. Callers know nothing of the cache, retries, money or batching."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
@@ -37,9 +37,23 @@ class BoundClient(Caller):
         """A copy with another `stage`, `scorer`, `round` or `variant` in the ledger."""
         return replace(self, **changes)
 
-    async def ask(self, request: Request, *, parse: Callable[[Reply], T], sample: str = "") -> T:
-        """The parsed reply, or a Failure. Only a reply that parses is cached; a new `sample` is a new call."""
+    async def ask(
+        self,
+        request: Request,
+        *,
+        parse: Callable[[Reply], T],
+        sample: str = "",
+        guess: Callable[[Reply], T] | None = None,
+    ) -> T:
+        """The parsed reply, or a Failure. Only a reply that parses is cached; a new `sample` is a new call.
+
+        `guess` is used only when the job is rehearsed: see `Forecast.ask`.
+        """
         return await self.client.ask(self, request, parse, self.sample + sample)
+
+    async def together(self, jobs: Iterable[Awaitable[T]]) -> list[T]:
+        """The results of jobs that run at the same time."""
+        return await asyncio.gather(*jobs)
 
 
 class Client:

@@ -1,14 +1,23 @@
-"""A dry run: variants and scorers say which calls they would make, and no model is called."""
+"""A rehearsal: a job runs as usual, but its calls are only listed, and no model is called."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
+from evalkit.core.errors import Failure, NotRun
 from evalkit.models.cache import Cache
 from evalkit.models.request import Reply, Request
 
+T = TypeVar("T")
 _FILLER = "This stands in for a reply that is yet to be written. "
 UNWRITTEN = "unwritten"
+
+
+class Unwritten(NotRun):
+    """In a rehearsal, the job needs a reply that is yet to be written."""
+
+    def __init__(self) -> None:
+        super().__init__(UNWRITTEN, "this is a rehearsal")
 
 
 class CallCount(NamedTuple):
@@ -54,6 +63,34 @@ class Forecast:
         """A copy with other labels, whose calls go on the same lists."""
         return replace(self, **changes)
 
+    async def ask(
+        self,
+        request: Request,
+        *,
+        parse: Callable[[Reply], T],
+        sample: str = "",
+        guess: Callable[[Reply], T] | None = None,
+    ) -> T:
+        """The cached reply, parsed. Any other call is listed, and raises `Unwritten` unless there is a `guess`.
+
+        `guess` reads filler of a plausible length, whose `finish_reason` is UNWRITTEN, so that the job can go on.
+        """
+        key = request.key(self.sample + sample)
+        if (reply := self._cached_reply(key)) is not None:
+            try:
+                return parse(reply)
+            except Failure:  # The run will ask again.
+                self.cached.pop()
+        planned = Planned(request, key, self._role(request), self.stage, self.likely)
+        self.unpaid.append(planned)
+        if guess is None:
+            raise Unwritten
+        return guess(Reply(filler(self.length(planned), key), finish_reason=UNWRITTEN))
+
+    async def together(self, jobs: Iterable[Awaitable[T]]) -> list[T]:
+        """One after the other, as nothing here waits."""
+        return [await job for job in jobs]
+
     def call(self, request: Request, *, likely: float = 1.0, sample: str = "") -> Reply:
         """The cached reply, or filler of a plausible length whose `finish_reason` is UNWRITTEN."""
         key = request.key(self.sample + sample)
@@ -82,6 +119,17 @@ class Forecast:
             return None
         self.cached.append((cached.reply.cost_usd or 0.0) if cached.owed else 0.0)
         return cached.reply
+
+
+def rehearse(job: Coroutine[Any, Any, T]) -> T:
+    """The result of a job that was given a `Forecast`. Such a job never waits, so it needs no event loop."""
+    try:
+        job.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    job.close()
+    raise RuntimeError("a rehearsed job may wait only for its Forecast")
 
 
 def filler(length: int, mark: str) -> str:

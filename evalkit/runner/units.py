@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from evalkit.core.answer import Answer, Rows
 from evalkit.core.case import Case
 from evalkit.core.errors import Failure, NotRun, located
 from evalkit.core.scale import infer_bounds
 from evalkit.core.text import digest, to_json, to_text
-from evalkit.models import Forecast
+from evalkit.models import Asker, Forecast
 from evalkit.runner.plan import Plan
-from evalkit.scorers import Outcome, Score
+from evalkit.scorers import Item, Outcome, Score
 from evalkit.scorers.base import LOWEST_INFERRED, part_name
 
 
@@ -38,6 +38,40 @@ def make_units(plan: Plan, salt: str = "") -> list[Unit]:
 def shuffled(units: list[Unit], seed: int) -> list[Unit]:
     """A seeded order that adding or moving cases does not disturb. A case's repeats stay together."""
     return sorted(units, key=lambda unit: digest([seed, unit.case["case_id"]]))
+
+
+class Counts(Protocol):
+    """What a progress display is told."""
+
+    answered: int
+    scored: int
+
+
+async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = None) -> None:
+    """The job of one unit: every variant answers, then every scorer scores. A rehearsal leaves the unit as it was."""
+    if isinstance(llm, Forecast):
+        return forecast(plan, unit, llm)
+    case = unit.case
+
+    async def generate(name: str) -> None:
+        variant = plan.variants[name]
+        try:
+            unit.answers[name] = await plan.host.generate_answer(variant, case, llm.booked_to(variant=name))
+        except Failure as failure:
+            unit.answers[name] = Answer(messages=variant.preview(case), error=failure)
+        if counts:
+            counts.answered += 1
+
+    async def score(name: str, items: list[Item]) -> None:
+        if (scorer := plan.scorers[name]).applies(case):
+            unit.outcomes[name] = await scorer.score_case(items, llm.booked_to(stage="judge", scorer=name))
+        if counts:
+            counts.scored += 1
+
+    await llm.together(generate(name) for name in plan.variants if name not in unit.answers)
+    items = plan.items(case, unit.answers)
+    await llm.together(score(name, items) for name in plan.scorers)
+    unit.done = True
 
 
 def forecast(plan: Plan, unit: Unit, dry_run: Forecast) -> None:
