@@ -27,7 +27,8 @@ def beyond_noise(paired: Paired, scorer: str, variant: str) -> "pd.Series[bool]"
 
 def with_noise(changed: pd.DataFrame, paired: Paired) -> pd.DataFrame:
     """Adds `beyond_noise` to the rows of `Paired.changed`, in a run with repeats."""
-    if not paired.data["scores"]["repeat"].any():
+    if not paired.variants or not paired.data["scores"]["repeat"].any():
         return changed
-    real = pd.concat({variant: beyond_noise(paired, paired.headline, variant) for variant in paired.variants})
+    scorer = paired.headline if changed.empty else changed["scorer"].iloc[0]
+    real = pd.concat({variant: beyond_noise(paired, scorer, variant) for variant in paired.variants})
     return changed.join(real.rename("beyond_noise"), on=["variant", "case_id"])

@@ -6,20 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.independence import cluster_column
 from evalkit.analysis.merge import merge
-from evalkit.api.results import Results
 from evalkit.core.errors import EvalkitError
 from evalkit.data import storage
 from evalkit.data.files import Source
 from evalkit.data.storage import RunData
 from evalkit.data.storage.score_table import read_scores
 
-ScoreSource: TypeAlias = "Results | Source"
+
+class Scored:
+    """Results that are already open: a run, or a comparison."""
+
+    _paired: Paired
+
+
+ScoreSource: TypeAlias = "Scored | Source"
 
 
 def _open(source: ScoreSource, scale: tuple[float, float] | None) -> tuple[str, RunData]:
-    if isinstance(source, Results):
+    if isinstance(source, Scored):
         data = source._paired.data
         return data.folder.resolve().name if data.folder else "table", data
     if not isinstance(source, str | os.PathLike):

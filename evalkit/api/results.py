@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from evalkit.analysis.compare import Paired
 from evalkit.analysis.consistency import consistency
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.slices import groups, slices
+from evalkit.analysis.sources import Scored
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.report import figures, render_text
 from evalkit.report.notebook import CaseView, render_card
@@ -17,10 +17,8 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
-class Results:
+class Results(Scored):
     """`scorer` is by default the headline, and `variant` the last one."""
-
-    _paired: Paired
 
     @property
     def decision(self) -> Decision:

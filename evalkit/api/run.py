@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from evalkit.analysis import spend
-from evalkit.analysis.compare import Paired
+from evalkit.analysis.compare import Paired, with_texts
 from evalkit.analysis.decision.decide import decide_by
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.rules import Gate
+from evalkit.analysis.noise import with_noise
 from evalkit.api.comparison import Comparison
 from evalkit.api.results import Results
 from evalkit.data import storage
@@ -19,13 +20,13 @@ from evalkit.data.files import Source
 from evalkit.data.storage import RunData
 from evalkit.report import figures
 from evalkit.report.saving import save_report
+from evalkit.workflows.coverage.result import CoverageResult
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
     from evalkit.models.model import ModelLike
     from evalkit.workflows.calibration.result import Calibration
-    from evalkit.workflows.coverage.result import Coverage
     from evalkit.workflows.patterns.result import Patterns
 
 
@@ -70,6 +71,15 @@ class Run(Results):
     def summary(self) -> pd.DataFrame:
         """Each variant by itself, on each scorer: mean, interval, acceptable cases and missing scores."""
         return self._paired.levels.copy()
+
+    @property
+    def regressions(self) -> pd.DataFrame:
+        """The cases that fell, for every variant and scorer. The worst come first, by the share of the scale lost."""
+        paired = self._paired
+        falls = [with_texts(with_noise(paired.changed(-1, scorer), paired), paired) for scorer in paired.scales]
+        table = pd.concat([fell for fell in falls if len(fell)] or falls, ignore_index=True)
+        spans = table["scorer"].map({scorer: scale.span for scorer, scale in paired.scales.items()})
+        return table.sort_values("diff", key=lambda diff: diff / spans, kind="stable", ignore_index=True)
 
     @property
     def spend(self) -> pd.DataFrame:
@@ -125,8 +135,6 @@ class Run(Results):
     @property
     def coverage(self) -> "Coverage":
         """Which lines of the prompt the cases test, in a run that `Suite.coverage` made."""
-        from evalkit.workflows.coverage.result import Coverage
-
         return Coverage(self._data)
 
     def compare(self, baseline: str | None = None, *variants: str) -> Comparison:
@@ -261,6 +269,14 @@ class Run(Results):
         from evalkit.runner.rescore import rescore
 
         return Run(rescore(self._data, scorers, budget_usd, None if out is None else Path(out), cache))
+
+
+class Coverage(CoverageResult):
+    """Made by `Suite.coverage`. It is also stored with its run, as `run.coverage`."""
+
+    @property
+    def run(self) -> Run:
+        return Run(self._data)
 
 
 def load(folder: str | os.PathLike[str]) -> Run:

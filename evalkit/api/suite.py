@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalkit.api.keys import takes_keys_of
 from evalkit.core.errors import located
 from evalkit.core.spec import suggests_keys
 from evalkit.core.text import notify, some
@@ -30,15 +31,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from evalkit.analysis.decision.rules import Gate
-    from evalkit.api.run import Run
-    from evalkit.workflows.blame.result import Blame
-    from evalkit.workflows.coverage.result import Coverage
+    from evalkit.api.blame import Blame
+    from evalkit.api.run import Coverage, Run
+    from evalkit.api.tries import Try
     from evalkit.workflows.editing.promote import Promotion
-    from evalkit.workflows.editing.tries import Try
 
 PathLike = str | os.PathLike[str]
-UNCHANGED: Any = ...  # The default of a key that `try_edit` leaves alone. None would remove the setting.
-_EDITABLE = {*Prompt.model_fields, *Model.model_fields}
+
+
+class _TryKeys(Prompt, Model):
+    """Only its signature is used: `try_edit` takes every key of a Prompt and of its Model, and these."""
+
+    model: ModelLike | None = None  # type: ignore[assignment]
+    note: str | None = None
+    only: Selection | None = None
+    budget_usd: float | None = None
+    cache: bool | PathLike = True
 
 
 class Suite:
@@ -160,8 +168,7 @@ class Suite:
 
         return Run(data)
 
-    # A new key of Prompt or Model is one line here.
-    @suggests_keys
+    @takes_keys_of(_TryKeys)
     def try_edit(
         self,
         *,
@@ -169,41 +176,17 @@ class Suite:
         only: Selection | None = None,
         budget_usd: float | None = None,
         cache: bool | PathLike = True,
-        system: str | None = UNCHANGED,
-        system_file: PathLike | None = UNCHANGED,
-        user: str | None = UNCHANGED,
-        user_file: PathLike | None = UNCHANGED,
-        messages: list[Message] = UNCHANGED,
-        tools: list[Any] = UNCHANGED,
-        max_steps: int = UNCHANGED,
-        response_schema: dict[str, Any] | None = UNCHANGED,
-        model: ModelLike = UNCHANGED,
-        temperature: float | None = UNCHANGED,
-        top_p: float | None = UNCHANGED,
-        seed: int | None = UNCHANGED,
-        stop: str | list[str] | None = UNCHANGED,
-        reasoning_effort: str | None = UNCHANGED,
-        max_tokens: int | None = UNCHANGED,
-        params: dict[str, Any] = UNCHANGED,
-        provider: str | None = UNCHANGED,
-        base_url: str | None = UNCHANGED,
-        api_key_env: str | None = UNCHANGED,
-        headers_env: dict[str, str] = UNCHANGED,
-        price: Mapping[str, float] | None = UNCHANGED,
-        what_if: str | None = UNCHANGED,
-        backend: str = UNCHANGED,
-        timeout: float = UNCHANGED,
-        retries: int = UNCHANGED,
+        **edit: object,
     ) -> "Try":
         """Run an edit as the next numbered version, against the baseline and the previous try.
 
         Give the keys that change in the suite's first prompt or its model, such as `system=` or
         `temperature=`. `only` also takes `"regressions"`: the cases that fell in the last run or try.
         """
-        edit = {key: value for key, value in locals().items() if key in _EDITABLE and value is not UNCHANGED}
+        from evalkit.api.tries import Try
         from evalkit.workflows.editing.tries import try_edit
 
-        return try_edit(self._plan(budget_usd=budget_usd), Options(cache, wait=True), edit, note, only)
+        return Try(*try_edit(self._plan(budget_usd=budget_usd), Options(cache, wait=True), edit, note, only))
 
     def confirm(
         self, version: str | int | None = None, *, budget_usd: float | None = None, cache: bool | PathLike = True
@@ -212,9 +195,10 @@ class Suite:
 
         Where the suite has a `holdout`, the verdict is that of the held-out cases.
         """
+        from evalkit.api.tries import Try
         from evalkit.workflows.editing.tries import confirm
 
-        return confirm(self._plan(budget_usd=budget_usd), Options(cache, wait=True), version)
+        return Try(confirm(self._plan(budget_usd=budget_usd), Options(cache, wait=True), version))
 
     def promote(self, version: str | int | None = None) -> "Promotion":
         """Write a tried version (by default the last) into the baseline's files, and print the diff."""
@@ -240,11 +224,12 @@ class Suite:
 
         `with_holdout` runs the held-out cases too, so that the decision is a plain run's. The search keeps off them.
         """
+        from evalkit.api.blame import Blame
         from evalkit.workflows.blame.run import blame
 
         plan = self._plan(budget_usd=budget_usd)
         folder = None if out is None else Path(out)
-        return blame(plan, Options(cache, wait=True), variant, scorer, folder, overwrite, with_holdout)
+        return Blame(blame(plan, Options(cache, wait=True), variant, scorer, folder, overwrite, with_holdout))
 
     def coverage(
         self,
@@ -258,7 +243,7 @@ class Suite:
         cache: bool | PathLike = True,
     ) -> "Coverage":
         """Remove each line of a prompt (by default the first), and find which lines no case tests."""
-        from evalkit.workflows.coverage.result import Coverage
+        from evalkit.api.run import Coverage
         from evalkit.workflows.coverage.run import Target, run_coverage
 
         target = Target(self._plan(only, budget_usd=budget_usd), variant, scorer)

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import evalkit as ek
 from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import records
 from evalkit.core.templates import variables
 from evalkit.core.text import notify, plural, shorten, some, to_json
+from evalkit.data.case_file import CaseFile
 from evalkit.data.files import read_text
+from evalkit.runner.engine import Options
+from evalkit.runner.plan import resolve
+from evalkit.runner.suite_file import SuiteFile
+from evalkit.workflows.collect.collect import collect
+from evalkit.workflows.coverage.draft import draft as draft_cases
+from evalkit.workflows.coverage.run import Target
 from evalkit.workflows.starter_project import write_project
 
 _SUITE = """\
@@ -36,7 +41,7 @@ def write_first_suite(folder: Path, prompt: Path, logs: Sequence[Path], model: s
     text = read_text(prompt)
     if not text.strip():
         raise EvalkitError(f"{prompt} is empty.")
-    cases = records(ek.collect(list(logs))) if logs else [_GREETING]
+    cases = records(collect(list(logs))) if logs else [_GREETING]
     opening = next((line for line in text.splitlines() if line.strip() and not line.startswith("#")), text)
     suite = _SUITE.format(
         name=to_json(folder.resolve().name or prompt.stem),
@@ -47,7 +52,7 @@ def write_first_suite(folder: Path, prompt: Path, logs: Sequence[Path], model: s
     written = write_project(
         folder, {"suite.yaml": suite, "cases.csv": "", "prompts/v1.md": text, "prompts/v2.md": text}
     )
-    _add_cases(folder, cases)
+    CaseFile(folder / "cases.csv").add(cases)
     if missing := sorted(variables(text) - {"input"}):
         notify(f"Warning: the prompt uses {some(missing)}. Add that to {folder / 'cases.csv'}, as a column each.")
     elif draft and _add_drafts(folder, verified_only=bool(logs)):
@@ -57,19 +62,15 @@ def write_first_suite(folder: Path, prompt: Path, logs: Sequence[Path], model: s
     return written
 
 
-def _add_cases(folder: Path, cases: list[dict[str, Any]]) -> None:
-    from evalkit.data.case_file import CaseFile
-
-    CaseFile(folder / "cases.csv").add(cases)
-
-
 def _add_drafts(folder: Path, verified_only: bool) -> bool:
+    suite = folder / "suite.yaml"
     try:
-        drafts = ek.Suite.from_yaml(folder / "suite.yaml").draft("grader", out=folder / "drafts.csv")
+        target = Target(resolve(SuiteFile.read(suite), suite), variant=None, scorer=None)
+        drafts = draft_cases(target, Options(wait=True), "grader", per_line=3, out=folder / "drafts.csv")
     except EvalkitError as error:
         notify(f"Warning: the suite has no drafted cases: {error}")
         return False
     chosen = [case for case in records(drafts) if case["verified"] or not verified_only]
-    _add_cases(folder, chosen)
+    CaseFile(folder / "cases.csv").add(chosen)
     notify(f"Added {plural(len(chosen), 'model-written case')} to {folder / 'cases.csv'}.")
     return len(drafts) > 0

@@ -1,63 +1,17 @@
-"""What blame found, as a table and in words."""
+"""What blame found, as the run stores it: a table and a summary."""
 
 import math
 from typing import Any
 
-import pandas as pd
-
-import evalkit as ek
 from evalkit.core.numbers import with_interval
 from evalkit.core.text import plural, shorten, to_json
 from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.data.storage.blame_record import KEY, BlameRecord, blame_record
-from evalkit.report.sections.blame import listing
+from evalkit.data.storage.blame_record import KEY, BlameRecord
 from evalkit.workflows.blame.hunks import Edit, Piece
 from evalkit.workflows.blame.search import Finding, Recovery
 
-_COLUMNS = ["added", "removed", "recovery", "ci_low", "ci_high", "blamed"]
-
-
-class Blame:
-    """Made by `Suite.blame`. It is also stored with the run."""
-
-    def __init__(self, data: RunData) -> None:
-        self._data = data
-        record = blame_record(data)
-        assert record is not None
-        self._record = record
-
-    @property
-    def run(self) -> "ek.Run":
-        return ek.Run(self._data)
-
-    @property
-    def hunks(self) -> pd.DataFrame:
-        """Likeliest first. A hunk that was never reverted by itself has no `recovery`."""
-        return self._data["blame"][_COLUMNS].copy()
-
-    @property
-    def summary(self) -> str:
-        return self._record.summary
-
-    @property
-    def prompt(self) -> dict[str, str]:
-        """The texts that reverting the blamed hunks changes, by key: `system` or `user`."""
-        return dict(self._record.prompt)
-
-    @property
-    def exit_code(self) -> int:
-        """That of `evalkit blame`: 0, or 2 if the budget or failed calls cut it short."""
-        return 2 if self._record.outcome == "unfinished" else 0
-
-    def __repr__(self) -> str:
-        blocks = [self.summary, listing(self._data)]
-        blocks += [f"The {key} prompt with that reverted:\n\n{_indented(text)}" for key, text in self.prompt.items()]
-        return "\n\n".join(filter(None, blocks))
-
-
-def _indented(text: str) -> str:
-    return "\n".join(f"    {line}" for line in text.rstrip("\n").split("\n"))
+COLUMNS = ["added", "removed", "recovery", "ci_low", "ci_high", "blamed"]
 
 
 def record(
@@ -81,7 +35,7 @@ def record(
                 "hunk": hunk,
                 "detail": to_json({"field": piece.field, "line": piece.line}),
             }
-            | dict(zip(_COLUMNS, (piece.added, piece.removed, *sizes, hunk in finding.blamed), strict=True))
+            | dict(zip(COLUMNS, (piece.added, piece.removed, *sizes, hunk in finding.blamed), strict=True))
         )
     data.tables["blame"] = storage.table("blame", rows)
     reverted = finding.blamed[:1] if finding.outcome == "together" else finding.blamed

@@ -19,7 +19,7 @@ from evalkit.scorers.base import score_parents
 from evalkit.variants import Variant
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.blame.hunks import Edit
-from evalkit.workflows.blame.result import Blame, record
+from evalkit.workflows.blame.result import record
 from evalkit.workflows.blame.search import Finding, Scores, Search, Version
 
 _MOST_LINES = 1000
@@ -34,7 +34,7 @@ def blame(
     out: Path | None,
     overwrite: bool,
     with_holdout: bool,
-) -> Blame:
+) -> RunData:
     visible = plan.visible()
     variants, scorers = _choices(plan, variant, scorer)
 
@@ -46,7 +46,7 @@ def blame(
             f"Blame leaves out {plural(len(plan.held_out), 'held-out case')}, so a plain run may decide otherwise."
         )
         plan = replace(visible, run_info=plan.run_info | {"flags": [warning]})
-    return Blame(run_plan(plan, options, out, overwrite, then=search))
+    return run_plan(plan, options, out, overwrite, then=search)
 
 
 def _lines(prompt: Variant) -> set[str]:

@@ -4,7 +4,6 @@ import textwrap
 
 import pandas as pd
 
-import evalkit as ek
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import dollars, printable, some
 from evalkit.data.storage import RunData
@@ -13,19 +12,13 @@ from evalkit.report.notebook import card
 from evalkit.report.sections.coverage import line_rows, template_values
 
 
-class Coverage:
-    """Made by `Suite.coverage`. It is also stored with its run, as `run.coverage`."""
-
+class CoverageResult:
     def __init__(self, data: RunData) -> None:
         record = coverage_record(data)
         if record is None:
             raise EvalkitError("this run has no coverage. Make one with suite.coverage() or `evalkit coverage`.")
         self._data = data
         self._record = record
-
-    @property
-    def run(self) -> "ek.Run":
-        return ek.Run(self._data)
 
     @property
     def lines(self) -> pd.DataFrame:

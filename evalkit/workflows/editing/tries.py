@@ -5,19 +5,15 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-import evalkit as ek
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.wording import describe_change
 from evalkit.analysis.merge import differing, merge, settings
-from evalkit.api.comparison import Comparison
 from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.text import digest, notify, some
 from evalkit.data import storage
 from evalkit.data.cases import Selection, choose
 from evalkit.data.storage import RunData
-from evalkit.data.storage.try_record import KEY, TryRecord, try_record
+from evalkit.data.storage.try_record import KEY, TryRecord
 from evalkit.models import Model
-from evalkit.report.notebook import render_card
 from evalkit.runner.engine import Options
 from evalkit.runner.plan import Plan
 from evalkit.runner.run import run_plan
@@ -27,48 +23,6 @@ from evalkit.variants.prompt import Prompt
 from evalkit.variants.same_as import SameAs
 from evalkit.variants.tools import Tool, bind_tool
 from evalkit.workflows.editing.past import EarlierRuns
-
-
-class Try(Comparison):
-    """Made by `Suite.try_edit` and `Suite.confirm`: one version against the baseline."""
-
-    def __init__(self, data: RunData, previous: Comparison | None = None) -> None:
-        super().__init__(Paired(data))
-        self._previous = previous
-
-    @property
-    def version(self) -> str:
-        """Its name, such as `v3`."""
-        return self._paired.variants[0]
-
-    @property
-    def tries(self) -> int:
-        """How many versions have been tried on these cases, this one included."""
-        record = try_record(self._paired.data.info)
-        assert record is not None
-        return record.tries
-
-    @property
-    def previous(self) -> Comparison | None:
-        """This version against the previous try, on the cases that both ran."""
-        return self._previous
-
-    @property
-    def run(self) -> "ek.Run":
-        return ek.Run(self._paired.data)
-
-    def _previous_try_notes(self) -> list[str]:
-        if self._previous is None:
-            return []
-        decision = self._previous.decision
-        changes = [describe_change(decision.baseline, self.version, change) for change in decision.leader.changes[:1]]
-        return [*(f"Against the previous try, {change}" for change in changes), *self._previous.flags]
-
-    def __repr__(self) -> str:
-        return "\n\n".join([super().__repr__(), *self._previous_try_notes()])
-
-    def _repr_html_(self) -> str:
-        return render_card(self._paired, self._previous_try_notes())
 
 
 def _most_tries(plan: Plan, past: EarlierRuns, version: str) -> int:
@@ -157,9 +111,7 @@ def _held_out_count(plan: Plan) -> int | None:
     return None if plan.holdout is None else len(plan.held_out)
 
 
-def _compare_with_previous(
-    earlier: RunData, data: RunData, version: str, held_out: frozenset[str]
-) -> Comparison | None:
+def _compare_with_previous(earlier: RunData, data: RunData, version: str, held_out: frozenset[str]) -> Paired | None:
     """None where the two share no score that can be paired."""
     shared_scorers = [name for name, scale in data.scales.items() if name in earlier.scales and scale.unit == "answer"]
     if not shared_scorers:
@@ -168,7 +120,7 @@ def _compare_with_previous(
     earlier.info.held_out = sorted(held_out)  # That try may be older than the holdout.
     merged = merge({earlier_version: earlier.visible(), version: data})
     merged.info.scales = {name: merged.info.scales[name] for name in shared_scorers}
-    return Comparison(Paired(merged, earlier_version, [version]))
+    return Paired(merged, earlier_version, [version])
 
 
 def _beside_baseline(plan: Plan, variant: BuiltInVariant, record: TryRecord) -> Plan:
@@ -178,7 +130,10 @@ def _beside_baseline(plan: Plan, variant: BuiltInVariant, record: TryRecord) -> 
     return replace(plan, variants=variants, run_info=run_info, used_columns=plan.variables)
 
 
-def try_edit(plan: Plan, options: Options, edit: dict[str, Any], note: str | None, only: Selection | None) -> Try:
+def try_edit(
+    plan: Plan, options: Options, edit: dict[str, Any], note: str | None, only: Selection | None
+) -> tuple[RunData, Paired | None]:
+    """The stored try, and its comparison with the previous one."""
     past = EarlierRuns(plan)
     with located("try_edit"):
         variant = _edited(plan, edit)
@@ -200,8 +155,8 @@ def try_edit(plan: Plan, options: Options, edit: dict[str, Any], note: str | Non
     data = run_plan(_beside_baseline(plan, variant, record), options)
     previous = past.last_try(other_than=version)
     if previous is None:
-        return Try(data)
-    return Try(data, _compare_with_previous(storage.read(previous.folder), data, version, plan.held_out))
+        return data, None
+    return data, _compare_with_previous(storage.read(previous.folder), data, version, plan.held_out)
 
 
 def find_version(plan: Plan, past: EarlierRuns, version: str | int | None) -> tuple[str, BuiltInVariant]:
@@ -255,7 +210,7 @@ def _with_functions(plan: Plan, tools: list[Tool]) -> list[Tool]:
         return [suite_tools.get(digest(tool)) or bind_tool(tool, plan.scope) for tool in tools]
 
 
-def confirm(plan: Plan, options: Options, version: str | int | None) -> Try:
+def confirm(plan: Plan, options: Options, version: str | int | None) -> RunData:
     past = EarlierRuns(plan)
     name, variant = find_version(plan, past, version)
     notes = [record.note for _, record in past.tries if record.version == name and record.note]
@@ -279,4 +234,4 @@ def confirm(plan: Plan, options: Options, version: str | int | None) -> Try:
     # The samples change only when a confirmation of this version ends. So one that was cut short resumes from the
     # cache, whatever has been run since, and a second one is fresh.
     salt = digest([name, [run.info.created for run, earlier in past.confirmations if earlier.version == name]])[:12]
-    return Try(run_plan(plan, options, units=make_units(plan, f"confirm-{salt}-")))
+    return run_plan(plan, options, units=make_units(plan, f"confirm-{salt}-"))
