@@ -1,26 +1,29 @@
-"""Run the program at commit befea7b, and write befea7b.json and befea7b.tar.xz from what it did.
+"""Run a release's program at that commit, and write COMMIT.json and COMMIT.tar.xz from what it did.
 
-mkdir OLD && git archive befea7b evalkit | tar -x -C OLD
-PYTHONPATH=OLD:tests python tests/compatibility/record.py
+mkdir /tmp/COMMIT && git archive COMMIT evalkit | tar -x -C /tmp/COMMIT
+PYTHONPATH=/tmp/COMMIT:tests python tests/compatibility/record.py COMMIT
 """
 
 import contextlib
 import json
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
 from unittest import mock
 
+import later_program
 import program
 import shop_models
 
-from evalkit.models import door, request  # Later commits have no `door`, so they cannot be recorded by mistake.
+from evalkit.models import request
 
 from server import Server
 
 HERE = Path(__file__).resolve().parent
+PROGRAMS = {"befea7b": program, "c676c2a": later_program}
 
 
 def is_stored(path):
@@ -37,7 +40,7 @@ def record(step, server, archive):
     server.requests.clear()
     with mock.patch.object(request, "digest", wraps=request.digest) as digest:
         result = step()
-    if step in program.STORED_STEPS:
+    if step in (*program.STORED_STEPS, *later_program.STORED_STEPS):
         hashed = {request.digest(call.args[0]): call.args[0] for call in digest.call_args_list}
         sent = shop_models.bodies_sent(server)
         Path("requests.json").write_text(json.dumps({"address": server.url, "hashed": hashed, "sent": sent}))
@@ -55,18 +58,18 @@ def one_line_for_each_fact(results):
     return "{\n" + ",\n".join(steps) + "\n}\n"
 
 
-def main():
-    assert door.Door
+def main(commit):
+    assert commit in request.__file__, "only the released commit's own code may be recorded"
     results = {}
-    with contextlib.closing(Server()) as server, tarfile.open(HERE / "befea7b.tar.xz", "w:xz") as archive:
+    with contextlib.closing(Server()) as server, tarfile.open(HERE / f"{commit}.tar.xz", "w:xz") as archive:
         os.environ |= {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "fake-key"}
-        for step in program.STEPS:
+        for step in PROGRAMS[commit].STEPS:
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 shutil.copytree(HERE / "project", ".", dirs_exist_ok=True)
                 results[step.__name__] = record(step, server, archive)
         assert not server.faults, server.faults
-    (HERE / "befea7b.json").write_text(one_line_for_each_fact(results))
+    (HERE / f"{commit}.json").write_text(one_line_for_each_fact(results))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -24,6 +24,11 @@ def bodies_sent(server):
 def respond(call):
     if call.model == "bot":
         return answer(call)
+    if call.model == "agent":
+        has_refunded = any(message["role"] == "tool" for message in call.body["messages"])
+        return "It is refunded." if has_refunded else completion(None, "tool_calls", tool_calls=[REFUND])
+    if call.model == "customer":
+        return "[DONE]" if len(call.body["messages"]) > 4 else "Please refund order 42."
     if call.block("claims"):
         return verify(call)
     if call.block("failed-claims"):
@@ -37,7 +42,7 @@ def respond(call):
         return json.dumps({name: {"reason": "Because.", "score": 8} for name in ("accuracy", "tone")})
     if call.block("answer") == "It is free." and "An earlier reply could not be used" not in call.user:
         return "I would rather not give a score."
-    return verdict(2 if "$9" in call.block("answer") else 9)
+    return verdict(2 if "$9" in (call.block("answer") or "") else 9)
 
 
 def answer(call):
@@ -45,5 +50,7 @@ def answer(call):
         return completion(None, "tool_calls", tool_calls=[REFUND])
     if "response_format" in call.body:
         return '{"order": 42}'
+    if isinstance(call.user, list):
+        return "I see a pan."
     context = call.user.partition("\n")[0]
     return context.replace("$6", "$9") if "Guess." in call.system else context

@@ -1,4 +1,4 @@
-"""The two promises: a program written against commit befea7b runs unchanged, and nothing it paid for is paid again.
+"""The two promises: a program written against a released commit runs unchanged, and nothing it paid for is paid again.
 
 A failure here means that the package broke a promise. Mend the package, not the program or the recordings.
 """
@@ -11,6 +11,7 @@ import sqlite3
 import tarfile
 from pathlib import Path
 
+import later_program
 import pandas as pd
 import program
 import pytest
@@ -19,7 +20,11 @@ import shop_models
 import evalkit as ek
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "befea7b.json").read_text("utf-8"))
+COMMITS = dict.fromkeys(program.STEPS, "befea7b") | dict.fromkeys(later_program.STEPS, "c676c2a")
+RELEASED = {
+    step.__name__: json.loads((HERE / f"{commit}.json").read_text("utf-8"))[step.__name__]
+    for step, commit in COMMITS.items()
+}
 
 
 def each(steps):
@@ -49,12 +54,12 @@ def cache_key(hashed):
 
 
 def unpack(step, server):
-    """Unpack what a step stored at befea7b into `stored/`, as if that commit had called this test's server.
+    """Unpack what a step stored at its release into `stored/`, as if that commit had called this test's server.
 
-    A cache key hashes the server's address, and each test has a new port. So each key is made again from what befea7b
-    hashed, with only the address changed. Gives the request bodies that befea7b sent.
+    A cache key hashes the server's address, and each test has a new port. So each key is made again from what was
+    hashed, with only the address changed. Gives the request bodies that were sent.
     """
-    with tarfile.open(HERE / "befea7b.tar.xz") as archive:
+    with tarfile.open(HERE / f"{COMMITS[step]}.tar.xz") as archive:
         archive.extractall("archive", filter="data")
     stored = Path("archive", step.__name__).rename("stored")
     requests = json.loads((stored / "requests.json").read_text("utf-8"))
@@ -67,12 +72,32 @@ def unpack(step, server):
     return requests["sent"]
 
 
-@each([program.tries, program.python_classes, program.reading_results, program.commands])
+@each(
+    [
+        program.tries,
+        program.python_classes,
+        program.reading_results,
+        program.commands,
+        later_program.own_classes_and_values,
+        later_program.holdout_and_promotion,
+        later_program.later_commands,
+    ]
+)
 def test_the_program_runs_unchanged(step, server):
     assert_gives_the_released_result(step, server)
 
 
-@each([program.every_scorer, program.gate_blame_and_labels, program.tools_and_batch, program.one_answer])
+@each(
+    [
+        program.every_scorer,
+        program.gate_blame_and_labels,
+        program.tools_and_batch,
+        program.one_answer,
+        later_program.agents,
+        later_program.nested_inputs,
+        later_program.coverage_and_patterns,
+    ]
+)
 def test_the_released_cache_answers_every_call_of_the_program(step, server):
     unpack(step, server)
     shutil.copytree("stored/.evalkit", ".evalkit")
@@ -82,7 +107,7 @@ def test_the_released_cache_answers_every_call_of_the_program(step, server):
     assert {path.name for path in Path().glob("answered-*")} <= {"answered-c6"}  # That one fails, so it is not cached.
 
 
-@each([program.every_scorer, program.tools_and_batch])
+@each([program.every_scorer, program.tools_and_batch, later_program.agents])
 def test_with_no_cache_the_same_requests_are_sent(step, server):
     def distinct(bodies):
         return {json.dumps(body, sort_keys=True) for body in bodies}
@@ -99,6 +124,8 @@ def test_with_no_cache_the_same_requests_are_sent(step, server):
         (program.gate_blame_and_labels, "run", ["gate", "blame", "calibration"]),
         (program.gate_blame_and_labels, "rescored", ["calibration"]),
         (program.tools_and_batch, "run", []),
+        (later_program.agents, "run", []),
+        (later_program.coverage_and_patterns, "run", ["gate"]),
     ],
 )
 def test_a_released_run_opens_whole(step, folder, sections, server):
@@ -131,3 +158,20 @@ def test_released_tries_keep_their_numbers_and_their_history(server):
     second = suite.try_edit(system="Be terse.", temperature=0.2, only="regressions")
     assert [first.version, second.version] == RELEASED["tries"]["numbers"][:2]
     assert server.requests == []
+
+
+def test_a_released_coverage_opens(server):
+    unpack(later_program.coverage_and_patterns, server)
+    lines = ek.load("stored/covered").coverage.lines
+    assert lines[["text", "status"]].to_numpy().tolist() == RELEASED["coverage_and_patterns"]["statuses"]
+
+
+def test_a_released_confirmation_can_still_be_promoted(server):
+    unpack(later_program.holdout_and_promotion, server)
+    shutil.copytree("stored", ".", dirs_exist_ok=True)
+    with Path("suite.yaml").open("a") as file:
+        file.write("holdout: {category: returns}\n")
+    released = RELEASED["holdout_and_promotion"]
+    assert list(ek.history().runs["kind"]) == released["kinds"]
+    ek.Suite.from_yaml().promote(released["tried"][0])
+    assert Path("prompts/v1.md").read_text().strip() == "Be terse."
