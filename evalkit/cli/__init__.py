@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperGroup
 
 import evalkit
-from evalkit.cli import blame, calibrate, data, golden_set, history, patterns, pull_request, results, running, select
+from evalkit.cli import calibrate, causes, data, golden_set, pull_request, results, running
 from evalkit.cli.help import write_commands
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import scrub
@@ -74,7 +74,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (running, results, pull_request, data, blame, calibrate, history, golden_set, patterns, select):
+for _group in (running, results, pull_request, data, causes, calibrate, golden_set):
     app.add_typer(_group.app)
 
 

@@ -1,11 +1,11 @@
-"""Commands that read and write users' own files."""
+"""Commands that read users' own files."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from evalkit.cli.options import JsonOption, RunArgument, show, show_json
+from evalkit.cli.options import OUT_FLAGS, JsonOption, show, show_json
 from evalkit.core.text import plural, shorten
 
 app = typer.Typer()
@@ -42,23 +42,10 @@ def cases(file: Annotated[Path, typer.Argument(help="A dataset.")], as_json: Jso
 @importers.command()
 def promptfoo(
     config: Annotated[Path, typer.Argument(help="A promptfooconfig.yaml, or its folder.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where suite.yaml and its files go.")],
+    out: Annotated[Path, typer.Option(*OUT_FLAGS, metavar="DIR", help="Where suite.yaml and its files go.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")] = False,
 ) -> None:
     """Write an equivalent suite, and list what could not be carried over. Runs no code from the config."""
     from evalkit.workflows.promptfoo import import_promptfoo
 
     show(import_promptfoo(config, out, overwrite=overwrite))
-
-
-@app.command()
-def export(
-    run: RunArgument,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A .xlsx or .csv file. [default: RUN/results.xlsx]")
-    ] = None,
-) -> None:
-    """Write one wide row for each case, for colleagues."""
-    from evalkit.api.run import load
-
-    show(load(run).export(out))

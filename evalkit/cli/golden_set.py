@@ -1,4 +1,4 @@
-"""`evalkit collect`, `evalkit coverage` and `evalkit draft`."""
+"""Commands that build a golden set, and find what it misses."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,30 +6,16 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.cli.options import (
-    SUITE,
-    BudgetOption,
-    CacheOption,
-    JsonOption,
-    NoCacheOption,
-    OutOption,
-    OverwriteOption,
-    SuiteArgument,
-    cache_argument,
-    show,
-    show_json,
-    show_records,
-)
+from evalkit.cli import options
+from evalkit.cli.options import OUT_FLAGS, SUITE, cache_argument, show, show_json, show_records
 from evalkit.core.text import notify
 
 app = typer.Typer()
 _CaseFile = Annotated[
-    Path,
-    typer.Option("--out", "-o", metavar="FILE", help="A csv, tsv, jsonl or json file. One that exists is added to."),
+    Path, typer.Option(*OUT_FLAGS, metavar="FILE", help="A csv, tsv, jsonl or json file to write or add to.")
 ]
 _Variant = Annotated[str | None, typer.Option(help="The prompt to examine. [default: the first]")]
 _Scorer = Annotated[str | None, typer.Option(help="Run only this scorer. [default: all]")]
-_Only = Annotated[str | None, typer.Option(metavar="IDS|COLUMN=VALUE", help="Only these cases.")]
 
 
 @app.command()
@@ -48,17 +34,17 @@ def collect(
 
 @app.command()
 def coverage(
-    suite: SuiteArgument = SUITE,
+    suite: options.SuiteArgument = SUITE,
     variant: _Variant = None,
     scorer: _Scorer = None,
-    only: _Only = None,
+    only: options.OnlyOption = None,
     estimate: Annotated[bool, typer.Option("--estimate", help="Only price the first round. Calls no model.")] = False,
-    as_json: JsonOption = False,
-    out: OutOption = None,
-    overwrite: OverwriteOption = False,
-    cache: CacheOption = None,
-    no_cache: NoCacheOption = False,
-    budget: BudgetOption = None,
+    as_json: options.JsonOption = False,
+    out: options.OutOption = None,
+    overwrite: options.OverwriteOption = False,
+    cache: options.CacheOption = None,
+    no_cache: options.NoCacheOption = False,
+    budget: options.BudgetOption = None,
 ) -> None:
     """Remove each line of the prompt, and show which lines no case tests."""
     opened, cached = ek.Suite.from_yaml(suite), cache_argument(cache, no_cache)
@@ -84,13 +70,13 @@ def coverage(
 def draft(
     model: Annotated[str, typer.Option(help="The model that writes: a name in the suite's models, or a model id.")],
     out: _CaseFile,
-    suite: SuiteArgument = SUITE,
+    suite: options.SuiteArgument = SUITE,
     per_line: Annotated[int, typer.Option(metavar="N", help="How many cases to write for each line.")] = 3,
     variant: _Variant = None,
-    only: _Only = None,
-    cache: CacheOption = None,
-    no_cache: NoCacheOption = False,
-    budget: BudgetOption = None,
+    only: options.OnlyOption = None,
+    cache: options.CacheOption = None,
+    no_cache: options.NoCacheOption = False,
+    budget: options.BudgetOption = None,
 ) -> None:
     """Have a model write cases for the untested lines, and check each by removing its line."""
     drafts = ek.Suite.from_yaml(suite).draft(
@@ -105,3 +91,23 @@ def draft(
     if len(drafts):
         show(out)
     raise typer.Exit(2 if drafts["verified"].isna().any() else 0)
+
+
+@app.command()
+def select(
+    sources: options.SourcesArgument,
+    size: Annotated[int, typer.Option(help="How many cases to choose.")] = 50,
+    representative: Annotated[
+        bool, typer.Option("--representative", help="A weighted sample that predicts the whole pool.")
+    ] = False,
+    scorer: Annotated[str | None, typer.Option(help="The score to go by. [default: the first]")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Cover its values. [default: category]")] = None,
+    scale: options.ScaleOption = None,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Choose a small golden set by past scores: by default, the cases that tell variants apart."""
+    chosen = ek.select(*sources, size=size, representative=representative, scorer=scorer, by=by, scale=scale)
+    if as_json:
+        show_records(chosen.cases[["case_id", "weight"]])
+    else:
+        show(chosen)

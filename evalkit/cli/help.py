@@ -20,8 +20,7 @@ def write_commands(commands: Mapping[str, Any], formatter: Any) -> None:
     name_width = max(map(len, commands))
     help_width = formatter.width - name_width - _INDENT_AND_GAP
     for task, names in tasks.items():
-        present = [name for name in names if name in commands and not commands[name].hidden]
-        rows = [(name.ljust(name_width), commands[name].get_short_help_str(help_width)) for name in present]
+        rows = [(name.ljust(name_width), commands[name].get_short_help_str(help_width)) for name in names]
         if rows:
             with formatter.section(task):
                 formatter.write_dl(rows)

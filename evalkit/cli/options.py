@@ -13,15 +13,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SUITE = Path("suite.yaml")
+OUT_FLAGS = ("--out", "--output", "-o")
 SuiteArgument = Annotated[Path, typer.Argument(help="The suite file.")]
 RunArgument = Annotated[Path, typer.Argument(help="A run folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CacheOption = Annotated[Path | None, typer.Option(help="The cache file. [default: .evalkit/cache.db]")]
 NoCacheOption = Annotated[bool, typer.Option("--no-cache", help="Pay for every reply again.")]
-OutOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder.")]
+OutOption = Annotated[Path | None, typer.Option(*OUT_FLAGS, metavar="DIR", help="The run folder.")]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a finished run in --out.")]
 SourcesArgument = Annotated[list[Path], typer.Argument(help="Run folders, or tables with case_id, variant, score.")]
 ScaleOption = Annotated[tuple[float, float] | None, typer.Option(metavar="LOW HIGH", help="A table's bounds.")]
+OnlyOption = Annotated[str | None, typer.Option(metavar="IDS|COLUMN=VALUE", help="Only these cases.")]
 BudgetOption = Annotated[float | None, typer.Option(metavar="USD", help="A hard cap on this command's spend.")]
 
 

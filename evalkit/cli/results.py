@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.cli.options import JsonOption, RunArgument, ScaleOption, SourcesArgument, show, show_records
+from evalkit.cli import options
+from evalkit.cli.options import OUT_FLAGS, show, show_records
 from evalkit.core.text import notify
 
 app = typer.Typer()
@@ -16,12 +17,12 @@ _BriefOption = Annotated[bool, typer.Option("--brief", help="Write one page for 
 
 @app.command()
 def compare(
-    sources: SourcesArgument,
+    sources: options.SourcesArgument,
     baseline: Annotated[str | None, typer.Option(help="By default the first variant.")] = None,
-    scale: ScaleOption = None,
+    scale: options.ScaleOption = None,
     cluster: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column whose cases go together.")] = None,
-    as_json: JsonOption = False,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write a report.")] = None,
+    as_json: options.JsonOption = False,
+    output: Annotated[Path | None, typer.Option(*OUT_FLAGS, metavar="FILE", help="Also write a report.")] = None,
     redact: _RedactOption = False,
     brief: _BriefOption = False,
 ) -> None:
@@ -31,15 +32,18 @@ def compare(
         notify(f"Warning: {flag}")
     if output is not None or redact or brief:
         notify(f"Report: {change.report(output, redact=redact, brief=brief)}")
-    show_records(change.summary) if as_json else show(change)
+    if as_json:
+        show_records(change.summary)
+    else:
+        show(change)
     if not change.summary["n"].any():
         raise ek.EvalkitError("no case has a score on both sides, so nothing was compared.")
 
 
 @app.command()
 def report(
-    run: RunArgument,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE")] = None,
+    run: options.RunArgument,
+    output: Annotated[Path | None, typer.Option(*OUT_FLAGS, metavar="FILE")] = None,
     title: Annotated[str | None, typer.Option(help="By default the suite's name.")] = None,
     note: Annotated[str | None, typer.Option(help="Your own words, shown under the verdict.")] = None,
     redact: _RedactOption = False,
@@ -56,3 +60,26 @@ def report(
         output, title=title, note=note, redact=redact, answers_per_day=answers_per_day, brief=brief, what_if=listed
     )
     show(path)
+
+
+@app.command()
+def history(
+    folder: Annotated[Path, typer.Argument(help="The folder of runs. Its subfolders are searched too.")] = Path("runs"),
+    output: Annotated[Path, typer.Option(*OUT_FLAGS, help="The HTML file.")] = Path("history.html"),
+    scorer: Annotated[str | None, typer.Option(help="By default the latest run's headline.")] = None,
+    name: Annotated[str | None, typer.Option(help="The suite's name, where the folder holds several.")] = None,
+) -> None:
+    """Write the page of a suite's runs over time: the best version, drift, and the cases that broke."""
+    past = ek.history(folder, scorer=scorer, name=name)
+    show(f"{past!r}\n\nHistory: {past.report(output)}")
+
+
+@app.command()
+def export(
+    run: options.RunArgument,
+    out: Annotated[
+        Path | None, typer.Option(*OUT_FLAGS, help="A .xlsx or .csv file. [default: RUN/results.xlsx]")
+    ] = None,
+) -> None:
+    """Write one wide row for each case, for colleagues."""
+    show(ek.load(run).export(out))

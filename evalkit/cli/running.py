@@ -7,23 +7,11 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.cli.options import (
-    SUITE,
-    BudgetOption,
-    CacheOption,
-    JsonOption,
-    NoCacheOption,
-    OutOption,
-    OverwriteOption,
-    SuiteArgument,
-    cache_argument,
-    show,
-    show_json,
-)
+from evalkit.cli import options
+from evalkit.cli.options import SUITE, cache_argument, show, show_json
 
 app = typer.Typer()
 _Limit = Annotated[int | None, typer.Option(metavar="N", help="Only the first N cases.")]
-_Only = Annotated[str | None, typer.Option(metavar="IDS|COLUMN=VALUE", help="Only these cases.")]
 
 
 @app.command()
@@ -70,12 +58,12 @@ def _first_step(folder: Path, local: bool) -> str:
 
 @app.command()
 def estimate(
-    suite: SuiteArgument = SUITE,
-    as_json: JsonOption = False,
-    cache: CacheOption = None,
-    no_cache: NoCacheOption = False,
+    suite: options.SuiteArgument = SUITE,
+    as_json: options.JsonOption = False,
+    cache: options.CacheOption = None,
+    no_cache: options.NoCacheOption = False,
     limit: _Limit = None,
-    only: _Only = None,
+    only: options.OnlyOption = None,
 ) -> None:
     """Show the calls and dollars that a run would still pay. Calls no model."""
     expected = ek.Suite.from_yaml(suite).estimate(only=only, limit=limit, cache=cache_argument(cache, no_cache))
@@ -87,14 +75,14 @@ def estimate(
 
 @app.command()
 def run(
-    suite: SuiteArgument = SUITE,
-    out: OutOption = None,
-    overwrite: OverwriteOption = False,
-    cache: CacheOption = None,
-    no_cache: NoCacheOption = False,
-    budget: BudgetOption = None,
+    suite: options.SuiteArgument = SUITE,
+    out: options.OutOption = None,
+    overwrite: options.OverwriteOption = False,
+    cache: options.CacheOption = None,
+    no_cache: options.NoCacheOption = False,
+    budget: options.BudgetOption = None,
     limit: _Limit = None,
-    only: _Only = None,
+    only: options.OnlyOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for a batch, rather than exit 3.")] = False,
 ) -> None:
     """Run a suite, store the results and the report, print the decision and apply the gate."""

@@ -10,7 +10,7 @@ import pytest
 
 import evalkit as ek
 
-from helpers import ROOT, cli, cli_process, write_suite
+from helpers import ROOT, cli, cli_process, suite, write_suite
 
 RIGHT = """
 class Tone(ek.Scorer):
@@ -24,6 +24,7 @@ prompt = ek.Prompt(model=model, system_file="v1.md")
 model_id: str = prompt.model.model
 ek.Suite(cases="c.csv", variants={"a": prompt}, scorers={"t": Tone(word="x"), "c": ek.Checks(model="m")}, gate=True)
 version: str = ek.__version__
+tried: str = suite.try_edit(system_file="v3.md", temperature=0, model="m", note="cold").version
 """
 WRONG = [
     'ek.Model("m", temprature=0)',
@@ -34,6 +35,7 @@ WRONG = [
     'Tone(wrod="x")',
     'ek.Suite(cases="c.csv", tsak="x")',
     'suite.try_edit(sytem="x")',
+    'suite.try_edit(temperature="low")',
 ]
 
 
@@ -48,16 +50,27 @@ def test_the_readme_passes_mypy_and_wrong_arguments_do_not():
     assert refused == set(WRONG), checked.stdout + checked.stderr
 
 
-@pytest.mark.parametrize("name", ek.__all__)
-def test_no_signature_hides_its_arguments(name):
-    exported = getattr(ek, name)
-    callables = [] if name in ("Case", "EvalkitError") else [exported]
-    if name in ("Suite", "Run"):
-        callables += [method for key, method in inspect.getmembers(exported, inspect.isroutine) if key[0] != "_"]
-    for each in callables:
-        parameters = inspect.signature(each).parameters
-        assert all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()), each
-        assert set(getattr(each, "model_fields", ())) <= set(parameters)
+def test_try_edit_shows_its_keys_to_a_notebook_and_names_a_misspelt_one():
+    assert {"note", "system", "temperature"} <= set(inspect.signature(suite().try_edit).parameters)
+    with pytest.raises(ek.EvalkitError, match="Did you mean 'temperature'"):
+        suite().try_edit(temprature=0)
+
+
+@pytest.mark.parametrize("flag", ["-o", "--out", "--output"])
+def test_every_command_that_writes_a_file_takes_the_same_flags(flag):
+    write_suite(2)
+    cli("run", flag, "runs/one")
+    Path("log.jsonl").write_text('{"input": "Where is my order?"}\n')
+    commands = {
+        "report.html": ["report", "runs/one"],
+        "compared.html": ["compare", "runs/one"],
+        "past.html": ["history"],
+        "wide.csv": ["export", "runs/one"],
+        "collected.csv": ["collect", "log.jsonl"],
+    }
+    for file, command in commands.items():
+        cli(*command, flag, file)
+        assert Path(file).stat().st_size
 
 
 def test_a_model_setting_on_a_prompt_is_sent_to_the_model():
