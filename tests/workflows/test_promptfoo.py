@@ -236,6 +236,38 @@ def test_nothing_is_overwritten_and_a_wrong_file_is_refused():
         import_promptfoo("promptfooconfig.js", "other")
 
 
-def test_variables_that_multiply_are_refused():
-    result = imported(json.dumps({"tests": [{"vars": {name: list("0123456789") for name in "abcdefghij"}}]}))
-    assert result.lost == ["test 1: its variables expand past the limit of 100,000 cases."]
+DIGITS = list("0123456789")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"tests": [{"vars": dict.fromkeys("abcdefghij", DIGITS)}]},
+        {"tests": [{"vars": dict.fromkeys("abcd", DIGITS)}] * 11},
+        {"prompts": ["Hi"], "scenarios": [{"config": [{"vars": {"a": 1}}] * 400, "tests": [{"vars": {"b": 1}}] * 400}]},
+    ],
+)
+def test_a_config_past_the_limit_is_refused_whole(config):
+    Path("config.json").write_text(json.dumps(config))
+    assert "limit of 100,000 cases" in cli("import", "promptfoo", "config.json", "-o", "out", exits=2).stderr
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", ["chat.txt", "chat.yaml"])
+@pytest.mark.parametrize("content", ["{{ word }}", '"{{ word }}"', "|-\n    {% if word %}{{word}}{% endif %}"])
+def test_yaml_messages_in_a_prompt_file_are_sent_as_messages(name, content):
+    messages = f"- role: system\n  content: Be brief.\n- role: user\n  content: {content}\n"
+    result = imported(f"prompts: [file://{name}]\ntests: [vars: {{word: 'a: b'}}]", **{name: messages})
+    sent = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "a: b"}]
+    assert ek.Suite.from_yaml(result.suite).preview() == {"chat": sent}
+
+
+@pytest.mark.parametrize("others", [[], ["Read {{ text }}"]])
+@pytest.mark.parametrize("faulty", ["Read this {kind}: {text}", "Read {{ text }", "- role: user\n  content: a: b"])
+def test_a_fault_in_a_prompt_is_listed_and_drops_no_test(faulty, others):
+    tests = [{"vars": {"kind": "note", "text": text}} for text in "abc"]
+    result = imported(json.dumps({"prompts": [faulty, *others], "tests": tests}))
+    suite = ek.Suite.from_yaml(result.suite)
+    assert list(suite.cases["text"]) == ["a", "b", "c"]
+    assert [line.partition(":")[0] for line in result.lost] == ["the prompt 'prompt-1'"]
+    assert list(suite.preview()) == ["prompt-2" if others else "prompt"]

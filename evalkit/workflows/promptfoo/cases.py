@@ -17,7 +17,7 @@ from evalkit.data.files import Row, read_rows
 from evalkit.data.files.cells import cell
 from evalkit.workflows.promptfoo.assertions import from_cell, to_checks
 from evalkit.workflows.promptfoo.media import FILES, read_variable, take_files
-from evalkit.workflows.promptfoo.source import Origin, is_file, listed, mapping, read_document
+from evalkit.workflows.promptfoo.source import Origin, PastLimit, is_file, listed, mapping, read_document
 from evalkit.workflows.promptfoo.tool_assertions import picks_from_call
 
 MAX_CASES = 100_000
@@ -34,11 +34,19 @@ def read_tests(origin: Origin, default: dict[str, Any], used: set[str]) -> list[
         tests = [*tests, *_scenarios(scenarios, origin, used)]
     if not origin.config.get("tests") and not scenarios:
         tests = [("the default test", {})]
-    rows: list[dict[str, Any]] = []
+    readable, count = [], 0
     for place, test in tests:
         with origin.trying(place):
             options = mapping(default.get("options"), "options") | mapping(test.get("options"), "options")
-            for values in _combinations(default, test, options, origin, MAX_CASES - len(rows)):
+            choices = _choices(_vars(default, origin) | _vars(test, origin), options, origin)
+            count += math.prod(map(len, choices.values()))
+            _check_count(count, place)
+            readable.append((place, test, options, choices))
+    rows: list[dict[str, Any]] = []
+    for place, test, options, choices in readable:
+        with origin.trying(place):
+            for combination in itertools.product(*choices.values()):
+                values = dict(zip(choices, combination, strict=True))
                 row = {"case_id": f"test-{len(rows) + 1}"} | _row(values, test, default, origin, place, used)
                 case = as_case(row, place)
                 shared = None if options.get("disableDefaultAsserts") else default.get("assert")
@@ -141,8 +149,7 @@ def _scenarios(scenarios: list[Any], origin: Origin, used: set[str]) -> Iterator
                 scenario = mapping(scenario, "a scenario")
                 tests = list(_tests(scenario.get("tests") or [{}], origin, used))
                 settings = list(_tests(scenario.get("config") or [{}], origin, used))
-                if len(tests) * len(settings) > MAX_CASES:
-                    raise EvalkitError(f"it expands past the limit of {MAX_CASES:,} cases")
+                _check_count(len(tests) * len(settings), f"scenario {number}")
                 for (_, shared), (place, test) in itertools.product(settings, tests):
                     merged = {
                         "vars": _vars(shared, origin) | _vars(test, origin),
@@ -160,20 +167,25 @@ def _vars(test: dict[str, Any], origin: Origin) -> dict[str, Any]:
     return values
 
 
-def _combinations(
-    default: dict[str, Any], test: dict[str, Any], options: dict[str, Any], origin: Origin, room: int
-) -> Iterator[dict[str, Any]]:
+def _choices(given: dict[str, Any], options: dict[str, Any], origin: Origin) -> dict[str, list[Any]]:
+    """Each variable's values. A test is run with every combination of them."""
     choices = {}
-    for name, value in (_vars(default, origin) | _vars(test, origin)).items():
-        expands = not options.get("disableVarExpansion")
+    expands = not options.get("disableVarExpansion")
+    for name, value in given.items():
         if is_file(value) and expands:
             choices[name] = [read_variable(path) for path in origin.paths(value)]
         else:
             several = expands and isinstance(value, list) and value and isinstance(value[0], str)
             choices[name] = [_load(item, origin) for item in (value if several else [value])]
-    if math.prod(map(len, choices.values())) > room:
-        raise EvalkitError(f"its variables expand past the limit of {MAX_CASES:,} cases")
-    return (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
+    return choices
+
+
+def _check_count(cases: int, place: str) -> None:
+    if cases > MAX_CASES:
+        raise PastLimit(
+            f"{place} takes the config past the limit of {MAX_CASES:,} cases, so nothing was written. "
+            "Split the config, or set disableVarExpansion where a list is one value."
+        )
 
 
 def _load(value: Any, origin: Origin) -> Any:

@@ -12,6 +12,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import fold, plural
 from evalkit.data.cases import structured
+from evalkit.variants.prompt import Prompt
 from evalkit.workflows.promptfoo.cases import CHECKS, as_case, lose_test_keys, read_tests
 from evalkit.workflows.promptfoo.media import FILES
 from evalkit.workflows.promptfoo.providers import Provider, read_providers
@@ -136,15 +137,18 @@ def _open(path: Path) -> Origin:
 
 
 def _usable(templates: list[Template], rows: list[dict[str, Any]], origin: Origin) -> list[Template]:
-    """Nunjucks is close to Jinja, but not the same: try each prompt on every case."""
+    """Try each prompt on every case, so that a prompt's fault leaves out that prompt, and never the tests."""
     usable = []
     for template in templates:
         with origin.trying(f"the prompt '{template.label}'"):
             template = template.with_files(origin)
+            prompt = Prompt(model=_STAND_IN, system=template.system, messages=template.messages, user=template.user)
             chats = []
             for row in rows:
-                *_, last = (render(text, as_case(row, row["case_id"]), "its template") for text in template.texts())
+                case = as_case(row, row["case_id"])
+                *_, last = (render(text, case, "its template") for text in template.texts())
                 chats.append(_messages(structured(last)))
+                prompt.preview(case)
             if any(chats) or re.match(r'(?s)\s*\[\s*\{.*"role"', template.user or ""):
                 if not all(chats) or len(templates) > 1 or "input" in map(fold, template.variables()):
                     raise EvalkitError("a list of messages that exists only after its template is filled in")

@@ -36,6 +36,10 @@ def mapping(value: Any, what: str) -> dict[str, Any]:
     return value or {}
 
 
+class PastLimit(EvalkitError):
+    """It stops the whole import: a suite that lacks most of its tests would look complete."""
+
+
 @dataclass
 class Origin:
     folder: Path
@@ -62,6 +66,8 @@ class Origin:
         """Whatever cannot be read inside is listed, and the import goes on."""
         try:
             yield
+        except PastLimit:
+            raise
         except EvalkitError as error:
             self.lose(place, str(error))
 

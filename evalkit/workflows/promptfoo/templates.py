@@ -10,11 +10,14 @@ from evalkit.core.case import Case, require
 from evalkit.core.content import map_texts, texts_in
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import variables
-from evalkit.data.files import read_rows, read_text
+from evalkit.core.text import to_json
+from evalkit.data.files import parse_yaml, read_rows, read_text
+from evalkit.data.files.cells import plain
 from evalkit.data.messages import standard_role
 from evalkit.workflows.promptfoo.media import chat_content, without_file_parts
-from evalkit.workflows.promptfoo.source import Origin, is_file, listed, mapping, read_document
+from evalkit.workflows.promptfoo.source import Origin, is_file, listed, mapping
 
+_BRACE = "__opening_brace__"
 _PATH = re.compile(r"(exec:.*|[^\s{}]+\.(txt|md|j2|jsonl?|ya?ml|csv|[cm]?[jt]s|py|rb|go|sh)(:\w+)?)")
 _DUMPED = re.compile(r"(:\s*)\{\{\s*([\w.]+)\s*\|\s*dump\s*(?:\|\s*safe\s*)?\}\}")
 _CONDITION = re.compile(r"\{%-?\s*(?:if|elif|for)\b.{0,500}?%\}")
@@ -91,7 +94,7 @@ def _contents(source: Any, origin: Origin, name: str) -> Iterator[tuple[str, Any
     for path in origin.paths(source, anywhere=True):
         suffix = path.suffix.lower()
         if suffix in (".yaml", ".yml"):
-            parts = [read_document(path)]
+            parts = [_from_yaml(read_text(path), path.name)]
         elif suffix == ".csv":
             rows = [Case(row.cells) for row in read_rows(path, ("prompt", "label"))]
             yield from ((row.get("label") or path.stem, require(row, "prompt")) for row in rows)
@@ -116,7 +119,15 @@ def _as_jinja(text: str) -> str:
     return _TAG.sub(rewritten, text)
 
 
+def _from_yaml(text: str, place: str) -> Any:
+    """YAML would read the braces of `content: {{ question }}` as an object, so they are hidden from it."""
+    document = plain(parse_yaml(re.sub(r"\{(?=[{%])", _BRACE, text), place))
+    return json.loads(to_json(document).replace(_BRACE, "{"))
+
+
 def _template(label: str, content: Any) -> Template:
+    if isinstance(content, str) and re.match(r"\s*- +role:", content):
+        content = _from_yaml(content, "its YAML")
     if isinstance(content, str) and re.match(r"\s*\[\s*\{", content) and '"role"' in content:
         with suppress(ValueError, RecursionError):  # With a loop, it is JSON only once it is filled in.
             content = json.loads(_DUMPED.sub(r'\1"{{ \2 }}"', content), strict=False)
