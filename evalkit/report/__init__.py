@@ -2,6 +2,6 @@
 
 from evalkit.report.markdown import render_summary
 from evalkit.report.page import render_page
-from evalkit.report.verdict_text import render_text
+from evalkit.report.terminal import render_text
 
 __all__ = ["render_page", "render_summary", "render_text"]

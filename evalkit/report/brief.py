@@ -11,19 +11,20 @@ from typing import NamedTuple
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.decision import Decision
-from evalkit.analysis.decision.standing import Change, Standing
+from evalkit.analysis.stats import Interval
 from evalkit.core.numbers import decimals, number
-from evalkit.core.text import clean, dollars, plural
-from evalkit.report.chats import tools_called
+from evalkit.core.text import clean, dollars
 from evalkit.report.diff import Piece, edits
+from evalkit.report.moves import Move, changed, with_answers
+from evalkit.report.scoreboard import Row
 from evalkit.report.sections import patterns, what_if
-from evalkit.report.sections.parts import TEMPLATES, View
-from evalkit.report.verdict_text import opening
+from evalkit.report.sections.parts import View, fill
+from evalkit.report.summary import Summary, summarise
 
 _MOST_SCORERS = 4
 _MOST_WARNINGS = 2
-_MOST_LINES = 3  # The most lines in a part that a feature adds.
+_MOST_LINES = 3  # Under one heading.
+_WORST_FIRST = ("worse", "better", "inconclusive", "")
 _EDIT_WIDTH = 520
 _AROUND_A_CHANGE = 45
 
@@ -34,12 +35,6 @@ class ScoreLine(NamedTuple):
     after: str
     verdict: str
     meaning: str
-
-
-class TellingCase(NamedTuple):
-    heading: str
-    question: str
-    answers: list[tuple[str, str]]  # The variant with its score, and its answer.
 
 
 def _width(text: str) -> int:
@@ -57,9 +52,8 @@ def fit(text: object, width: int) -> str:
     return f"{line}…"
 
 
-def _meaning(change: Change) -> str:
+def _meaning(test: Interval) -> str:
     """The interval, in words that need no statistics."""
-    test = change.test
     places = decimals((test.high - test.low) / 2)
     if test.verdict == "inconclusive":
         worse, better = (number(max(end, 0), places) for end in (-test.low, test.high))
@@ -69,22 +63,15 @@ def _meaning(change: Change) -> str:
     return f"{test.verdict.capitalize()}, and not by chance: likely by {size}."
 
 
-def _score_lines(decision: Decision, leader: Standing) -> list[ScoreLine]:
-    """Proven losses first, then gains, as a long list is cut."""
-    if not leader.changes:
-        return [ScoreLine(name, "", number(mean, 2), "", "") for name, mean in leader.means.items()]
-    baseline = next(standing for standing in decision.standings if standing.is_baseline)
-    order = ("worse", "better", "inconclusive")
-    lines = []
-    for change in sorted(leader.changes, key=lambda change: order.index(change.test.verdict)):
-        places = decimals(change.scale.span / 2)
-        before, after = (number(side.means[change.scorer], places) for side in (baseline, leader))
-        if change.scorer in decision.scales and change.acceptable_before + change.acceptable_after:
-            before += f" ({change.acceptable_before:,} of {change.test.n:,} acceptable)"
-            after += f" ({change.acceptable_after:,} of {change.test.n:,})"
-        name = f"{fit(change.scorer, 22)} ({change.scale.low:g} to {change.scale.high:g})"
-        lines.append(ScoreLine(name, before, after, change.test.verdict, _meaning(change)))
-    return lines
+def _score_line(row: Row) -> ScoreLine:
+    name = f"{fit(row.scorer, 22)} ({row.scale.low:g} to {row.scale.high:g})"
+    before, after = (number(mean, decimals(row.scale.span / 2)) for mean in (row.baseline_mean, row.mean))
+    if row.moves is None:
+        return ScoreLine(name, "", after, "", "")
+    if row.acceptable:
+        before += f" ({row.moves.acceptable_before:,} of {row.n:,} acceptable)"
+        after += f" ({row.acceptable})"
+    return ScoreLine(name, before, after, row.moves.test.verdict, _meaning(row.moves.test))
 
 
 def _edit_pieces(paired: Paired, variant: str) -> Iterator[Piece]:
@@ -106,91 +93,59 @@ def _edit_pieces(paired: Paired, variant: str) -> Iterator[Piece]:
             yield piece._replace(text=text)
 
 
-def _cost_lines(decision: Decision, answers_per_day: float) -> Iterator[str]:
-    baselines = [standing for standing in decision.standings if standing.is_baseline]
-    for standing in (*baselines, decision.leader):
-        name = fit(standing.variant, 30)
-        if math.isnan(standing.cost_usd):
+def _cost_lines(view: View, summary: Summary) -> Iterator[str]:
+    for entry in summary.scoreboard[:2]:
+        name = fit(entry.variant, 30)
+        if math.isnan(entry.cost_usd):
             yield f"{name}: unknown, as it has no price."
         else:
-            monthly = standing.cost_usd * answers_per_day * spend.DAYS_IN_MONTH
-            yield f"{name}: {dollars(1000 * standing.cost_usd)} per 1,000 answers, and {dollars(monthly)} a month."
+            monthly = entry.cost_usd * view.answers_per_day * spend.DAYS_IN_MONTH
+            yield f"{name}: {dollars(1000 * entry.cost_usd)} per 1,000 answers, and {dollars(monthly)} a month."
 
 
-def _main_problems(view: View, leader: Standing) -> list[tuple[str, list[str]]]:
-    lines = []
-    for problem in patterns.main_problems(view):
-        variants = dict.fromkeys((view.paired.baseline, leader.variant))
-        if not any(problem.counts.get(name) for name in variants):
-            continue
-        counts = ", ".join(f"{problem.counts.get(name, 0):,} in {fit(name, 20)}" for name in variants)
-        lines.append(f"{fit(problem.name, 60)}: {counts}.")
-    return [("Why cases fail", lines)] if lines else []
+def _main_problems(view: View, summary: Summary) -> Iterator[str]:
+    variants = [entry.variant for entry in summary.scoreboard[:2]]
+    for pattern in patterns.main_patterns(view):
+        if any(pattern.cases[name] for name in variants):
+            counts = ", ".join(f"{len(pattern.cases[name]):,} in {fit(name, 20)}" for name in variants)
+            yield f"{fit(pattern.name, 70)}: {counts}."
 
 
-def _telling_cases(paired: Paired, leader: Standing) -> Iterator[TellingCase]:
-    """On the scorer that weighs most: the largest rise and fall, or the two largest falls for an edit that is held."""
-    scorer = leader.weightiest_scorer(paired.scales)
-    if scorer is None or paired.data["outputs"].empty:
-        return
-    moves = paired.differences(scorer, leader.variant).sort_values(kind="stable")
-    falls, rises = list(moves.index[moves < 0]), list(moves.index[moves > 0][::-1])
-    confirmed = {case for check in leader.failed if check.scorer == scorer for case in check.cases}
-    falls.sort(key=lambda case: case not in confirmed)
-    one_of_each_first = [*rises[:1], *falls[:1], *rises[1:], *falls[1:]]
-    chosen = [*falls, *rises] if leader.advice == "hold" else one_of_each_first
-    outputs = paired.data["outputs"]
-    questions = paired.data["cases"].set_index("case_id")["input"].fillna("")
-    for case_id in chosen[:2]:
-        answers = []
-        for variant in (paired.baseline, leader.variant):
-            texts = outputs["output"][(outputs["case_id"] == case_id) & (outputs["variant"] == variant)].dropna()
-            score = round(paired.means[scorer][variant][case_id], decimals(paired.scales[scorer].span / 2))
-            text = next(iter(texts), "")
-            if tools := tools_called(outputs, case_id, variant, text):
-                text = f"(Called {fit(tools, 70)}.) {text}"
-            answers.append((f"{fit(variant, 24)}, scored {score:g}", fit(text or "(no text)", 170)))
-        heading = f"{fit(case_id, 30)} {'fell' if moves[case_id] < 0 else 'rose'} on {fit(scorer, 22)}"
-        yield TellingCase(heading, fit(questions[case_id], 150), answers)
-
-
-def _case_count(paired: Paired) -> str:
-    info, cases = paired.data.info, plural(len(paired.data["cases"]), "case")
-    if info.early_stop and info.early_stop.stopped:
-        return f"stopped early, after {info.early_stop.n:,} of {cases}"
-    if info.decided_on_held_out:
-        return f"{len(info.held_out):,} held out of {cases}"
-    return cases
+def _telling_cases(paired: Paired, summary: Summary) -> list[Move]:
+    """The largest rise and fall, or the two worst falls for an edit that is held."""
+    variant = summary.leader.variant
+    falls = [fall for fall in summary.falls if fall.after.variant == variant]
+    risen = changed(paired, summary.decision, 1, summary.scorer)
+    rises = with_answers(paired, risen[risen["variant"] == variant].head(2))
+    return [*falls, *rises] if summary.decision.advice == "hold" else [*rises[:1], *falls, *rises[1:]]
 
 
 def render_brief(view: View, title: str | None = None, note: str | None = None) -> str:
-    paired = view.paired
-    top = opening(paired)
-    decision, leader = top.decision, top.decision.leader
-    scores = _score_lines(decision, leader)
-    open_questions = [check.message for check in leader.open_questions] if decision.advice == "unsure" else []
-    warnings = [*open_questions[:1], *top.alerts]
-    page = TEMPLATES.get_template("page/brief.html.j2").render(
+    paired, summary = view.paired, summarise(view.paired)
+    scores = sorted(map(_score_line, summary.leader.rows), key=lambda line: _WORST_FIRST.index(line.verdict))
+    parts = {
+        f"Cost, at {view.answers_per_day:,.10g} answers a day": _cost_lines(view, summary),
+        **what_if.brief(view),
+        "Why cases fail": _main_problems(view, summary),
+    }
+    has_answers = not view.redact and not paired.data["outputs"].empty
+    room_for_cases = 1 if summary.objections[1:] else 2
+    page = fill(
+        "page/brief",
         fit=fit,
-        title=fit(title or paired.data.info.suite.name, 70),
-        count=_case_count(paired),
+        title=fit(title or summary.name, 70),
         date=(paired.data.info.created or "")[:10],
-        opening=top,
+        summary=summary,
         note=fit(note or "", 240),
-        warnings=[fit(warning, 230) for warning in warnings[:_MOST_WARNINGS]],
-        more_warnings=max(len(warnings) - _MOST_WARNINGS, 0),
+        warnings=[fit(warning, 230) for warning in (*summary.objections, *summary.alerts[:_MOST_WARNINGS])],
+        more_warnings=len(summary.alerts[_MOST_WARNINGS:]),
         baseline=fit(paired.baseline, 24) if paired.variants else "",
-        variant=fit(leader.variant, 24),
-        edit=list(_edit_pieces(paired, leader.variant)),
+        variant=fit(summary.leader.variant, 24),
+        edit=list(_edit_pieces(paired, summary.leader.variant)),
         scores=scores[:_MOST_SCORERS],
-        more_scores=max(len(scores) - _MOST_SCORERS, 0),
-        answers_per_day=view.answers_per_day,
-        costs=list(_cost_lines(decision, view.answers_per_day)),
-        parts=[
-            (heading, [fit(line, 125) for line in lines[:_MOST_LINES]])
-            for heading, lines in (*what_if.brief(view), *_main_problems(view, leader))
-        ],
-        cases=[] if view.redact else list(_telling_cases(paired, leader)),
-        more_variants=len(decision.candidates) - 1,
+        more_scores=len(scores[_MOST_SCORERS:]),
+        parts={heading: list(lines)[:_MOST_LINES] for heading, lines in parts.items()},
+        cases=_telling_cases(paired, summary)[:room_for_cases] if has_answers else [],
+        more_variants=len(summary.decision.candidates) - 1,
     )
-    return clean(page)
+    return clean(str(page))

@@ -20,8 +20,8 @@ from evalkit.core.transcript import Step
 from evalkit.data.cases import from_record
 from evalkit.data.storage import error_kinds
 from evalkit.report import chats
+from evalkit.report.summary import Summary
 from evalkit.report.thumbnails import thumbnails, without_base64
-from evalkit.report.verdict_text import deciding_scorer
 
 _MOST_SCORES = 250_000
 _FAVOURED_CASES = 100  # When texts must be cut, the worst cases keep more of theirs.
@@ -183,10 +183,9 @@ def _cleared_cases(paired: Paired) -> dict[str, list[str]]:
     return cleared
 
 
-def payload(paired: Paired, groups: Groups, featured: str, redact: bool, budget: int) -> str:
+def payload(paired: Paired, summary: Summary, groups: Groups, redact: bool, budget: int) -> str:
     data, texts = paired.data, _Texts()
-    scorer = deciding_scorer(paired)
-    order = _worst_first(paired, scorer)
+    order = _worst_first(paired, summary.scorer)
     listed = order[: max(1, len(order) * _MOST_SCORES // max(len(data["scores"]), 1))]
     cases = data["cases"][data["cases"]["case_id"].isin(listed)]
     ids, variants = pd.Index(cases["case_id"]), pd.Index([paired.baseline, *paired.variants])
@@ -208,8 +207,8 @@ def payload(paired: Paired, groups: Groups, featured: str, redact: bool, budget:
     page_data: dict[str, Any] = {
         "total": len(order),
         "redacted": redact,
-        "featured": featured or variants[:2][-1],
-        "featured_scorer": scorer,
+        "featured": summary.leader.variant,
+        "featured_scorer": summary.scorer,
         "variants": variants.tolist(),
         "scorers": [{"name": name} | scale._asdict() for name, scale in paired.scales.items()],
         "cases": {"id": ids.tolist()},

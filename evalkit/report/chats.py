@@ -18,13 +18,6 @@ def answer_chat(transcript: Any, output: Any) -> list[Step]:
     return _readable(as_messages(transcript) or as_transcript(output) or [])
 
 
-def tools_called(outputs: pd.DataFrame, case_id: str, variant: str, output: Any) -> str:
-    """The names of the tools, in order, in the conversation that ended with this output."""
-    rows = outputs[(outputs["case_id"] == case_id) & (outputs["variant"] == variant) & (outputs["output"] == output)]
-    chat = answer_chat(rows["transcript"].iloc[0], output) if len(rows) else []
-    return ", ".join(step.tool for step in chat if step.kind == "call")
-
-
 def input_chat(cell: Any) -> list[Step]:
     """The steps of a case whose input is a conversation."""
     return _readable(as_messages(cell) or [])

@@ -4,6 +4,7 @@ from evalkit.analysis.classes import classes_named
 from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.report import figures
+from evalkit.report.colours import BETTER
 
 _MOST_NUMBERED = 30  # Labels. With more, a cell is too small for its count.
 
@@ -29,7 +30,7 @@ def confusion_figure(paired: Paired, variant: str | None, scorer: str | None) ->
             [f"{figures.label(expected)} given {figures.label(given)}: {count:.4g}" for given, count in row]
             for expected, row in rows.items()
         ],
-        "colorscale": [[0, "#f4f6f9"], [1, figures.BETTER]],
+        "colorscale": [[0, "#f4f6f9"], [1, BETTER]],
         "colorbar": {"title": {"text": "share of row"}, "tickformat": ".0%"},
         "xgap": 1,
         "ygap": 1,

@@ -9,7 +9,6 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.merge import settings
 from evalkit.core.diff import word_diff
 from evalkit.core.text import plural, shorten, to_json
-from evalkit.report.sections.blame import marked_edits
 
 _KEPT_LINES = 3
 _CONTEXT = 300
@@ -115,7 +114,9 @@ def edits(paired: Paired) -> list[Edit]:
         new = settings(variants[variant])
         if not old and not new:
             continue
-        blamed_hunks = marked_edits(paired, variant)
+        hunks = paired.data["blame"]
+        hunks = hunks[(hunks["variant"] == variant) & hunks["blamed"].eq(True)]
+        blamed_hunks = list(zip(hunks["added"].fillna(""), hunks["removed"].fillna(""), strict=True))
         prompts_first = sorted(old | new, key=lambda key: key.rpartition(".")[2] not in ("system", "user"))
         fields = {}
         for key in prompts_first:

@@ -19,12 +19,9 @@ from evalkit.core.numbers import with_interval
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars, plural, printable, shorten
 from evalkit.data.storage import RunData
+from evalkit.report.colours import BETTER, INK, NEUTRAL, SERIES, WORSE
 
 Figure = dict[str, Any]
-# Orange and blue stay apart under every common colour blindness, and show on white and on near black.
-WORSE, BETTER, NEUTRAL = "#dd6420", "#2f86cf", "#929baa"
-SERIES = (NEUTRAL, "#6f5bd0", "#e2a52b")
-INK = "#757e8d"  # Text that can be read on white and on near black.
 _GRID = "rgba(135,145,160,0.22)"
 _GUIDE = {"color": NEUTRAL, "width": 1, "dash": "dot"}
 _MOST_SINGLE_MARKS = 150  # With more cases than this, one mark stands for several.

@@ -10,24 +10,19 @@ from urllib.parse import quote
 import pandas as pd
 
 from evalkit.analysis.compare import Paired, with_texts
-from evalkit.analysis.decision.wording import gate_line
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.text import clean, printable
 from evalkit.report import chats
 from evalkit.report.cases import passages, turns
 from evalkit.report.diff import edits
-from evalkit.report.page import asset, reaches
-from evalkit.report.scoreboard import ranking_caption, ranking_cells
-from evalkit.report.sections.parts import TEMPLATES
+from evalkit.report.sections.parts import asset, fill
 from evalkit.report.thumbnails import case_thumbnails, without_base64
-from evalkit.report.verdict_text import opening, spent, worst
-
-_MOST_FALLS = 3
+from evalkit.report.summary import summarise
 
 
 def card(template: str, **values: Any) -> str:
-    body = TEMPLATES.get_template(f"{template}.html.j2").render(values)
+    body = fill(template, **values)
     # GitHub prints the text of a <style> element, and drops a <link> without a trace.
     sheets = ["report.css", "notebook.css", *(["chat.css"] if 'class="chat"' in body else [])]
     css = base64.b64encode("".join(map(asset, sheets)).encode()).decode()
@@ -48,20 +43,11 @@ def report_link(folder: Path | None, start: Path) -> str | None:
 
 def render_card(paired: Paired, also: Sequence[str] = ()) -> str:
     """The decision, `also` any further sentences, the scoreboard, the edit and the largest falls."""
-    top = opening(paired)
-    fallen, count = worst(paired, _MOST_FALLS)
+    summary = summarise(paired)
     return card(
         "notebook/verdict",
-        paired=paired,
-        opening=top._replace(notes=[*also, *top.notes]),
-        ranking=ranking_cells(paired, top.decision),
-        caption=ranking_caption(paired, top.decision),
-        reaches=reaches(top.rows),
+        summary=summary._replace(notes=[*also, *summary.notes]),
         edits=edits(paired) if paired.variants else [],
-        fallen=records(with_texts(fallen, paired)),
-        count=count,
-        spent=spent(paired.data),
-        gate=gate_line(top.decision) if top.decision.is_gate else None,
         report=report_link(paired.data.folder, Path()),
     )
 

@@ -10,7 +10,6 @@ from importlib.resources import files
 from typing import Any
 
 import pandas as pd
-from markupsafe import Markup
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
@@ -19,21 +18,16 @@ from evalkit.core.frames import group_totals
 from evalkit.core.text import clean
 from evalkit.report import cases, figures
 from evalkit.report.diff import edits
-from evalkit.report.gate import gate_section
 from evalkit.report.redaction import safe_groups
-from evalkit.report.scoreboard import Row, ranking_caption, ranking_cells
 from evalkit.report.sections.listing import further_sections
-from evalkit.report.sections.parts import ANSWERS_PER_DAY, TEMPLATES, Section, View
+from evalkit.report.sections.parts import ANSWERS_PER_DAY, Section, View, asset, fill
 from evalkit.report.sections.tries import author_notes
-from evalkit.report.verdict_text import opening, spent, worst
+from evalkit.report.summary import summarise
 
 # In bytes. The cases' texts may take 1 MB for 50 cases, and more for more, until the page is 24 MB.
 _ROOM_FOR_50_CASES, _ROOM_PER_CASE, _LARGEST_PAGE = 1_000_000, 40_000, 24_000_000
 _MOST_CHARTED = 60  # Pairs of scorer and variant.
-
-
-def asset(name: str) -> Markup:
-    return Markup((files("evalkit.report") / "templates" / name).read_text("utf-8"))
+_FEWEST_SLICED = 20  # Cases. With fewer, the interval of every slice spans most of the scale.
 
 
 def _pack_plotly() -> str:
@@ -48,15 +42,6 @@ def _pack_plotly() -> str:
 def _packed_plotly() -> Future[str]:
     """Packed once, in a thread, so that the rest of a page is made meanwhile."""
     return ThreadPoolExecutor(1).submit(_pack_plotly)
-
-
-def reaches(rows: list[Row]) -> dict[str, float]:
-    """By scorer, how far from zero its rows' intervals go, so that they are drawn to one scale."""
-    furthest = dict.fromkeys((row.scorer for row in rows), 1e-12)
-    for row in rows:
-        if row.test:
-            furthest[row.scorer] = max(furthest[row.scorer], -row.test.low, row.test.high, abs(row.test.mean))
-    return furthest
 
 
 def _charts(paired: Paired, sliced: dict[str, pd.DataFrame], by: Groups) -> Iterator[tuple[str, figures.Figure]]:
@@ -97,7 +82,6 @@ def _spend(paired: Paired, answers_per_day: float) -> tuple[dict[str, Any], dict
     if len(charts) < 2 and each["latency_s"].sum() > 0:
         charts["latency"] = figures.latency(data)
     values = {
-        "sentence": spent(data),
         "each": each.assign(monthly_usd=monthly).reset_index().to_dict("records"),
         "lines": [line | {"money": sums[tuple(str(line[key]) for key in keys)]} for line in lines],
         "charts": list(charts),
@@ -116,18 +100,17 @@ def render_page(
     answers_per_day: float = ANSWERS_PER_DAY,
 ) -> str:
     _packed_plotly()
-    data = paired.data
+    data, summary = paired.data, summarise(paired)
     by = safe_groups(data) if redact else groups(data)
     charted = list(paired.scales)[: max(1, _MOST_CHARTED // max(len(paired.variants), 1))]
-    sliced = {scorer: slices(paired, scorer, by) for scorer in charted}
+    sliced = {scorer: slices(paired, scorer, by if len(data["cases"]) >= _FEWEST_SLICED else {}) for scorer in charted}
     charts = dict(_charts(paired, sliced, by))
-    values: dict[str, Any] = {"paired": paired, "redact": redact, "columns": list(by)}
+    values: dict[str, Any] = {"paired": paired, "summary": summary, "redact": redact, "columns": list(by)}
 
     def section(order: int, name: str, heading: str, **section_values: Any) -> Section:
-        html = TEMPLATES.get_template(f"page/{name}.html.j2").render(values | section_values)
-        return Section(order, name, heading, Markup(html))
+        return Section(order, name, heading, fill(f"page/{name}", **values, **section_values))
 
-    parts = [section(30, "cases", "Cases", fallen=worst(paired, 10)[0].to_dict("records"))]
+    parts = [section(30, "cases", "Cases")]
     if data["scores"]["score"].notna().any():
         parts.append(section(20, "scores", "Scores"))
     if any(len(rows) for rows in sliced.values()):
@@ -139,21 +122,17 @@ def render_page(
         money, spend_charts = _spend(paired, answers_per_day)
         parts.append(section(60, "spend", "Spend", **money))
         charts |= spend_charts
-    first_screen = opening(paired)
-    decision = first_screen.decision
-    if decision.is_gate:
-        parts.append(gate_section(decision))
-    top = TEMPLATES.get_template("page/report.html.j2").render(
-        values,
+    if summary.gate:
+        confirmed_first = sorted(summary.decision.rechecked, key=lambda case: case.state != "confirmed")
+        heading = summary.gate.removesuffix(".") if summary.gate.startswith("Gate") else "Gate"
+        parts.append(section(15, "gate", heading, cases=confirmed_first))
+    opening = fill(
+        "page/report",
+        **values,
         info=data.info,
         title=title or data.info.suite.name,
         note=note or "\n".join(author_notes(paired)),
-        opening=first_screen,
-        ranking=ranking_cells(paired, decision),
-        caption=ranking_caption(paired, decision),
-        reaches=reaches(first_screen.rows),
         edits=edits(paired),
-        count=len(data["cases"]),
         repeats=int(data["scores"]["repeat"].max()) + 1 if len(data["scores"]) else 1,
         sections=sorted(
             [*parts, *further_sections(View(paired, redact, answers_per_day))], key=lambda part: part.order
@@ -161,11 +140,11 @@ def render_page(
         css=asset("report.css") + asset("chat.css"),
         version=version("prompt-evalkit"),
     )
-    top, tail = clean(top), scripts(charts, "tables.js", "text.js", "model.js", "chat.js", "list.js")
+    top, tail = clean(str(opening)), scripts(charts, "tables.js", "text.js", "model.js", "chat.js", "list.js")
     room_left = _LARGEST_PAGE - sum(len(part.encode()) for part in (top, *tail))
     room_earned = _ROOM_FOR_50_CASES + _ROOM_PER_CASE * max(len(data["cases"]) - 50, 0)
     room = max(min(room_earned, room_left), _ROOM_FOR_50_CASES)
-    listing = cases.payload(paired, by, decision.leader.variant, redact, room)
+    listing = cases.payload(paired, summary, by, redact, room)
     return "".join([top, '<script type="application/json" id="case-data">', listing, "</script>\n", *tail])
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from plotly.colors import hex_to_rgb
 
-from evalkit.report.figures import INK, NEUTRAL, SERIES, Figure
+from evalkit.report.colours import INK, NEUTRAL, SERIES
 
 Trace = dict[str, Any]
 _WIDTH, _TOP, _RIGHT, _BOTTOM = 860, 64, 50, 52
@@ -165,7 +165,7 @@ def _frame(layout: dict[str, Any], traces: list[Trace], x: _Axis, y: _Axis) -> I
         yield _line(x(shape["x0"]), ends[0], x(shape["x1"]), ends[1], stroke_dasharray="2 3")
 
 
-def render_svg(figure: Figure) -> str:
+def render_svg(figure: dict[str, Any]) -> str:
     layout, traces = figure["layout"], figure["data"]
     scatters = [trace for trace in traces if trace["type"] == "scatter"]
     cells = [cell for trace in traces if trace["type"] == "heatmap" and trace["z"] for cell in _cells(trace)]

@@ -25,15 +25,16 @@ def _efforts(paired: Paired) -> list[dict[Any, Any]]:
     return _EFFORTS[paired]
 
 
-def variant_columns(paired: Paired) -> list[tuple[str, dict[str, str]]]:
-    rows = _efforts(paired)
-    if not rows:
-        return []
-    return [
-        ("steps taken", {row["variant"]: f"{row['steps']:.1f}" for row in rows}),
-        ("tool errors", {row["variant"]: f"{row['tool_errors']:.2f}" for row in rows}),
-        ("per conversation", {row["variant"]: dollars(row["cost_usd"]) for row in rows}),
-    ]
+def variant_facts(paired: Paired, variant: str) -> dict[str, str]:
+    """What the scoreboard adds for a variant that held conversations."""
+    row = next((row for row in _efforts(paired) if row["variant"] == variant), None)
+    if row is None:
+        return {}
+    return {
+        "steps taken": f"{row['steps']:.1f}",
+        "tool errors": f"{row['tool_errors']:.2f}",
+        "per conversation": dollars(row["cost_usd"]),
+    }
 
 
 def alerts(paired: Paired) -> list[str]:

@@ -9,7 +9,7 @@ from evalkit.core.numbers import with_interval
 from evalkit.core.text import shorten
 from evalkit.data.storage import RunData
 from evalkit.data.storage.blame_record import blame_record
-from evalkit.report.comment_blocks import code_block, fold_out, inline
+from evalkit.report.markdown_blocks import code_block, fold_out, inline
 from evalkit.report.sections.parts import Section, View, fill
 
 _MOST_HUNKS = 50
@@ -51,12 +51,6 @@ def section(view: View) -> Section | None:
         record = record.model_copy(update={"summary": "Blame did not finish, so nothing is blamed."})
     html = fill("sections/blame", record=record, hunks=hunks(data), cut=len(data["blame"]) - _MOST_HUNKS)
     return Section(16, "blame", "What did the damage", html)
-
-
-def marked_edits(paired: Paired, variant: str) -> list[tuple[str, str]]:
-    table = paired.data["blame"]
-    blamed = table[(table["variant"] == variant) & table["blamed"].eq(True)]
-    return list(zip(blamed["added"].fillna(""), blamed["removed"].fillna(""), strict=True))
 
 
 def comment(paired: Paired) -> list[str]:

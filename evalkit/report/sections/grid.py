@@ -8,7 +8,7 @@ from evalkit.analysis.decision.decide import decision_of
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import dollars, to_json
 from evalkit.data.storage import SuiteInfo
-from evalkit.report.scoreboard import ranking_caption, scoreboard
+from evalkit.report.scoreboard import Entry, scoreboard
 from evalkit.report.sections.parts import Section, View, fill
 
 
@@ -38,24 +38,10 @@ def section(view: View) -> Section | None:
     models = list(dict.fromkeys(model for _, model in cells.values()))
     if len(models) < 2 or paired.data.info.sources:  # Merged runs name their variants NAME@RUN.
         return None
-    decision = decision_of(paired)
-    standings = {standing.variant: standing for standing in decision.standings}
-    scale = paired.scales[paired.headline]
-    rows = {row.variant: row for row in scoreboard(paired) if row.scorer == paired.headline}
-    grid: dict[str, dict[str, Any]] = defaultdict(dict)
-    for variant, (prompt, model) in cells.items():
-        if variant not in standings or variant not in rows:
-            continue
-        standing = standings[variant]
-        grid[prompt][model] = {
-            "row": rows[variant],
-            "mean": number(standing.means.get(paired.headline, math.nan), decimals((scale.high - scale.low) / 20)),
-            "advice": standing.label.replace("_", " "),
-            "cost": dollars(1000 * standing.cost_usd),
-            "latency": None if math.isnan(standing.latency_p95_s) else f"{standing.latency_p95_s:.2f} s",
-            "picked": variant == decision.pick,
-        }
-    caption = ranking_caption(paired, decision)
-    picked = decision.pick in cells
-    html = fill("sections/grid", paired=paired, scale=scale, models=models, grid=grid, caption=caption, picked=picked)
+    grid: dict[str, dict[str, Entry | None]] = {prompt: dict.fromkeys(models) for prompt, _ in cells.values()}
+    for entry in scoreboard(paired):
+        if entry.variant in cells:
+            prompt, model = cells[entry.variant]
+            grid[prompt][model] = entry
+    html = fill("sections/grid", paired=paired, models=models, grid=grid, pick=decision_of(paired).pick)
     return Section(10, "grid", "Prompts by models", html)

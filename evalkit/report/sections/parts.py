@@ -1,6 +1,7 @@
 """What the sections of the report are made of."""
 
 from collections.abc import Iterable
+from importlib.resources import files
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -36,14 +37,12 @@ class Section(NamedTuple):
     html: Markup
 
 
-class Problem(NamedTuple):
-    name: str  # In a redacted view, only a number.
-    counts: dict[str, int]  # The cases that have it, by variant, the baseline first.
-    example: str | None  # A typical reason. None in a redacted view.
-
-
 def fill(template: str, **values: Any) -> Markup:
     return Markup(TEMPLATES.get_template(f"{template}.html.j2").render(values))
+
+
+def asset(name: str) -> Markup:
+    return Markup((files("evalkit.report") / "templates" / name).read_text("utf-8"))
 
 
 def cases_link(case_ids: Iterable[str], title: str, **view: str) -> str:

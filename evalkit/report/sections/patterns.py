@@ -1,5 +1,6 @@
 """The patterns in the report, the comment and the terminal."""
 
+from dataclasses import replace
 from typing import Any
 
 from markupsafe import Markup
@@ -8,8 +9,8 @@ from evalkit.analysis.compare import Paired, missing
 from evalkit.analysis.patterns.grouping import Grouping, Pattern, find_patterns
 from evalkit.analysis.patterns.problems import OTHER
 from evalkit.core.text import plural, shorten
-from evalkit.report.comment_blocks import inline
-from evalkit.report.sections.parts import Problem, Section, View, cases_link, fill
+from evalkit.report.markdown_blocks import inline
+from evalkit.report.sections.parts import Section, View, cases_link, fill
 
 _MOST_SHOWN = 12
 _IN_COMMENT = 3
@@ -118,18 +119,12 @@ def section(view: View) -> Section | None:
     return Section(17, "patterns", "Why cases fail", render_html(view.paired, patterns, grouping, redact=view.redact))
 
 
-def main_problems(view: View) -> list[Problem]:
-    return [
-        Problem(
-            name=_shown_name(pattern, place, view.redact),
-            counts={variant: len(case_ids) for variant, case_ids in pattern.cases.items()},
-            example=_example(pattern, view.redact),
-        )
-        for place, pattern in enumerate(_named(find_patterns(view.paired)[0]), 1)
-    ]
+def main_patterns(view: View) -> list[Pattern]:
+    named = enumerate(_named(find_patterns(view.paired)[0]), 1)
+    return [replace(pattern, name=_shown_name(pattern, place, view.redact)) for place, pattern in named]
 
 
 def comment(paired: Paired) -> list[str]:
-    top = _named(find_patterns(paired)[0])[:_IN_COMMENT]
+    top = main_patterns(View(paired))[:_IN_COMMENT]
     lines = [f"- {inline(pattern.name, 200)}: {inline(_counts(pattern), 500)}" for pattern in top]
     return ["**Why cases fail**\n\n" + "\n".join(lines)] if top else []

@@ -28,13 +28,13 @@ def notes(paired: Paired) -> list[str]:
     return [f"What if: these tokens at {whose} list price would cost, for 1,000 answers, {amounts}."] if rows else []
 
 
-def brief(view: View) -> list[tuple[str, list[str]]]:
+def brief(view: View) -> dict[str, list[str]]:
     whose, rows = _serving(view)
     lines = [
         f"{variant} would cost {dollars(per_thousand)} per 1,000 answers, and {dollars(monthly)} a month."
         for variant, per_thousand, monthly in rows
     ]
-    return [(f"What if: these tokens at {whose} list price", lines)] if rows else []
+    return {f"What if: these tokens at {whose} list price": lines}
 
 
 def section(view: View) -> Section | None:

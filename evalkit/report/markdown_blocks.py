@@ -1,11 +1,8 @@
-"""Blocks of Markdown for a pull request comment, each within a size limit and inert."""
+"""Blocks of Markdown for a pull request comment or a file, each within a size limit and inert."""
 
 import html
 import re
 from collections.abc import Iterable
-from typing import Any
-
-import pandas as pd
 
 from evalkit.core.text import printable, shorten
 
@@ -25,12 +22,14 @@ def byte_size(text: str) -> int:
     return len(text.encode())
 
 
-def inline(text: Any, limit: int) -> str:
-    return "" if pd.isna(text) else inert(shorten(str(text), limit))
+def inline(text: str, limit: int) -> str:
+    return inert(shorten(text, limit))
 
 
-def table_row(texts: Iterable[Any], limit: int) -> str:
-    return f"| {' | '.join(inline(text, limit) for text in texts)} |"
+def table(rows: list[list[str]], limit: int = 100) -> str:
+    """The first row holds the headings. `limit` is the most characters in a cell."""
+    head, *body = (f"| {' | '.join(inline(cell, limit) for cell in row)} |" for row in rows)
+    return join_lines([head, "|" + " --- |" * len(rows[0]), *body], 2 * _PART)
 
 
 def take_fitting(blocks: Iterable[str], room: int) -> list[str]:
@@ -42,9 +41,9 @@ def take_fitting(blocks: Iterable[str], room: int) -> list[str]:
     return kept
 
 
-def join_lines(lines: Iterable[str]) -> str:
+def join_lines(lines: Iterable[str], room: int = _PART) -> str:
     every = list(lines)
-    kept = take_fitting(every, _PART)
+    kept = take_fitting(every, room)
     return "\n".join(kept) + (f"\n\n…and {len(every) - len(kept):,} more lines in the report." * (kept != every))
 
 

@@ -1,10 +1,8 @@
-"""What every screen opens with: the decision's sentence and reasons, then notes and warnings about the run."""
+"""All that a screen says of a run, as data. Renderers lay it out and compute nothing, so the screens agree."""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
-
-import pandas as pd
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
@@ -15,50 +13,95 @@ from evalkit.core.numbers import decimals, number
 from evalkit.core.text import plural, some
 from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.report.scoreboard import Row, ranking_caption, ranking_cells, score_cells, scoreboard
+from evalkit.report.moves import Move, falls
+from evalkit.report.scoreboard import Entry, Row, scoreboard
 from evalkit.report.sections.remarks import further_alerts, further_notes
 
 _MOST_LISTED = 4
 _SMALL = 0.01  # A share of the scale. Nobody would collect enough cases to prove a smaller change.
 
 
-class Opening(NamedTuple):
+class Summary(NamedTuple):
+    name: str
+    size: str  # Such as "30 cases".
     decision: Decision
     lead: str  # Such as "Ship v2". With `evidence`, it makes the decision's sentence.
     evidence: str
     reasons: list[str]
+    objections: list[str]  # For a screen with no room for the reasons: all that stands in the way of shipping.
     notes: list[str]
     alerts: list[str]
-    rows: list[Row]
+    gate: str  # Such as "Gate failed." Empty where the suite has no gate.
+    scoreboard: list[Entry]  # The baseline, then the other variants, the best first.
+    scorer: str  # The one that the advice rests on most.
+    falls: list[Move]  # The worst ones. They hold the cases' inputs, answers and reasons.
+    fall_count: int
+    spent: str
+
+    @property
+    def leader(self) -> Entry:
+        return next(entry for entry in self.scoreboard if entry.variant == self.decision.leader.variant)
 
 
-def opening(paired: Paired) -> Opening:
+def summarise(paired: Paired) -> Summary:
     decision, info = decision_of(paired), paired.data.info
-    rows = scoreboard(paired)
-    notes = [
-        *_lone_variant(paired, rows),
-        *_cases_needed(paired, decision),
-        *_early_stop(paired),
-        *further_notes(paired),
-    ]
-    alerts = [
-        *_unfinished(paired.data, decision),
-        *info.flags,
-        *decision.warnings,
-        *_gaps(paired, rows),
-        *(info.baseline.changes if info.baseline else []),
-        *further_alerts(paired),
-    ]
-    lead, evidence = wording.lead(decision.leader), wording.evidence(decision)
-    return Opening(decision, lead, evidence, decision.reasons, notes, alerts, rows)
+    entries = scoreboard(paired)
+    scorer = decision.leader.weightiest_scorer(paired.scales) or paired.headline
+    worst, fall_count = falls(paired, decision, scorer)
+    return Summary(
+        name=info.suite.name,
+        size=_size(paired.data),
+        decision=decision,
+        lead=wording.lead(decision.leader),
+        evidence=wording.evidence(decision),
+        reasons=decision.reasons,
+        objections=_objections(decision),
+        notes=[
+            *_lone_variant(paired, entries[0].rows[0]),
+            *_cases_needed(paired, decision),
+            *_early_stop(paired),
+            *further_notes(paired),
+        ],
+        alerts=[
+            *_unfinished(paired.data, decision),
+            *info.flags,
+            *decision.warnings,
+            *_gaps(paired, [row for entry in entries for row in entry.rows]),
+            *(info.baseline.changes if info.baseline else []),
+            *further_alerts(paired),
+        ],
+        gate=wording.gate_line(decision) if decision.is_gate else "",
+        scoreboard=entries,
+        scorer=scorer,
+        falls=worst,
+        fall_count=fall_count,
+        spent=_spent(paired.data),
+    )
 
 
-def _lone_variant(paired: Paired, rows: list[Row]) -> Iterator[str]:
-    row, scale = rows[0], paired.scales[paired.headline]
-    if not paired.variants and row.n:
+def _size(data: RunData) -> str:
+    info, cases = data.info, plural(len(data["cases"]), "case")
+    if info.early_stop and info.early_stop.stopped:
+        return f"stopped early, after {info.early_stop.n:,} of {cases}"
+    if info.decided_on_held_out:
+        return f"{len(info.held_out):,} held out of {cases}"
+    return cases
+
+
+def _objections(decision: Decision) -> list[str]:
+    """One message for each kind of rule that failed, or else the most important open question."""
+    leader, by_rule = decision.leader, dict[str, str]()
+    for check in leader.failed or leader.open_questions[:1]:
+        by_rule.setdefault(check.rule, check.message)
+    by_rule.pop("regression", None)  # The sentence and the scoreboard both say it already.
+    return list(by_rule.values())
+
+
+def _lone_variant(paired: Paired, row: Row) -> Iterator[str]:
+    if not paired.variants and row.n and row.passed is not None:
         yield (
             f"{row.passed:,} of {plural(row.n, 'case')} {'is' if 1 in (row.passed, row.n) else 'are'} acceptable. "
-            f"The mean {row.scorer} is {row.level} on a scale of {scale.low:g} to {scale.high:g}, "
+            f"The mean {row.scorer} is {row.level} on a scale of {row.scale.low:g} to {row.scale.high:g}, "
             f"and likely lies from {row.interval}."
         )
 
@@ -125,64 +168,13 @@ def _unfinished(data: RunData, decision: Decision) -> Iterator[str]:
         yield f"This run is not finished ({data.info.status}){why}."
 
 
-def spent(data: RunData) -> str:
+def _spent(data: RunData) -> str:
     """What the run paid, and what the cache saved. Empty if it made no call."""
     calls = data["calls"]
-    if calls.empty:
-        return ""
     cached = calls["cost_usd"][calls["from_cache"].astype(bool)]
     saved = spend.Money.of(cached)
-    paid = f"Spent {spend.Money.of(calls['billed_usd'])} on {plural(len(calls) - len(cached), 'call')}"
     worth = "" if saved.total == 0 else f", saving {saved}"
+    if len(cached) == len(calls):
+        return f"Every reply came from the cache{worth}." if len(calls) else ""
+    paid = f"Spent {spend.Money.of(calls['billed_usd'])} on {plural(len(calls) - len(cached), 'call')}"
     return paid + (f"; {len(cached):,} more came from the cache{worth}." if len(cached) else ".")
-
-
-def deciding_scorer(paired: Paired) -> str:
-    return decision_of(paired).leader.weightiest_scorer(paired.scales) or paired.headline
-
-
-def worst(paired: Paired, most: int) -> tuple[pd.DataFrame, int]:
-    """The largest falls on the scorer that the decision rests on, and how many there are in all."""
-    fallen = paired.changed(-1, deciding_scorer(paired))
-    return fallen.head(most), len(fallen)
-
-
-def aligned(table: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-
-
-def render_text(paired: Paired) -> str:
-    top = opening(paired)
-    decision = top.decision
-    lines = [decision.sentence, *(f"- {reason}" for reason in top.reasons), *top.notes]
-    lines += [f"Warning: {alert}" for alert in top.alerts]
-    lines += ["", *aligned(ranking_cells(paired, decision)), *filter(None, [ranking_caption(paired, decision)])]
-    lines += ["", *aligned(score_cells(paired, top.rows))]
-    closing = [_largest_falls(paired), spent(paired.data)]
-    if decision.is_gate:
-        closing = [wording.gate_line(decision), *_further_checks(top), *decision.notes, *closing]
-    if any(closing):
-        lines += ["", *filter(None, closing)]
-    return "\n".join(lines)
-
-
-def _further_checks(top: Opening) -> list[str]:
-    """The rules that other variants than the leading one did not pass."""
-    checks = [check for standing in top.decision.candidates[1:] for check in standing.checks]
-    checks = [check for check in checks if check.status != "passed" and check.message not in top.reasons]
-    return [f"  {check.status:<9}  {check.message}" for check in checks]
-
-
-def _largest_falls(paired: Paired) -> str:
-    fallen, count = worst(paired, 3)
-    if not count:
-        return ""
-    names = []
-    for row in fallen.to_dict("records"):
-        whose = f" in {row['variant']}" if len(paired.variants) > 1 else ""
-        names.append(f"{row['case_id']}{whose} ({row['diff']:+.3g})")
-    joint = ", most of all" if count > len(names) else ":"
-    scorer = deciding_scorer(paired)
-    noun = scorer if scorer.endswith("score") else f"{scorer} score"
-    return f"{plural(count, noun)} fell{joint} {', '.join(names)}."
