@@ -216,7 +216,7 @@ class Run(Results):
 
     def comment(self, report_url: str | None = None) -> str:
         """The pull request comment, in Markdown."""
-        from evalkit.report.comment import render_comment
+        from evalkit.report.markdown import render_comment
 
         return render_comment(self._paired, report_url)
 

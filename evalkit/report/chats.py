@@ -5,8 +5,6 @@ from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
-import pandas as pd
-
 from evalkit.core.text import to_json
 from evalkit.core.transcript import Step, as_messages, as_script, as_transcript, steps_of
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
-from evalkit.analysis.compare import Paired, with_texts
+from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.text import clean, printable
@@ -17,8 +17,8 @@ from evalkit.report import chats
 from evalkit.report.cases import passages, turns
 from evalkit.report.diff import edits
 from evalkit.report.sections.parts import asset, fill
-from evalkit.report.thumbnails import case_thumbnails, without_base64
 from evalkit.report.summary import summarise
+from evalkit.report.thumbnails import case_thumbnails, without_base64
 
 
 def card(template: str, **values: Any) -> str:

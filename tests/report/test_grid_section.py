@@ -20,7 +20,7 @@ def test_the_report_shows_prompts_by_models(server):
     heading, now, new = grid_rows(suite(12, models=models, variants=variants).run())
     assert heading == ["Prompt", "small", "&lt;i&gt;large"]
     assert now[0] == "now" and now[1].startswith("2.0") and "baseline" in now[1] and now[2] == "not run"
-    assert all(cell.startswith("9.0") and "+7.0" in cell and "for 1,000 answers" in cell for cell in new[1:])
+    assert all(cell.startswith("9.0") and "+7.0" in cell and "1,000 answers: $" in cell for cell in new[1:])
 
 
 def test_plain_variants_make_no_grid():

@@ -1,12 +1,7 @@
 """Prompts down the side and models along the top, with each pair's score, change, advice and cost."""
 
-import math
-from collections import defaultdict
-from typing import Any
-
 from evalkit.analysis.decision.decide import decision_of
-from evalkit.core.numbers import decimals, number
-from evalkit.core.text import dollars, to_json
+from evalkit.core.text import to_json
 from evalkit.data.storage import SuiteInfo
 from evalkit.report.scoreboard import Entry, scoreboard
 from evalkit.report.sections.parts import Section, View, fill

@@ -10,11 +10,12 @@ from evalkit.core.numbers import decimals, number
 from evalkit.core.text import clean, dollars, plural, printable, shorten, some
 from evalkit.data.storage import FINISHED
 from evalkit.report import figures
+from evalkit.report.colours import BETTER, NEUTRAL, SERIES, WORSE
 from evalkit.report.figures import Figure, axis, figure, label, named_axis, rounded
 from evalkit.report.notebook import card, report_link
-from evalkit.report.page import asset, scripts
-from evalkit.report.sections.parts import TEMPLATES
-from evalkit.report.verdict_text import aligned
+from evalkit.report.page import scripts
+from evalkit.report.sections.parts import TEMPLATES, asset
+from evalkit.report.terminal import aligned
 from evalkit.workflows.editing.versions import Versions
 
 _MOST_MAPPED = 80
@@ -40,9 +41,9 @@ def runs(versions: Versions) -> Figure:
         "x": table["place"].tolist(),
         "y": rounded(table["mean"]),
     }
-    marker_styles = {"worse": (figures.WORSE, "triangle-down"), "better": (figures.BETTER, "triangle-up")}
+    marker_styles = {"worse": (WORSE, "triangle-down"), "better": (BETTER, "triangle-up")}
     colours, symbols = zip(
-        *(marker_styles.get(verdict, (figures.NEUTRAL, "circle")) for verdict in table["verdict"]), strict=True
+        *(marker_styles.get(verdict, (NEUTRAL, "circle")) for verdict in table["verdict"]), strict=True
     )
     marks["marker"] = {"size": 11, "color": list(colours), "symbol": list(symbols)}
     marks["error_y"] = figures.error_bars(table["mean"], table["ci_low"], table["ci_high"]) | {"thickness": 1}
@@ -55,7 +56,7 @@ def runs(versions: Versions) -> Figure:
     ]
     return figure(
         "Every run, oldest first: ▲ better, ▼ worse",
-        [line | {"line": {"color": figures.NEUTRAL, "width": 1}, "hoverinfo": "skip"}, marks | {"cliponaxis": False}],
+        [line | {"line": {"color": NEUTRAL, "width": 1}, "hoverinfo": "skip"}, marks | {"cliponaxis": False}],
         _version_axis([_minute(run.info.created)[5:] for run in order]),
         axis(label(versions.scorer)),
     )
@@ -65,7 +66,7 @@ def scores(versions: Versions) -> Figure:
     """A line for each judge. A version that was scored on fewer cases has an open mark."""
     table, lines = versions.table, []
     for index, (judge, rows) in enumerate(table.groupby("judge", sort=False)):
-        colour = figures.SERIES[(index + 1) % len(figures.SERIES)]
+        colour = SERIES[(index + 1) % len(SERIES)]
         means, counts = rows["mean"], rows["n"]
         symbols = ["circle" if count == table["n"].max() else "circle-open" for count in counts]
         tooltips = [f"{mean:.3g} on {plural(count, 'case')}" for mean, count in zip(means, counts, strict=True)]
@@ -86,7 +87,7 @@ def spending(versions: Versions) -> Figure:
         {"type": "bar", "name": name, "x": table.index.tolist(), "y": rounded(amounts.fillna(0))}
         | {"marker": {"color": colour}, "text": [label(dollars(amount)) for amount in amounts]}
         | {"textposition": "outside", "cliponaxis": False}
-        for (name, amounts), colour in zip(series.items(), figures.SERIES[1::-1], strict=True)
+        for (name, amounts), colour in zip(series.items(), SERIES[1::-1], strict=True)
     ]
     tallest = max(0, *(amounts.fillna(0).max() for amounts in series.values()))
     y = axis("US dollars", range=[0, 1.15 * tallest or 1])  # There is room for the label above the tallest bar.

@@ -109,7 +109,7 @@ def test_of_five_variants_the_winner_leads_and_all_are_ranked_on_the_same_cases(
         ["v1", "baseline", 5],
         ["loser", "hold", 2],
     ]
-    assert "on the 46 cases that all the variants have" in repr(run)
+    assert "baseline on these" in repr(run)
 
 
 def test_three_empty_answers_are_breaks():

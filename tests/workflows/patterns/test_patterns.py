@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import evalkit as ek
 from evalkit.report.sections.parts import View
-from evalkit.report.sections.patterns import main_problems
+from evalkit.report.sections.patterns import main_patterns
 
 from browser import opened
 from helpers import cli, logged, reference, suite, write_suite
@@ -147,8 +147,8 @@ def test_a_pattern_in_the_report_opens_its_cases_and_a_redacted_one_has_no_words
     redacted = run.report(redact=True).read_text()
     assert "Pattern 1 of quality" in redacted
     assert not any(words in redacted for words in ("refund", "tracking number", "tracking+number"))
-    top = main_problems(View(run._paired, redact=True))[0]
-    assert top == ("Pattern 1 of quality", {"v1": 0, "v2": 25}, None)
+    top = main_patterns(View(run._paired, redact=True))[0]
+    assert (top.name, counts([top])) == ("Pattern 1 of quality", [[0, 25]])
 
 
 def test_a_model_names_the_patterns_once_and_the_report_keeps_them(server):
