@@ -13,16 +13,14 @@ from evalkit.core.text import digest, fold, nfc, notify, plural, to_text
 from evalkit.data.attachments import names_media
 from evalkit.data.files import Row, Source, read_rows
 from evalkit.data.files.cells import cell as as_cell
-from evalkit.data.formats import USUAL_HEADERS as USUAL_HEADERS
-from evalkit.data.formats import spelling, written
+from evalkit.data.headers import CASES, names_in
+from evalkit.data.headers import USUAL_HEADERS as USUAL_HEADERS
 from evalkit.data.messages import messages_in
 from evalkit.data.nested import is_broken_collection, texts_in
 from evalkit.data.nested import structured as structured
 from evalkit.data.roles import Column, Roles, Uses
 
-_HEADERS = [name for role, usual in USUAL_HEADERS.items() for name in (role, *usual)]
-_HEADERS += [*written("input"), *written("context"), *written("expected")]
-KNOWN_HEADERS = {*_HEADERS, *map(spelling, _HEADERS)}
+KNOWN_HEADERS = {*names_in(CASES, "input", "context", "expected"), "case_id", "id"}
 Selection = str | Iterable[str] | Mapping[str, Any]
 
 

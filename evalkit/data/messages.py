@@ -4,9 +4,17 @@ from typing import Any
 
 from evalkit.core.text import to_text
 from evalkit.core.transcript import Message
-from evalkit.data.formats import MESSAGE_ROLES
 from evalkit.data.nested import follow, structured
 
+# A LangChain message names its speaker in `type`, or is a pair of the speaker and the text.
+_ROLES = {
+    "human": "user",
+    "user": "user",
+    "ai": "assistant",
+    "assistant": "assistant",
+    "system": "system",
+    "tool": "tool",
+}
 _INSPECT_KEYS = {"id", "source", "role", "content"}
 # In a completion, in its bare list of choices, and in a LangChain model's result.
 _PATHS_TO_A_REPLY = (["choices", "0", "message"], ["0", "message"], ["generations", "0", "0", "message"])
@@ -50,7 +58,7 @@ def lone_reply_in(cell: Any) -> Any:
 def standard_role(role: Any) -> str:
     """A role such as `SYSTEM`, `human` or Gemini's `model`, as Chat Completions spells it."""
     name = str(role).strip().lower()
-    return "assistant" if name == "model" else MESSAGE_ROLES.get(name, name)
+    return "assistant" if name == "model" else _ROLES.get(name, name)
 
 
 def _message(item: Any) -> Message | None:
@@ -69,7 +77,7 @@ def _message(item: Any) -> Message | None:
     speaker = str(fields.get("type") or item.get("type"))
     if "lc" in item:  # A serialised message's id ends in its class, such as AIMessageChunk.
         speaker = str(follow(item, ["id", "-1"]) or speaker).partition("Message")[0].lower()
-    return _converted(MESSAGE_ROLES[speaker], fields) if speaker in MESSAGE_ROLES else None
+    return _converted(_ROLES[speaker], fields) if speaker in _ROLES else None
 
 
 def _is_chat_completions(item: Any) -> bool:

@@ -9,7 +9,7 @@ from evalkit.core.literals import parse_collection
 from evalkit.core.text import to_text
 from evalkit.data.files.cells import cell as as_cell
 from evalkit.data.files.cells import plain
-from evalkit.data.formats import spelling, spellings
+from evalkit.data.headers import case_spellings, spelling
 
 _TABLE_BAR = re.compile(r"(?m)^\s*\||\s\|\s|\|\||\|\s*$")
 _OPENS_WITH_A_QUOTE = re.compile(r"""\s*(?:[\[{]\s*){1,3}["'\u2018\u2019\u201c\u201d\u201e]""")
@@ -80,7 +80,7 @@ def passages_in(cell: Any) -> Any:
     items = structured(cell)
     if not isinstance(items, list):
         return cell
-    passages = [follow(item, [name]) for item in items for name in spellings("passage_members")]
+    passages = [follow(item, [name]) for item in items for name in case_spellings("passage_members")]
     texts = [passage for passage in passages if isinstance(passage, str)]
     return texts if items and len(texts) == len(items) else cell
 

@@ -12,7 +12,7 @@ from evalkit.data import nested
 from evalkit.data.files import Row
 from evalkit.data.files.cells import cell as as_cell
 from evalkit.data.files.grid import MAX_COLUMNS
-from evalkit.data.formats import TOOLS, USUAL_HEADERS, spelling, spellings
+from evalkit.data.headers import USUAL_HEADERS, case_spellings, spelling
 from evalkit.data.messages import lone_reply_in, messages_in, reply_in
 
 _PREFIXED = re.compile(r"(?i)(inputs?|outputs?|reference|expected|expectations)[._ ]\s*(.+)")
@@ -50,7 +50,7 @@ class Column:
 
 def _named(columns: Iterable[Column], *fields: str) -> list[Column]:
     """The columns that have one of the names in those fields of the table of tools, likeliest first."""
-    names = spellings(*fields)
+    names = case_spellings(*fields)
     matches = [column for column in columns if spelling(column.name) in names]
     return sorted(matches, key=lambda column: names.index(spelling(column.name)))
 
@@ -138,7 +138,11 @@ class Roles:
         groups: dict[str, dict[str, Column]] = {}
         for column in self.columns:
             match = _PREFIXED.fullmatch(column.name)
-            if match and spelling(match[1]) in spellings(*fields) and not _named([column], "bookkeeping", "context"):
+            if (
+                match
+                and spelling(match[1]) in case_spellings(*fields)
+                and not _named([column], "bookkeeping", "context")
+            ):
                 groups.setdefault(match[1], {})[match[2]] = column
         if not groups:
             return None
@@ -266,8 +270,7 @@ class Roles:
         if not _is_usual(column, "context"):
             column = column.converted(nested.passages_in)
         headers = {spelling(other.name) for other in self.columns}
-        signs = [set(map(spelling, tool.joins_with_bars.split())) for tool in TOOLS.values() if tool.joins_with_bars]
-        if any(sign <= headers for sign in signs):
+        if headers >= {spelling("actual_output"), spelling("expected_output")}:  # DeepEval joins passages with bars.
             column = column.converted(nested.texts_in).converted(nested.split_at_bars)
         self._assign("context", column)
 
@@ -276,7 +279,7 @@ class Roles:
             return
         column = self._choose("expected", self._candidates, "facts")
         if column is not None:
-            if column.label == "answer" and _named(self.columns, "logs_answer_beside"):
+            if column.label == "answer" and any(fold(other.name) == "contexts" for other in self.columns):
                 self.notes.append(
                     "Note: 'answer' is used as the expected answer. If it is a model's reply, as in Ragas's files, "
                     "rename it."

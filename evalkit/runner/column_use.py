@@ -8,7 +8,7 @@ from evalkit.core.case import Case
 from evalkit.core.templates import variables
 from evalkit.core.text import fold, some
 from evalkit.data.cases import Dataset
-from evalkit.data.formats import spelling, spellings
+from evalkit.data.headers import case_spellings, spelling
 from evalkit.data.nested import has_content, key_paths, structured
 from evalkit.data.roles import Uses
 from evalkit.runner.suite_file import SuiteFile
@@ -170,7 +170,7 @@ class ColumnUse:
 
     def _missing_reference(self, dataset: Dataset, unused: list[str]) -> Iterator[str]:
         judges = [place.removeprefix("scorers.") for place in self._places("type", *_JUDGES)]
-        suspects = [label for label in unused if spelling(label) not in spellings("bookkeeping")]
+        suspects = [label for label in unused if spelling(label) not in case_spellings("bookkeeping")]
         suspects = [label for label in suspects if not label.startswith("__")]  # promptfoo's own columns.
         suspects.sort(key=lambda label: not _LIKE_A_REFERENCE.search(label))
         if judges and suspects and not any(has_content(case["expected"]) for case in dataset.cases):
@@ -194,7 +194,7 @@ class ColumnUse:
 
 
 def _is_named_like_a_reference(name: str) -> bool:
-    return spelling(name) in spellings("expected", "facts") or bool(_SURELY_A_REFERENCE.fullmatch(spelling(name)))
+    return spelling(name) in case_spellings("expected", "facts") or bool(_SURELY_A_REFERENCE.fullmatch(spelling(name)))
 
 
 def _better_reference(dataset: Dataset, unused: list[str]) -> Iterator[str]:

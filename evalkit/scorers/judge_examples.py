@@ -1,31 +1,18 @@
 """Answers that people have labelled, as examples in a judge's prompt."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.templates import fence
-from evalkit.core.text import fold, nfc, notify, plural, shorten, to_text
+from evalkit.core.text import nfc, notify, plural, shorten, to_text
 from evalkit.data.files import Row, Source, read_rows
+from evalkit.data.headers import EXAMPLES, VERDICTS, matching_headers, names_in, plain_header
 
-# Its keys are those of _HEADERS. `score` is a number, "pass" or "fail". It is plain data, as run.json keeps it.
+# Its keys are those of EXAMPLES. `score` is a number, "pass" or "fail". It is plain data, as run.json keeps it.
 Example = dict[str, Any]
-_COMMENT_WORDS = "comment comments note notes why feedback critique remark remarks explanation rationale reason"
-COMMENT_HEADERS = [f"{who}{word}" for who in ("human_", "reviewer_", "my_", "") for word in _COMMENT_WORDS.split()]
-VERDICT_HEADERS = "verdict pass passed pass/fail pass_fail pass_or_fail"
-# For each key, the headers that can mean it. The first that a row has wins.
-_HEADERS = {
-    "case_id": "case_id id case",
-    "input": "input question",
-    "context": "context",
-    "expected": "expected",
-    "output": "output response answer",
-    "score": f"human_score human_label score label rating grade {VERDICT_HEADERS}",
-    "comment": " ".join(COMMENT_HEADERS),
-    "criterion": "criterion scorer",
-}
+COMMENT_HEADERS, VERDICT_HEADERS = EXAMPLES["comment"], VERDICTS
 MOST_EXAMPLES = 200
 _LONGEST_TEXT = 4000
 _MANY_SHARING = 3  # Examples of this many cases with one input are worth a note.
@@ -35,16 +22,9 @@ _INTRODUCTION = (
 )
 
 
-def plain_header(header: str) -> str:
-    """One form for `v2 label` and `V2 (label):`, without a hint such as `(optional)` or `(Y/N)`."""
-    name = re.sub("_?/_?", "/", fold(header))
-    name = re.sub(r"(?<=.)\((optional|y/n|yes/no|pass/fail)\)", "", name)
-    return re.sub(r"[\s_()\[\]:?]+", "_", name).strip("_'")
-
-
 def with_verdicts(labels: list[float | bool | None], header: str) -> list[float | bool | None]:
     """Under a header such as `passed`, a column of 1 and 0 means pass and fail."""
-    means_verdict = any(f"_{plain_header(header)}".endswith(f"_{name}") for name in VERDICT_HEADERS.split())
+    means_verdict = any(f"_{plain_header(header)}".endswith(f"_{name}") for name in VERDICTS.split())
     if means_verdict and set(labels) <= {0, 1, None}:
         return [None if label is None else bool(label) for label in labels]
     return labels
@@ -55,7 +35,7 @@ def read_examples(source: Source, scale: tuple[float, float], criteria: list[str
 
     from evalkit.data.score_values import as_labels
 
-    rows = read_rows(source, " ".join(_HEADERS.values()).split())
+    rows = read_rows(source, names_in(EXAMPLES))
     examples = [_by_key(row) for row in rows]
     cells = pd.Series([example.get("score") for example in examples], dtype=object)
     labels = with_verdicts(as_labels(cells, lambda index: rows[index].place), _header_of("score", rows[0]) or "")
@@ -96,12 +76,11 @@ def _note_shared_input(examples: list[Example]) -> None:
 
 
 def _header_of(key: str, row: Row) -> str | None:
-    headers = {plain_header(name): name for name in row.cells}
-    return next((headers[name] for name in _HEADERS[key].split() if name in headers), None)
+    return next(iter(matching_headers(EXAMPLES[key], row.cells)), None)
 
 
 def _by_key(row: Row) -> Example:
-    cells = {key: row.cells[header] for key in _HEADERS if (header := _header_of(key, row))}
+    cells = {key: row.cells[header] for key in EXAMPLES if (header := _header_of(key, row))}
     return {key: to_text(cell) for key, cell in cells.items() if cell is not None and to_text(cell).strip()}
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import fold, notify, plural, shorten
+from evalkit.data.headers import spelling
 
 MAX_COLUMNS = 2_000
 MAX_CELLS = 50_000_000
@@ -30,7 +31,7 @@ def filled(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def known_in(fields: Sequence[str], known: Collection[str]) -> set[str]:
-    return {fold(field) for field in fields if len(field) < 100}.intersection(known)
+    return {spelling(field) for field in fields if len(field) < 100}.intersection(map(spelling, known))
 
 
 def find_header(top: Sequence[Line], known: Collection[str]) -> int:

@@ -32,7 +32,7 @@ _MAX_UNPACKED = 4 * MAX_BYTES
 
 
 def read_rows(source: Source, known: Collection[str] = _COMMON_NAMES) -> list[Row]:
-    """`known` are folded names that the header may have. They tell it from a title, and its sheet from others."""
+    """`known` are names that the header may have. They tell it from a title, and its sheet from others."""
     rows: list[Row]
     if isinstance(source, str | os.PathLike):
         name, rows = str(source), _file_rows(Path(source), known)

@@ -1,29 +1,23 @@
 """A bare table of scores, from any tool, as a run."""
 
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from evalkit.core.errors import EvalkitError
+from evalkit.core.errors import EvalkitError, located
 from evalkit.core.frames import text_dtype
 from evalkit.core.scale import Scale, default_pass_mark, infer_bounds
 from evalkit.core.text import fold, notify, plural, shorten
 from evalkit.data.files import Source
 from evalkit.data.files.columns import Table, read_table
+from evalkit.data.headers import SCORES, find_columns, names_in
+from evalkit.data.headers import matching_headers as matching_headers
 from evalkit.data.score_values import as_names, as_scores, as_text, first_true, is_scores
 from evalkit.data.storage.run_info import RunData, RunInfo, SuiteInfo
 
-# For each role, groups of headers that can mean it. The first group with a match in the table wins.
-HEADERS = {
-    "case_id": ("case_id", "caseid id case test_id item_id example_id sample_id question_id"),
-    "variant": ("variant", "variant_name version prompt_version prompt_name prompt_id arm", "model system prompt"),
-    "score": ("score", "label human human_score human_label rating grade", "value result pass passed correct success"),
-    "scorer": ("scorer", "metric criterion"),
-    "repeat": ("repeat", "repetition trial epoch"),
-}
-_KNOWN_HEADERS = {name for groups in HEADERS.values() for group in groups for name in group.split()}
+HEADERS = SCORES
 _KEYS = ["case_id", "variant", "scorer"]
 _ABOUT_ANSWERS = {"output", "response", "output_chars", "status", "error", "reason", "detail", "column_1"}
 
@@ -48,27 +42,23 @@ def read_scores(source: Source, scale: tuple[float, float] | None = None) -> Run
 
 
 def _read(source: Source) -> Table:
-    frame, place = read_table(source, _KNOWN_HEADERS)
-    header_names = {fold(name): name for name in frame.columns}
-
-    def refuse(problem: str) -> EvalkitError:
-        where = place(frame.index[0]).rpartition(", ")[0] or "the table"
-        return EvalkitError(f"{where}: {problem} Found: {shorten(', '.join(header_names.values()), 300)}.")
-
-    roles: dict[str, str] = {}
-    for role, groups in HEADERS.items():
-        matches = matching_headers(groups, header_names)
-        if len(matches) > 1:
-            first, second = header_names[matches[0]], header_names[matches[1]]
-            raise refuse(f"both '{first}' and '{second}' could be the {role}. Rename one '{role}'.")
-        roles |= dict.fromkeys(matches, role)
-    names = [roles.get(name, f"{name}_" if name in roles.values() else name) for name in header_names]
+    frame, place = read_table(source, names_in(SCORES))
+    where = place(frame.index[0]).rpartition(", ")[0] or "the table"
+    with located(where):
+        roles = {header: role for role, header in find_columns(SCORES, frame.columns).items()}
+    others = {
+        header: f"{fold(header)}_" if fold(header) in roles.values() else fold(header) for header in frame.columns
+    }
+    names = list((others | roles).values())
     table = frame.set_axis(names, axis=1)
     if "case_id" in names and not {"variant", "score"} & set(names) and (wide := _stacked(frame, names, place)):
         table, place = wide
     for role in ("case_id", "variant", "score"):
         if role not in table:
-            raise refuse(f"the column '{role}' is missing. A table of scores has case_id, variant and score.")
+            raise EvalkitError(
+                f"{where}: the column '{role}' is missing. A table of scores has case_id, variant and score. "
+                f"Found: {shorten(', '.join(frame.columns), 300)}."
+            )
     for role in _KEYS:
         if role not in table:
             continue
@@ -84,19 +74,12 @@ def _read(source: Source) -> Table:
     return Table(table, place)
 
 
-def matching_headers(groups: Sequence[str], headers: Mapping[str, str]) -> list[str]:
-    for group in groups:
-        if matches := [name for name in group.split() if name in headers]:
-            return matches
-    return []
-
-
 def _stacked(frame: pd.DataFrame, names: list[str], place: Callable[[int], str]) -> Table | None:
     """Turn a wide table, with a column of scores for each variant, into a long one. None if it is not wide."""
     columns = dict(zip(frame.columns, names, strict=True))
-    keys = [header for header, name in columns.items() if name in HEADERS]
+    keys = [header for header, name in columns.items() if name in SCORES]
     variants = [
-        header for header, name in columns.items() if name not in (*HEADERS, "column_1") and is_scores(frame[header])
+        header for header, name in columns.items() if name not in (*SCORES, "column_1") and is_scores(frame[header])
     ]
     if len(variants) < 2 or frame[keys].astype(text_dtype()).duplicated().any():
         return None
@@ -145,7 +128,7 @@ def _cases(frame: pd.DataFrame, case_codes: np.ndarray, ids: pd.Index) -> pd.Dat
     """The cases, with every further column that has one value for each case. Reports slice by those."""
     cases = pd.DataFrame({"case_id": ids, "input": None, "context": None, "expected": None})
     for name in frame.columns:
-        if name in HEADERS or name in _ABOUT_ANSWERS:
+        if name in SCORES or name in _ABOUT_ANSWERS:
             continue
         column = frame[name] if pd.api.types.is_numeric_dtype(frame[name]) else as_names(frame[name])
         codes, values = pd.factorize(column)

@@ -8,22 +8,15 @@ from typing import Any
 
 from evalkit.core.text import to_text
 from evalkit.core.transcript import Message
-from evalkit.data.formats import spelling
+from evalkit.data.headers import LOGS, names_in, ranked_headers
 from evalkit.data.nested import call_arguments, follow, structured
 from evalkit.workflows.collect.chat_form import chat_messages
 
 Request = str | list[Any]
 
 # Where a record keeps the request, and where the reply. The first of these that holds one is used.
-_REQUEST_KEYS = (
-    *("messages", "request", "proxy_server_request", "request_body", "body", "input", "inputs", "kwargs", "contents"),
-    *("conversation", "question", "query", "user_input", "user_message", "prompt", "text", "message", "utterance"),
-    "content",
-)
-_REPLY_KEYS = (
-    *("response", "response_body", "output", "outputs", "choices", "completion", "answer", "reply", "logged_output"),
-    "assistant",
-)
+_REQUEST_KEYS = tuple(names_in(LOGS, "request"))
+_REPLY_KEYS = tuple(names_in(LOGS, "reply"))
 KNOWN_COLUMNS = frozenset([*_REQUEST_KEYS, *_REPLY_KEYS])
 # Where a provider's response, or a chain's result, keeps the assistant's message.
 _PATHS_TO_A_MESSAGE = (["choices", "0", "message"], ["0", "message"], ["candidates", "0", "content"], ["messages"])
@@ -45,8 +38,7 @@ _DEEPEST = 6
 @functools.lru_cache(maxsize=1024)
 def _present(keys: tuple[Any, ...], wanted: tuple[str, ...]) -> list[Any]:
     """Those of a record's keys that are wanted, in any spelling. Most records of a log have the same keys."""
-    by_spelling = {spelling(str(key)): key for key in keys}
-    return [by_spelling[name] for name in dict.fromkeys(map(spelling, wanted)) if name in by_spelling]
+    return ranked_headers(wanted, [key for key in keys if isinstance(key, str)])
 
 
 @functools.lru_cache(maxsize=1024)
