@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from evalkit.analysis.class_scores import Classes
 from evalkit.analysis.independence import Independence
 from evalkit.analysis.metrics import Metric, MetricChange
 from evalkit.analysis.stats import Interval, cases_needed, padded_t, paired_test, rate_interval
@@ -57,10 +58,14 @@ class Paired:
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
-        """By name, the features' metrics of a whole variant. They have no scores by case, and are not in `scales`."""
-        from evalkit.analysis.classes import metrics
-
-        return {metric.name: metric for metric in metrics(self)}
+        """By name, the metrics of a whole variant. They have no scores by case, and are not in `scales`."""
+        scorers = self.data.info.suite.scorers
+        metrics = [
+            Classes(self.data, score, self.baseline, self.independence, self.deciding_rows(self.means[score]).index)
+            for score, scale in self.scales.items()
+            if scorers.get(scale.scorer, {}).get("type") == "classification"
+        ]
+        return {metric.name: metric for metric in metrics}
 
     @cached_property
     def compared(self) -> dict[str, Scale]:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from evalkit.api.run import Run
+from evalkit.core.text import printable
 from evalkit.data.storage import RunData
 from evalkit.data.storage.blame_record import blame_record
 from evalkit.report.sections.blame import listing
@@ -44,7 +45,7 @@ class Blame:
     def __repr__(self) -> str:
         blocks = [self.summary, listing(self._data)]
         blocks += [f"The {key} prompt with that reverted:\n\n{_indented(text)}" for key, text in self.prompt.items()]
-        return "\n\n".join(filter(None, blocks))
+        return printable("\n\n".join(filter(None, blocks)))
 
 
 def _indented(text: str) -> str:

@@ -1,8 +1,5 @@
 """Variants against a baseline."""
 
-import os
-from pathlib import Path
-
 import pandas as pd
 
 from evalkit.analysis.compare import Paired, with_texts
@@ -10,7 +7,6 @@ from evalkit.analysis.noise import with_noise
 from evalkit.analysis.sources import ScoreSource, open_sources
 from evalkit.api.results import Results
 from evalkit.core.errors import EvalkitError
-from evalkit.report.saving import save_report
 
 
 class Comparison(Results):
@@ -45,28 +41,6 @@ class Comparison(Results):
     def flags(self) -> list[str]:
         """What differs between the compared runs other than the variants, such as a case or the judge."""
         return list(self._paired.data.info.flags)
-
-    def report(
-        self,
-        path: str | os.PathLike[str] | None = None,
-        *,
-        title: str | None = None,
-        note: str | None = None,
-        redact: bool = False,
-        answers_per_day: float | None = None,
-        brief: bool = False,
-    ) -> Path:
-        """As `Run.report`, for this baseline and these variants. By default it goes in the working directory."""
-        return save_report(
-            self._paired,
-            path,
-            Path(),
-            title=title,
-            note=note,
-            redact=redact,
-            answers_per_day=answers_per_day,
-            brief=brief,
-        )
 
 
 def compare(

@@ -1,9 +1,13 @@
-"""What a run and a comparison both offer to a notebook: the decision, one case, slices and figures."""
+"""What a run and a comparison both offer: the decision, one case, slices, figures and the report."""
 
+import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.consistency import consistency
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.decision import Decision
@@ -12,6 +16,7 @@ from evalkit.analysis.sources import Scored
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.report import figures, render_text
 from evalkit.report.notebook import CaseView, render_card
+from evalkit.report.saving import save_report
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -79,6 +84,42 @@ class Results(Scored):
     def plot_latency(self) -> "Figure":
         """Each variant's p50 and p95."""
         return figures.live(figures.latency(self._paired.data))
+
+    def report(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        title: str | None = None,
+        note: str | None = None,
+        redact: bool = False,
+        answers_per_day: float | None = None,
+        brief: bool = False,
+        what_if: str | Mapping[str, str] | None = None,
+    ) -> Path:
+        """Write one self-contained HTML file, by default report.html in a run's folder or the working directory.
+
+        `brief` writes one page for stakeholders instead, brief.html. `redact` leaves out inputs, outputs and reasons,
+        and adds -redacted to the default name. `answers_per_day` is the traffic of the monthly projection.
+        `what_if` adds the prices of `Run.what_if`.
+        """
+        paired = self._paired
+        if what_if is not None:
+            from evalkit.analysis.what_if import with_what_if
+
+            paired = Paired(with_what_if(paired.data, what_if), paired.baseline, paired.variants)
+        return save_report(
+            paired,
+            path,
+            self._report_folder(),
+            title=title,
+            note=note,
+            redact=redact,
+            answers_per_day=answers_per_day,
+            brief=brief,
+        )
+
+    def _report_folder(self) -> Path:
+        return Path()
 
     def __repr__(self) -> str:
         return render_text(self._paired)

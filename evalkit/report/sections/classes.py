@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evalkit.analysis.classes import NOT_A_LABEL, Classes, classes_of
+from evalkit.analysis.class_scores import NOT_A_LABEL, Classes
+from evalkit.analysis.classes import classes_of
 from evalkit.analysis.compare import Paired
 from evalkit.core.text import plural, some
 from evalkit.report.sections.parts import Section, View, cases_link, fill
