@@ -133,3 +133,10 @@ def test_an_import_always_loads(config, told):
     result, suite = imported(**config)
     assert told in repr(result)
     assert suite.estimate().calls > 0
+
+
+@pytest.mark.parametrize("tools", [[], [WEATHER]])
+def test_checks_that_would_miss_a_tool_call_are_named(tools):
+    test = SAY | {"assert": [{"type": "not-contains", "value": "refund"}]}
+    result, _ = imported(providers=[{"id": "openai:bot", "config": {"tools": tools}}], tests=[test])
+    assert ("The checks contains see only" in repr(result)) == bool(tools)

@@ -88,3 +88,10 @@ def test_the_command_prints_ids_and_weights():
 def test_bad_arguments_are_refused(keys, message):
     with pytest.raises(ek.EvalkitError, match=message):
         ek.select(long(POOL), **keys)
+
+
+def test_a_prediction_never_guesses_among_other_scorers():
+    chosen = ek.select(suite(6).run(), size=3)
+    others = {"short": ek.Length(max=5), "polite": ek.Contains(value="please")}
+    with pytest.raises(ek.EvalkitError, match="no scorer 'quality'"):
+        chosen.predict(suite(6, scorers=others).run())

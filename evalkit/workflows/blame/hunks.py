@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from evalkit.analysis.merge import differing
 from evalkit.core.diff import align
 from evalkit.core.prompt_text import LINE, sentences
 from evalkit.core.text import to_json
@@ -83,15 +84,17 @@ class Edit:
             if isinstance(old, str) and isinstance(new, str):
                 self._split(key, old, new)
             else:
-                self._settings[key] = self._add(Piece(key, 0, *_named(key, *_setting(old, new))))
+                self._settings[key] = self._add(_setting(key, old, new))
         for key, new in after:
             old = getattr(before, key)
             if old == new or key.endswith("_file") or (key == "tools" and self._tools.parts):
                 continue
             if key == "system" or (isinstance(old, str) and isinstance(new, str)):
                 self._split(key, old or "", new or "")
-            elif (texts := _setting(before.describe().get(key), after.describe().get(key))) != ("", ""):
-                self._settings[key] = self._add(Piece(key, 0, *_named(key, *texts)))
+                continue
+            piece = _setting(key, before.describe().get(key), after.describe().get(key))
+            if piece.removed or piece.added:
+                self._settings[key] = self._add(piece)
         self._groups = self._group(renders)
         self.hunks = [self._merged(group) for group in self._groups]
 
@@ -175,13 +178,10 @@ class Edit:
         return self._tools.parts.get(key) or (getattr(self._before, key), getattr(self._after, key))
 
 
-def _named(key: str, removed: str, added: str) -> tuple[str, str]:
-    return removed and f"{key}: {removed}", added and f"{key}: {added}"
-
-
-def _setting(old: Any, new: Any) -> tuple[str, str]:
-    """The two values as text; of a model, only the keys that differ."""
+def _setting(name: str, old: Any, new: Any) -> Piece:
+    """The change of a setting. Of a model, it shows only the keys that differ."""
     if isinstance(old, dict) and isinstance(new, dict):
-        keys = [key for key in old | new if old.get(key) != new.get(key)]
+        keys = differing(old, new)
         old, new = ({key: side[key] for key in keys if key in side} for side in (old, new))
-    return to_json(old) if old else "", to_json(new) if new else ""
+    removed, added = (f"{name}: {to_json(side)}" if side else "" for side in (old, new))
+    return Piece(name, 0, removed, added)

@@ -1,7 +1,6 @@
 """What blame found, as the run stores it: a table and a summary."""
 
 import math
-from typing import Any
 
 from evalkit.core.numbers import with_interval
 from evalkit.core.text import plural, shorten, to_json
@@ -24,19 +23,13 @@ def record(
         mean = finding.recoveries.get(hunk, unknown).mean
         return hunk not in finding.blamed, hunk not in finding.harmful_alone, math.inf if math.isnan(mean) else -mean
 
-    rows: list[dict[str, Any]] = []
+    rows = []
     for hunk in sorted(range(len(edit.hunks)), key=rank):
         piece = edit.hunks[hunk]
-        sizes = [None if math.isnan(size) else size for size in finding.recoveries.get(hunk, unknown)]
-        rows.append(
-            {
-                "variant": variant,
-                "scorer": scorer,
-                "hunk": hunk,
-                "detail": to_json({"field": piece.field, "line": piece.line}),
-            }
-            | dict(zip(COLUMNS, (piece.added, piece.removed, *sizes, hunk in finding.blamed), strict=True))
-        )
+        detail = to_json({"field": piece.field, "line": piece.line})
+        cells = (piece.added, piece.removed, *finding.recoveries.get(hunk, unknown), hunk in finding.blamed)
+        row = {"variant": variant, "scorer": scorer, "hunk": hunk, "detail": detail}
+        rows.append(row | dict(zip(COLUMNS, cells, strict=True)))
     data.tables["blame"] = storage.table("blame", rows)
     reverted = finding.blamed[:1] if finding.outcome == "together" else finding.blamed
     fixed_prompt = edit.without(reverted)

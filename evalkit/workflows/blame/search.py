@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ Version = frozenset[int]  # The hunks that are reverted: none is the edit, all o
 Scores = NDArray[np.float64]
 # Fresh scores by version, case and repeat; NaN where there is none.
 Probe = Callable[[Sequence[Version], Sequence[str], int], Scores]
+Outcome = Literal["unfinished", "unchanged", "no_regression", "noise", "one", "partly", "several", "together", "spread"]
 
 _EDIT: Version = frozenset()
 _WORST_CASES = 10  # Only this many of the regressed cases are examined.
@@ -36,7 +37,7 @@ class Recovery(NamedTuple):
 class Finding:
     """Filled in as the search goes, so that one cut short still tells what it knew."""
 
-    outcome: str = "unfinished"
+    outcome: Outcome = "unfinished"
     cases: list[str] = field(default_factory=list)
     drop: float = math.nan
     recoveries: dict[int, Recovery] = field(default_factory=dict)
@@ -158,7 +159,7 @@ class Search:
                 return [suspects[index] for index in (order[0], *rivals)], scores
         return suspects, scores
 
-    def _measure(self, suspects: list[int]) -> str:
+    def _measure(self, suspects: list[int]) -> Outcome:
         finding = self.finding
         finalists, ranked = self._rank(suspects)
         repeats = min(max(math.ceil(_SAMPLES / len(finding.cases)), 2), 6)
@@ -189,7 +190,7 @@ class Search:
             return "one" if shares[0] >= _LARGE_SHARE else "partly"
         return self._unexplained(scores[0], repeats)
 
-    def _unexplained(self, edit: Scores, repeats: int) -> str:
+    def _unexplained(self, edit: Scores, repeats: int) -> Outcome:
         """No revert helps. Either the drop was chance after all, or several hunks each do the damage."""
         finding = self.finding
         (baseline,) = self._sample([self._all], finding.cases, repeats)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from evalkit.analysis.decision.rechecks import FIRST_LOOK, VARIED
 from evalkit.analysis.stats import paired_test
@@ -38,7 +38,7 @@ class Finding:
         return self.confirmed[direction] or self.proven.get(direction, [])
 
     @property
-    def status(self) -> str | None:
+    def status(self) -> Literal["tested", "harmful", "untested"] | None:
         if self.cases(LOSS):
             return "tested"
         if self.cases(GAIN):

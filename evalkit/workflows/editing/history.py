@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pandas as pd
 
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import some
 from evalkit.data import storage
 from evalkit.report import figures
-from evalkit.workflows.editing import history_page as pages
+from evalkit.workflows.editing import history_figures, history_page
 from evalkit.workflows.editing.past import UNNAMED, PastRun, Traits, read_runs, same_suite
 from evalkit.workflows.editing.timeline import Timeline
 from evalkit.workflows.editing.versions import Versions
@@ -62,27 +61,27 @@ class History:
         return list(self._versions.flags)
 
     def plot_scores(self) -> "Figure":
-        return figures.live(pages.scores(self._versions))
+        return figures.live(history_figures.scores(self._versions))
 
     def plot_runs(self) -> "Figure":
-        return figures.live(pages.runs(self._versions))
+        return figures.live(history_figures.runs(self._versions))
 
     def plot_spend(self) -> "Figure":
-        return figures.live(pages.spending(self._versions))
+        return figures.live(history_figures.spending(self._versions))
 
     def plot_cases(self) -> "Figure":
-        return figures.live(pages.cases(self._versions))
+        return figures.live(history_figures.cases(self._versions))
 
     def report(self, path: str | os.PathLike[str] = "history.html", *, title: str | None = None) -> Path:
         """Write one self-contained HTML file."""
-        page = pages.render_page(self._versions, title or f"The history of {self._name}", Path(path).parent)
+        page = history_page.render_page(self._versions, title or f"The history of {self._name}", Path(path).parent)
         return storage.write_file(Path(path), page)
 
     def __repr__(self) -> str:
-        return pages.render_text(self._versions)
+        return history_page.render_text(self._versions)
 
     def _repr_html_(self) -> str:
-        return pages.render_card(self._versions)
+        return history_page.render_card(self._versions)
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -92,15 +91,9 @@ class History:
 
 
 def _run_folders(folder: Path) -> list[Path]:
-    """Every run in the folder or below it, the nearest first."""
-    folders, level = [], [folder]
-    for _ in range(_DEEPEST):
-        is_run = {path: (path / "run.json").is_file() for path in level}
-        folders += [path for path in level if is_run[path]]
-        # A folder that is itself a run may have been given for the runs inside it.
-        parents = [path for path in level if not is_run[path] or path == folder]
-        level = sorted(child for parent in parents for child in parent.glob("[!.]*/") if child.is_dir())
-    return folders
+    """Every run in the folder or below it. Hidden folders are not searched."""
+    patterns = ("[!.]*/" * depth + "run.json" for depth in range(_DEEPEST))
+    return sorted(path.parent for pattern in patterns for path in folder.glob(pattern))
 
 
 def _of_one_suite(runs: list[PastRun], folder: Path, name: str | None) -> list[PastRun]:
@@ -128,28 +121,27 @@ def history(folder: str | os.PathLike[str] = "runs", *, scorer: str | None = Non
     `scorer` is by default the latest run's headline. `name` picks the suite, where the folder holds several.
     """
     all_runs, notices = read_runs(_run_folders(Path(folder)))
+    all_runs = [run for run in all_runs if not run.is_coverage]
     if not all_runs:
         hint = notices[0] if notices else "Give the folder that they lie in, such as runs/<name>."
         raise EvalkitError(f"{folder} holds no runs. {hint}")
     runs = _of_one_suite(all_runs, Path(folder), name)
-    if left_out := len(all_runs) - len(runs):
-        notices.append(
-            f"Left out for being of another suite: {left_out:,} of the {len(all_runs):,} runs. "
-            "To see one suite, give its folder or its `name`; suites with no `name` share a folder."
-        )
     counted = [run for run in runs if run.is_counted]
-    if unscored_tries := len(runs) - len(counted):
-        notices.append(
-            f"Left out for being a try in which nothing was scored: {unscored_tries:,} of the {len(runs):,} runs."
-        )
     latest = (counted or runs)[-1].info
     scorer = scorer or next(iter(latest.scales))
     scored = [run for run in counted if scorer in run.info.scales]
     if counted and not scored:
         raise EvalkitError(f"no run in {folder} has the scorer '{scorer}'. {suggest(scorer, latest.scales)}")
+    if left_out := len(all_runs) - len(runs):
+        notices.append(
+            f"Left out for being of another suite: {left_out:,} of the {len(all_runs):,} runs. "
+            "To see one suite, give its folder or its `name`; suites with no `name` share a folder."
+        )
+    if left_out := len(runs) - len(counted):
+        notices.append(f"Left out for being a try in which nothing was scored: {left_out:,} of the {len(runs):,} runs.")
     if left_out := len(counted) - len(scored):
         notices.append(f"Left out for having no scorer '{scorer}': {left_out:,} of the {len(runs):,} runs.")
     timeline = Timeline(scored, scorer) if scored else None
-    if timeline is None or all(np.isnan(point.scores).all() for point in timeline.points):
+    if timeline is None or not any(point.has_scores for point in timeline.points):
         raise EvalkitError(f"no answer in {folder} has a score for '{scorer}'.")
     return History(Versions(timeline, notices), latest.suite.name)

@@ -16,6 +16,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.text import digest, notify
 from evalkit.data import storage
 from evalkit.data.cases import as_record
+from evalkit.data.storage.coverage_record import coverage_record
 from evalkit.data.storage.try_record import try_record
 from evalkit.runner.plan import Plan
 
@@ -75,6 +76,11 @@ class PastRun:
             return pa.array([], pa.string())
         is_scored = pc.and_(pc.equal(self.scores["variant"], self.record.version), self.scores["score"].is_valid())
         return self.scores["case_id"].filter(is_scored).unique()
+
+    @property
+    def is_coverage(self) -> bool:
+        """Such a run examines one prompt, which need not be the suite's baseline."""
+        return coverage_record(storage.RunData(self.info)) is not None
 
     @property
     def is_counted(self) -> bool:

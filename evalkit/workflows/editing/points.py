@@ -5,7 +5,7 @@ A history may hold hundreds of runs, so this reads few columns and works on arra
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -53,11 +53,15 @@ class Point:
     breaks: list[Break] = field(default_factory=list)
 
     @property
+    def has_scores(self) -> bool:
+        return not np.isnan(self.scores).all()
+
+    @property
     def is_baseline(self) -> bool:
         return self.variant == next(iter(self.run.info.suite.variants))
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Literal["run", "try", "confirmation", "rescoring"]:
         record = self.run.record
         if record is None:
             return "rescoring" if self.run.info.rescored_from else "run"

@@ -30,8 +30,7 @@ class CaseLayout(NamedTuple):
 class LatestScores:
     """For every case of the history: the latest score by one judge, the case's form then, and whose score it was."""
 
-    def __init__(self, size: int, judge: int) -> None:
-        self.judge = judge
+    def __init__(self, size: int) -> None:
         self.scores = np.full(size, np.nan)
         self.forms = np.zeros(size, np.uint64)
         self.versions = np.empty(size, object)
@@ -53,10 +52,13 @@ class Version:
     """One prompt, model and set of parameters, however many runs hold it."""
 
     name: str
-    latest: LatestScores
+    judge: int  # The one that scored it last.
     points: list[Point] = field(default_factory=list)
-    # The scores of every judge are kept, as a suite may return to an earlier one.
-    by_earlier_judge: dict[int, LatestScores] = field(default_factory=dict)
+    by_judge: dict[int, LatestScores] = field(default_factory=dict)  # A suite may return to an earlier judge.
+
+    @property
+    def latest(self) -> LatestScores:
+        return self.by_judge[self.judge]
 
 
 class Timeline:
@@ -94,13 +96,10 @@ class Timeline:
         if run.record is None:  # The baseline of a try comes from the cache, and says nothing about that day.
             self._compare_over_time(points[0], layout)
         for point in points:
-            if point.version not in self.versions:
-                self.versions[point.version] = Version(point.version, LatestScores(len(self.ids), judge))
-            version = self.versions[point.version]
-            if version.latest.judge != judge and not np.isnan(point.scores).all():
-                version.by_earlier_judge[version.latest.judge] = version.latest
-                version.latest = version.by_earlier_judge.pop(judge, LatestScores(len(self.ids), judge))
-            version.latest.add(point, layout)
+            version = self.versions.setdefault(point.version, Version(point.version, judge))
+            if point.has_scores:
+                version.judge = judge
+            version.by_judge.setdefault(judge, LatestScores(len(self.ids))).add(point, layout)
             version.points.append(point)
         self.points += points
 
@@ -141,7 +140,7 @@ class Timeline:
         if point.from_cache and keys[0] in self._baselines:
             return
         existing = self.versions.get(point.version)
-        earlier = self._baselines.get(keys[0] if existing and existing.latest.judge == point.judge else keys[1])
+        earlier = self._baselines.get(keys[0] if existing and existing.judge == point.judge else keys[1])
         if earlier is not None and scale.unit == "answer":
             before, versions = earlier.comparable_scores(layout), earlier.versions[layout.positions]
             paired = ~np.isnan(point.scores - before)
@@ -154,9 +153,7 @@ class Timeline:
                     for index in np.flatnonzero(fell_far(point.scores - before, scale))
                 ]
         for key in keys:
-            if key not in self._baselines:
-                self._baselines[key] = LatestScores(len(self.ids), point.judge)
-            self._baselines[key].add(point, layout)
+            self._baselines.setdefault(key, LatestScores(len(self.ids))).add(point, layout)
 
 
 def _independent_values(values: Floats, ids: "pd.Index[str]", independence: Independence) -> tuple[Any, Any]:

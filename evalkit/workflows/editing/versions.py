@@ -81,20 +81,20 @@ class Versions:
         first_by_judge: dict[int, Version] = {}
         for version in timeline.versions.values():
             latest, points = version.latest, version.points
-            scale = self.scales[latest.judge]
+            scale = self.scales[version.judge]
             mean = mean_interval(latest.scores, timeline.ids, timeline.independence, scale)
-            first = first_by_judge.setdefault(latest.judge, version) if mean.n else version
+            first = first_by_judge.setdefault(version.judge, version) if mean.n else version
             baseline, difference = first.name, None
             if compared := _last_comparison(version):
                 baseline, difference = str(compared.baseline), compared.change
             elif first is not version:
                 before = first.latest.comparable_scores(CaseLayout(np.arange(len(timeline.ids)), latest.forms))
                 difference = change_interval(latest.scores - before, timeline.ids, timeline.independence, scale)
-            last = next((point for point in reversed(points) if not np.isnan(point.scores).all()), points[-1])
+            last = next((point for point in reversed(points) if point.has_scores), points[-1])
             notes = dict.fromkeys(point.note for point in points if point.note)
             rows.append(
                 {"version": version.name, "created": points[0].run.info.created, "note": "; ".join(notes) or None}
-                | _measures(latest.judge, mean, baseline, difference)
+                | _measures(version.judge, mean, baseline, difference)
                 | {"serving_usd": last.serving_usd, "billed_usd": sum(point.billed_usd for point in points)}
                 | {"run": str(last.run.folder)}
             )
@@ -105,7 +105,7 @@ class Versions:
         """A break between two versions stands once, however often they were compared. Drift stands each time."""
         rows, listed = [], set()
         for point in self.timeline.points:
-            if point.judge != self.timeline.versions[point.version].latest.judge:
+            if point.judge != self.timeline.versions[point.version].judge:
                 continue
             run_cells = (point.run.info.created, str(point.run.folder))
             for case_id, score, previous, previous_score in point.breaks:
@@ -175,12 +175,12 @@ class Versions:
 
     def _contenders(self) -> list[Version]:
         """The versions that today's judge has scored, but for those that were tried on a few cases only."""
-        judge = next(point.judge for point in reversed(self.timeline.points) if not np.isnan(point.scores).all())
+        judge = next(point.judge for point in reversed(self.timeline.points) if point.has_scores)
         held_out = self.timeline.ids.isin(list({case for point in self.points for case in point.run.info.held_out}))
         counts = {
             version: int((~np.isnan(version.latest.scores) & ~held_out).sum())
             for version in self.timeline.versions.values()
-            if version.latest.judge == judge and not np.isnan(version.latest.scores).all()
+            if version.judge == judge and not np.isnan(version.latest.scores).all()
         }
         most = max(counts.values())
         return [version for version, count in counts.items() if 2 * count > most or not most]
@@ -189,9 +189,7 @@ class Versions:
 def _last_comparison(version: Version) -> Point | None:
     """The version's most telling comparison with a baseline. Of equally telling ones, it takes the latest."""
     points = [
-        point
-        for point in version.points
-        if not point.is_baseline and point.change and point.judge == version.latest.judge
+        point for point in version.points if not point.is_baseline and point.change and point.judge == version.judge
     ]
     most_cases = max((len(point.scores) for point in points), default=0)
 

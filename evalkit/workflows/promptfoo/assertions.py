@@ -104,8 +104,7 @@ def _check(full_kind: str, assertion: dict[str, Any], case: Case, origin: Origin
     for kinds, instead in _INSTEAD.items():
         if kind.partition(":")[0] in kinds.split():
             raise EvalkitError(f"the assertion '{full_kind}' ({instead})")
-    value = assertion.get("value")
-    value = origin.load_nested(value)
+    value = origin.load_nested(assertion.get("value"))
     if kind in ("is-json", "contains-json"):
         schema = parse_yaml(value, "the schema") if isinstance(value, str) else value
         keys = {"json_schema": schema, "anywhere": kind == "contains-json"}

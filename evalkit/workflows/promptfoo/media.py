@@ -9,15 +9,14 @@ from evalkit.core.content import is_media, media_url
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import variables
 from evalkit.data.attachments import names_media
-from evalkit.workflows.promptfoo.source import Origin, mapping, read_document
+from evalkit.workflows.promptfoo.source import IMAGES_AND_PDFS, Origin, mapping, read_document
 
 FILES = "files"
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 
 
 def read_variable(path: Path) -> Any:
     """An image or PDF stays a path, which `take_files` then moves to the case's files."""
-    if path.suffix.lower() not in _SUFFIXES:
+    if path.suffix.lower() not in IMAGES_AND_PDFS:
         return read_document(path)
     if not path.is_file():
         raise EvalkitError(f"there is no file {path.name}")

@@ -16,6 +16,7 @@ from evalkit.data.files.cells import plain
 from evalkit.data.files.documents import json_values
 
 _CODE = re.compile(r"(?i)^(exec|python|golang|ruby|package):|\.([cm]?[jt]s|py|rb|go|sh|bash|ps1|exe)(:[\w.]+)?$")
+IMAGES_AND_PDFS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 _MOST_PLACES = 3
 _LONGEST_PATH = 255
 
@@ -140,6 +141,6 @@ def read_document(path: Path) -> Any:
     if suffix in (".json", ".jsonl"):
         values = [plain(value) for _, value in json_values(read_text(path), str(path))]
         return values[0] if suffix == ".json" and len(values) == 1 else values
-    if suffix in (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".mp3", ".wav", ".mp4"):
+    if suffix in (*IMAGES_AND_PDFS, ".mp3", ".wav", ".mp4"):
         raise EvalkitError(f"{path.name} is not text")
     return read_text(path).replace("\r\n", "\n").strip()

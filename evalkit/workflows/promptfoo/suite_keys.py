@@ -95,6 +95,11 @@ def _scorers(
     kinds = {check["type"] for row in rows for check in row[CHECKS]}
     if kinds and (bare := sum(not row[CHECKS] for row in rows)):
         origin.notes.append(f"{plural(bare, 'case')} without a check will not be scored.")
+    if origin.tool_schemas and (on_text := sorted(kinds - {"tool_call", "judge"})):
+        origin.notes.append(
+            f"The checks {', '.join(on_text)} see only an answer's text, where promptfoo shows them its tool calls "
+            "too. Rewrite those that are about a call as `tool_call`."
+        )
     named = (default.get("options") or {}).get("provider")
     by_task = named if isinstance(named, dict) and named.keys() & {"text", "embedding"} else {"text": named}
     checks = {"type": "checks"}

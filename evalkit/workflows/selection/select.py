@@ -1,6 +1,7 @@
 """Choosing a small golden set from a large pool."""
 
 import shlex
+from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
@@ -14,40 +15,34 @@ from evalkit.core.text import fold, plural, some
 from evalkit.workflows.selection import sampling
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Selection:
     """Made by `select`."""
 
-    def __init__(self, cases: pd.DataFrame, unanimous: pd.DataFrame, scorer: str, lines: list[str]) -> None:
-        self._cases, self._unanimous, self._scorer, self._lines = cases, unanimous, scorer, lines
-
-    @property
-    def cases(self) -> pd.DataFrame:
-        """`case_id` and `weight`, with the past `mean` and the `spread` between variants. The weights add up to 1."""
-        return self._cases.copy()
+    cases: pd.DataFrame  # `case_id` and `weight`, with the past `mean` and the `spread` between variants.
+    unanimous: pd.DataFrame  # The pool's cases that every variant passes or fails. Check their expected answers.
+    scorer: str
+    notes: list[str]
 
     @property
     def ids(self) -> list[str]:
         """For `Suite.run(only=...)`."""
-        return list(self._cases["case_id"])
-
-    @property
-    def unanimous(self) -> pd.DataFrame:
-        """The pool's cases that every variant passes or fails. Check their expected answers."""
-        return self._unanimous.copy()
+        return list(self.cases["case_id"])
 
     def predict(self, *sources: ScoreSource) -> "pd.Series[float]":
         """By variant, the weighted mean on these cases; NaN for a variant that lacks a score for any of them."""
         paired = Paired(open_sources(sources))
-        means = paired.means[self._scorer if self._scorer in paired.scales else paired.headline]
-        weighted = means.reindex(self.ids).mul(self._cases["weight"].to_numpy(), axis=0)
+        # A source with one score, such as a bare table, may give it any name.
+        means = paired.means[paired.scorer_named(self.scorer if len(paired.scales) > 1 else None)]
+        weighted = means.reindex(self.ids).mul(self.cases["weight"].to_numpy(), axis=0)
         return weighted.sum(skipna=False).rename("mean")
 
     def __repr__(self) -> str:
-        head, *notes = self._lines
-        table = self._cases.to_string(index=False, float_format="{:.3f}".format, na_rep="", max_rows=100)
+        head, *notes = self.notes
+        table = self.cases.to_string(index=False, float_format="{:.3f}".format, na_rep="", max_rows=100)
         lines = [head, table, *notes]
         for outcome, cause in (("fails", "the expected answer may be wrong"), ("passes", "the check may be too easy")):
-            if ids := list(self._unanimous["case_id"][self._unanimous["every_variant"] == outcome]):
+            if ids := list(self.unanimous["case_id"][self.unanimous["every_variant"] == outcome]):
                 lines.append(f"Every variant {outcome} {plural(len(ids), 'case')}, so {cause}: {some(ids, 10)}.")
         return "\n".join([*lines, f"To run the chosen cases: evalkit run --only {shlex.quote(','.join(self.ids))}"])
 

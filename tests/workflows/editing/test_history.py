@@ -237,3 +237,10 @@ def test_a_judge_that_comes_back_keeps_its_earlier_scores():
     past = ek.history()
     assert list(past.breaks["case_id"]) == ["c1"]
     assert past.cases.count().tolist() == [6, 6]
+
+
+def test_coverage_is_no_run_of_the_history():
+    both = suite(6, variants={"v1": {"model": "bot", "system": "plain"}, "v2": {"model": "bot", "system": "spoil 1"}})
+    both.run()
+    both.coverage("v2", only=["c1", "c2"])
+    assert list(ek.history().runs["version"]) == ["v1", "v2"]
