@@ -17,10 +17,10 @@ from evalkit.data.cases import Selection, as_record, choose
 from evalkit.models import Message, Model
 from evalkit.models.model import ModelLike
 from evalkit.runner import watch
-from evalkit.runner.engine import Options
 from evalkit.runner.estimate import Estimate, estimate
 from evalkit.runner.plan import Plan, resolve
 from evalkit.runner.run import run_plan
+from evalkit.runner.session import Options
 from evalkit.runner.suite_file import Settings, SuiteFile
 from evalkit.runner.units import make_units
 from evalkit.scorers import ScorerLike

@@ -21,9 +21,9 @@ _HEADROOM = 1.5  # Over the longest or dearest reply seen.
 _FRAME_TOKENS = 16  # What a chat template adds beyond the request's own bytes.
 
 
-@dataclass
+@dataclass(eq=False)
 class Hold:
-    """The dollars that are set aside for one unit of work."""
+    """The dollars that are set aside for one job. It also tells that job's calls from all others."""
 
     left: float = 0.0
 

@@ -58,7 +58,7 @@ def _unpack(row: bytes) -> Reply:
 
 
 class Cache:
-    """With `reuse` off, replies are neither read nor kept, and spend is still counted.
+    """With `reuse` off, the replies of earlier commands are not read, and new ones replace them.
 
     In a run that uses a batch, every reply is `owed` until a stored run has shown it as billed, as several
     commands may pass between its arrival and the end of that run.
@@ -68,6 +68,7 @@ class Cache:
         self.path = path
         self.reuse = reuse
         self._run = uuid.uuid4().hex
+        self._written: set[str] = set()  # With `reuse` off, the keys of this command's own replies.
         self._warned_of_damage = False
         self._db: sqlite3.Connection | None = None
         self._unwritten: dict[str, Any] | None = None  # Spend that the next transaction will write.
@@ -134,7 +135,7 @@ class Cache:
         if row is None:
             return None
         stored, owed = row
-        if not (self.reuse or owed):
+        if not (self.reuse or owed or key in self._written):
             return None
         try:
             return Cached(_unpack(stored), bool(owed))
@@ -145,8 +146,9 @@ class Cache:
             return None
 
     def put(self, key: str, reply: Reply, owed: bool = False) -> None:
-        if self.reuse or owed:
-            self._one("REPLACE INTO replies VALUES (?, ?, ?)", key, _pack(reply), owed)
+        self._one("REPLACE INTO replies VALUES (?, ?, ?)", key, _pack(reply), owed)
+        if not self.reuse:
+            self._written.add(key)
 
     def mark_billed(self, keys: set[str]) -> None:
         rows = [(key,) for key in keys]

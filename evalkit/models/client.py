@@ -1,28 +1,50 @@
 """The one way to a model. Callers know nothing of the cache, retries, money or batching."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
-from evalkit.core.errors import Failure, Unreadable
+from evalkit.core.errors import Failure, NotRun, Unreadable
 from evalkit.core.thinking import without_thinking
 from evalkit.models import prices, replies
 from evalkit.models.backends.batch_queue import BatchQueue
 from evalkit.models.backends.live import Live
 from evalkit.models.budget import Budget, Hold
 from evalkit.models.cache import Cache
-from evalkit.models.ledger import Caller, Ledger
-from evalkit.models.reply_watch import ReplyWatch
+from evalkit.models.forecast import Forecast
+from evalkit.models.ledger import Caller, Ledger, Spend
+from evalkit.models.model import Model
 from evalkit.models.request import Reply, Request
+from evalkit.models.snapshots import Snapshots
 from evalkit.models.traffic.sender import MAX_WAIT_S, Call, Sender
+from evalkit.models.trimming import trimming_warning
 from evalkit.models.user_code import UserCode
 
 T = TypeVar("T")
 _FIRST_SAMPLE = "0"
+_BYTES_PER_TOKEN = 5
 _NOT_FRESH = Failure("gateway_cache", "a fresh sample was needed, and the gateway may have repeated a reply")
 _PAST_THE_GATEWAYS_CACHE = {"cache": {"no-cache": True}}  # In LiteLLM's words.
+
+
+class Activity(NamedTuple):
+    """What the progress line shows."""
+
+    calls: int
+    local_tokens: int
+    waiting_for: str | None
+
+
+class _Used(NamedTuple):
+    """A reply on which a job's result rests."""
+
+    key: str
+    model: Model
+    snapshot: str | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +77,19 @@ class BoundClient(Caller):
         """The results of jobs that run at the same time."""
         return await asyncio.gather(*jobs)
 
+    def recall(self, key: str) -> Reply | None:
+        """What `remember` has kept."""
+        cached = self.client._cache.get(key)
+        return cached.reply if cached else None
+
+    def remember(self, key: str, reply: Reply) -> None:
+        """Keep a result of the user's own code in the cache."""
+        self.client._cache.put(key, reply)
+
+    def record(self, model: str, reply: Reply, from_cache: bool, error: Failure | None) -> None:
+        """Put a call that the user's own code made in the ledger."""
+        self.client._ledger.add(self, model, reply, from_cache, 1, error)
+
 
 class Client:
     """Answers a request from an identical call in flight, else from the cache, else from the model."""
@@ -69,58 +104,181 @@ class Client:
         daily_budget_usd: float | None = None,
         max_wait_s: float = MAX_WAIT_S,
         wait: bool = True,
-        batched: bool = False,
         executor: Executor | None = None,
     ) -> None:
-        self.cache = cache
-        self.ledger = Ledger()
-        self.budget = Budget(cache, budget_usd, daily_budget_usd)
-        self.live = Live(environment)
-        self.bulk = BatchQueue(self.live, cache, wait, max_wait_s)
-        self.user_code = UserCode(concurrency, executor, self.bulk.busy, environment)
-        self.sender = Sender(self.live, self.bulk, self.budget, self.ledger, concurrency, max_wait_s)
-        self.watch = ReplyWatch(cache)
-        self._batched = batched
+        self._cache = cache
+        self._ledger = Ledger()
+        self._budget = Budget(cache, budget_usd, daily_budget_usd)
+        self._live = Live(environment)
+        self._bulk = BatchQueue(self._live, cache, wait, max_wait_s)
+        self.user_code = UserCode(concurrency, executor, self._bulk.busy, environment)
+        self._sender = Sender(self._live, self._bulk, self._budget, self._ledger, concurrency, max_wait_s)
+        self._snapshots = Snapshots(cache)
+        self.cache, self.ledger = cache, self._ledger  # TEMPORARY
+        self._used: dict[Hold, list[_Used]] = defaultdict(list)  # By job.
+        self._replacements: dict[str, str | None] = {}  # By key: the snapshot that answered in a stale reply's place.
+        self._trimmed: dict[str, str] = {}  # A warning for each model whose server trims prompts.
+        self._batched = False
         self._owed: set[str] = set()  # Cache keys of the replies that this run must show as billed.
         self._caching_gateways: set[str | None] = set()  # Their addresses.
         self._flights: dict[str, asyncio.Future[Reply | Failure]] = {}
 
+    @property
+    def is_capped(self) -> bool:
+        return self._budget.capped
+
+    @property
+    def calls(self) -> list[dict[str, Any]]:
+        """The rows of the calls table."""
+        return [row for row in self._ledger.rows if not (row["purpose"] == "superseded" and row["from_cache"])]
+
+    @property
+    def spend(self) -> Spend:
+        return Spend(self._ledger.billed, self._ledger.unpriced)
+
+    @property
+    def lengths(self) -> Mapping[str, Counter[str]]:
+        """Sums over the replies of each role, for later estimates."""
+        return self._ledger.lengths
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to distrust the scores."""
+        return [*self._snapshots.warnings(), *self._trimmed.values()]
+
+    @property
+    def notes(self) -> list[str]:
+        """What is worth knowing about the replies, and harms no comparison."""
+        return list(self._snapshots.notes())
+
+    @property
+    def stop_errors(self) -> Sequence[Failure]:
+        """Why each model that has stopped did so."""
+        return self._sender.stop_errors
+
+    @property
+    def refusal(self) -> NotRun | None:
+        """Why some jobs were not admitted."""
+        waiting = NotRun("batch_pending", "a batch is pending") if self._bulk.batches.pending else None
+        return self._budget.exhausted or waiting
+
+    def activity(self) -> Activity:
+        return Activity(len(self._ledger.rows), self._bulk.local_tokens, self._sender.waiting_for())
+
+    def has_stopped(self, model: Model) -> bool:
+        return self._sender.has_stopped(model)
+
+    def halt(self, error: Failure | None) -> None:
+        """Fail every call that the cache cannot answer with this error. None lets calls go again."""
+        self._sender.halted = error
+
+    def prepare(self, examples: Iterable[Request], keys: set[str], batched: bool) -> None:
+        """Refuse a missing key or price before any call. `keys` are those of the calls that are to come."""
+        for request in examples:
+            self._budget.worst(request)
+            if request.model.backend != "local":
+                self._live.check(request)
+        self._budget.on_order = self._bulk.batches.on_order(keys)
+        self._batched |= batched
+
+    async def admit(self, rehearse: Callable[[Forecast], None], sample: str) -> Hold | None:
+        """Wait until the most that a job can cost is set aside. None if it cannot be, and `refusal` says why."""
+        try:
+            hold = await self._budget.admit(lambda: self._worst(rehearse, sample))
+        except NotRun:
+            return None
+        if self._bulk.batches.pending:  # The budget is kept for the jobs that wait for a batch.
+            self._budget.release(hold)
+            return None
+        return hold
+
+    def _worst(self, rehearse: Callable[[Forecast], None], sample: str) -> float:
+        budget = self._budget
+        if not budget.capped:
+            return 0.0
+        dry_run = Forecast(self._cache, lambda call: budget.reply_limit(call.request.model) * _BYTES_PER_TOKEN, sample)
+        rehearse(dry_run)
+        distinct_calls = {call.key: call for call in dry_run.unpaid}.values()
+        # The longest possible conversation could exceed any budget, so we reserve for one of the usual length. Each
+        # further step reserves its own cost.
+        return sum(dry_run.cached) + sum(budget.worst(call.request) * max(call.likely, 1) for call in distinct_calls)
+
+    def release(self, hold: Hold) -> None:
+        """Give back what a job that has ended did not spend."""
+        self._budget.release(hold)
+
+    def used_stale_reply(self, hold: Hold) -> bool:
+        """Whether the job's result rests on a snapshot that has since turned out to be stale."""
+        return any(self._is_stale(*used) for used in self._used[hold])
+
+    def was_hit_by_outage(self, hold: Hold) -> bool:
+        """Whether a call of the job failed in what may have been an outage, which is now over."""
+        return self._sender.is_back_for(hold)
+
+    def supersede(self, hold: Hold) -> None:
+        """The job's result is thrown away. What it paid stays in the ledger."""
+        self._used.pop(hold, None)
+        self._ledger.supersede(hold)
+
     async def close(self) -> None:
-        await self.bulk.close()
-        await self.live.close()
+        await self._bulk.close()
+        await self._live.close()
+        self._snapshots.store()
 
     def settle(self) -> None:
         """Call once the run is stored. Unless it still waits for a batch, its replies stop being owed."""
-        if not self.bulk.batches.pending:
-            self.bulk.batches.forget(self._owed)
-            self.cache.mark_billed(self._owed)
+        if not self._bulk.batches.pending:
+            self._bulk.batches.forget(self._owed)
+            self._cache.mark_billed(self._owed)
+
+    def _is_stale(self, key: str, model: Model, snapshot: str | None) -> bool:
+        """A replacement never is, so no request is paid for more than once again."""
+        return self._snapshots.is_stale(model, snapshot) and self._replacements.get(key) != snapshot
 
     async def ask(self, llm: BoundClient, request: Request, parse: Callable[[Reply], T], sample: str) -> T:
         key = request.key(sample)
+        reply, value = await self._answer(llm, request, parse, key, sample)
+        self._used[llm.hold].append(_Used(key, request.model, reply.model))
+        name = request.model.model
+        if name not in self._trimmed and (warning := trimming_warning(request, reply)):
+            self._trimmed[name] = warning
+        return value
+
+    async def _answer(
+        self, llm: BoundClient, request: Request, parse: Callable[[Reply], T], key: str, sample: str
+    ) -> tuple[Reply, T]:
         if (flight := self._flights.get(key)) is not None:
             shared = await asyncio.shield(flight)
             if isinstance(shared, Failure):
                 raise shared
-            self.ledger.record(llm, request, shared, from_cache=True)
-            return parse(shared)
-        if (cached := self.cache.get(key)) is not None:
-            try:
-                value = parse(cached.reply)
-            except Failure:
-                pass  # This version reads replies more strictly than the one that cached it.
+            self._ledger.record(llm, request, shared, from_cache=True)
+            return shared, parse(shared)
+        stale_snapshot = None
+        if (cached := self._cache.get(key)) is not None:
+            self._snapshots.observe(request.model, llm.variant, cached.reply.model, is_new=False)
+            if self._is_stale(key, request.model, cached.reply.model):
+                stale_snapshot = cached.reply.model
             else:
-                self._record_hit(llm, request, key, cached.reply, cached.owed)
-                return value
+                with suppress(Failure):  # This version may read replies more strictly than the one that cached it.
+                    value = parse(cached.reply)
+                    self._record_hit(llm, request, key, cached.reply, cached.owed)
+                    return cached.reply, value
+        must_be_fresh = sample != _FIRST_SAMPLE or not self._cache.reuse or stale_snapshot is not None
         flight = asyncio.get_running_loop().create_future()
         self._flights[key] = flight
         try:
-            reply, value = await self._fetch(llm, request, parse, key, sample)
+            reply, value = await self._fetch(llm, request, parse, key, must_be_fresh)
         except Failure as failure:
             flight.set_result(failure)
             raise
         else:
+            self._snapshots.observe(
+                request.model, llm.variant, reply.model, not replies.from_gateway_cache(reply), stale_snapshot
+            )
+            if stale_snapshot is not None:
+                self._replacements[key] = reply.model
             flight.set_result(reply)
-            return value
+            return reply, value
         finally:
             flight.cancel()
             del self._flights[key]
@@ -128,37 +286,35 @@ class Client:
     def _record_hit(self, llm: BoundClient, request: Request, key: str, reply: Reply, owed: bool) -> None:
         if not reply.cost_reported and (reply.cost_usd is None or request.model.price is not None):
             reply.cost_usd = prices.cost(request.model, reply.usage, reply.batch, reply.service_tier)
-        self.watch.observe(request, reply, from_cache=True)
         if reply.finish_reason != "content_filter":
-            self.sender.answered_earlier(request)
+            self._sender.note_cached_reply(request.model)
         billed_to_this_run = owed and key not in self._owed
         if billed_to_this_run:
             self._owed.add(key)
-            self.budget.pay_earlier(llm.hold, reply.cost_usd or 0)
-        self.ledger.record(llm, request, reply, from_cache=not billed_to_this_run)
+            self._budget.pay_earlier(llm.hold, reply.cost_usd or 0)
+        self._ledger.record(llm, request, reply, from_cache=not billed_to_this_run)
 
     async def _fetch(
-        self, llm: BoundClient, request: Request, parse: Callable[[Reply], T], key: str, sample: str
+        self, llm: BoundClient, request: Request, parse: Callable[[Reply], T], key: str, must_be_fresh: bool
     ) -> tuple[Reply, T]:
         call = Call(caller=llm, hold=llm.hold, key=key)
-        must_be_fresh = sample != _FIRST_SAMPLE or not self.cache.reuse
         while True:
             reply = await self._sound_reply(call, request, must_be_fresh)
             is_free = replies.from_gateway_cache(reply)  # It keeps its price, or its variant would look cheap to serve.
             try:
                 value = parse(reply)
             except Failure as failure:
-                self.ledger.record(llm, request, reply, from_cache=is_free, attempt=call.attempt, error=failure)
+                self._ledger.record(llm, request, reply, from_cache=is_free, attempt=call.attempt, error=failure)
                 failure.raw = reply.text
                 if request.again or not isinstance(failure, Unreadable):
                     raise
                 request = request.reminded(failure.message)
                 continue
             owed = (self._batched or reply.batch) and not is_free
-            self.cache.put(key, reply, owed)
+            self._cache.put(key, reply, owed)
             if owed:
                 self._owed.add(key)
-            self.ledger.record(llm, request, reply, from_cache=is_free, attempt=call.attempt)
+            self._ledger.record(llm, request, reply, from_cache=is_free, attempt=call.attempt)
             return reply, value
 
     async def _sound_reply(self, call: Call, request: Request, must_be_fresh: bool) -> Reply:
@@ -166,30 +322,29 @@ class Client:
         reply = await self._send(call, request, must_be_fresh)
         while (flaw := replies.flaw(reply)) is not None:
             failure = Failure("api_error", f"'{request.model.model}' sent a reply that cannot be used: {flaw}")
-            self.ledger.add(call.caller, request.model.model, reply, False, call.attempt, failure)
+            self._ledger.add(call.caller, request.model.model, reply, False, call.attempt, failure)
             call.errors["odd"] += 1
             if call.errors["odd"] > min(request.model.retries, 1):
                 raise failure
             reply = await self._send(call, request, must_be_fresh)
         reply.text = without_thinking(reply.text)
-        self.watch.observe(request, reply, from_cache=False)
         return reply
 
     async def _send(self, call: Call, request: Request, must_be_fresh: bool) -> Reply:
         """Where a fresh sample is needed, a gateway that may have a cache is asked not to use it."""
         model = request.model
         if not (must_be_fresh and model.base_url in self._caching_gateways):
-            reply = await self.sender.send(call, request)
+            reply = await self._sender.send(call, request)
             if not replies.may_be_from_gateway_cache(request, reply):
                 return reply
             self._caching_gateways.add(model.base_url)
             if not must_be_fresh:
                 return reply
-            self.ledger.add(
+            self._ledger.add(
                 call.caller, model.model, reply, replies.from_gateway_cache(reply), call.attempt, _NOT_FRESH
             )
-        reply = await self.sender.send(call, replace(request, extra=request.extra | _PAST_THE_GATEWAYS_CACHE))
+        reply = await self._sender.send(call, replace(request, extra=request.extra | _PAST_THE_GATEWAYS_CACHE))
         if replies.from_gateway_cache(reply):
-            self.ledger.add(call.caller, model.model, reply, True, call.attempt, _NOT_FRESH)
+            self._ledger.add(call.caller, model.model, reply, True, call.attempt, _NOT_FRESH)
             raise Failure(_NOT_FRESH.kind, f"{_NOT_FRESH.message}. Switch the gateway's cache off")
         return reply

@@ -3,13 +3,33 @@
 import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from evalkit.core.errors import Failure
+from evalkit.core.text import dollars, plural
+from evalkit.models.budget import Hold
 from evalkit.models.forecast import role
 from evalkit.models.request import CallError, Reply, Request
 
 logger = logging.getLogger(__name__)
+# Only the calls of a "run" are part of the cost of an answer. A "superseded" call was made for a job that was redone.
+Purpose = Literal["run", "recheck", "blame", "coverage", "draft", "patterns", "rubric", "judge", "superseded"]
+
+
+class Spend(NamedTuple):
+    """What has been billed so far."""
+
+    known_usd: float
+    unpriced_calls: int
+
+    @property
+    def total(self) -> float | None:
+        """None if a price is unknown."""
+        return None if self.unpriced_calls else self.known_usd
+
+    def __str__(self) -> str:
+        unpriced = f" + {plural(self.unpriced_calls, 'unpriced call')}" if self.unpriced_calls else ""
+        return dollars(self.known_usd) + unpriced
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +42,8 @@ class Caller:
     stage: str = "generate"
     scorer: str | None = None
     round: int = 0
-    purpose: str = "run"  # Or recheck, blame or control, whose calls are no part of the cost of an answer.
+    purpose: Purpose = "run"
+    job: Hold | None = None
 
 
 class Ledger:
@@ -33,6 +54,12 @@ class Ledger:
         self.billed = 0.0
         self.unpriced = 0
         self.lengths: dict[str, Counter[str]] = defaultdict(Counter)  # By role, for later estimates.
+        self._rows_of_job: dict[Hold | None, list[int]] = defaultdict(list)
+
+    def supersede(self, hold: Hold) -> None:
+        """Keep a job's calls so far out of the cost of its answers, as it will be done again."""
+        for number in self._rows_of_job.pop(hold, []):
+            self.rows[number]["purpose"] = "superseded"
 
     def add(
         self, caller: Caller, model: str, reply: Reply, from_cache: bool, attempt: int, error: Failure | None
@@ -52,6 +79,7 @@ class Ledger:
             attempt,
             error.kind if error else source,
         )
+        self._rows_of_job[caller.job].append(len(self.rows))
         self.rows.append(
             {
                 "case_id": caller.case_id,

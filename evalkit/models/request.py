@@ -15,7 +15,7 @@ from evalkit.models.model import Model
 Action = Literal[
     "fail",  # Fail this request.
     "doubt",  # Fail it, and stop the model if several other requests get the same error.
-    "confirm",  # Stop the model, unless another request shows that it still answers.
+    "confirm",  # Stop the model, unless other requests show that it still answers.
     "stop",  # Stop the model.
     "retry",  # Try again after a pause.
     "slow_down",  # Slow all the model's calls down, and try again.
@@ -166,5 +166,6 @@ class CallError(Failure):
         self.action = action
         self.wait = wait
         self.maybe_billed = maybe_billed
+        self.unavailable = False  # The server is down or says that it is, so the fault is not the request's.
         self.headers: Mapping[str, str] = {}
         self.server_message = ""  # The server's own words, without ours around them.

@@ -1,206 +1,156 @@
-"""Runs units of work through the client, as many at a time as the backends and the budget allow."""
+"""Performs jobs through the client, as many at a time as the backends and the budget allow."""
 
 import asyncio
-import os
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Executor
-from contextlib import closing
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Self
+from typing import Any, Generic, TypeVar
 
-from evalkit.core.answer import Answer, Rows
-from evalkit.core.errors import Failure, NotRun
-from evalkit.core.loop import block_on
-from evalkit.core.spec import Spec
-from evalkit.models import BoundClient, Client, Forecast, Model
+from evalkit.core.errors import EvalkitError, Failure
+from evalkit.models import Asker, BoundClient, Client, Forecast, Model, rehearse
 from evalkit.models.budget import Hold
-from evalkit.models.cache import Cache
-from evalkit.runner.plan import Plan
-from evalkit.runner.progress import Progress
-from evalkit.runner.units import Unit, forecast, shuffled, tabulate
-from evalkit.scorers import Item
+from evalkit.models.ledger import Purpose
+from evalkit.runner.suite_file import Settings
 
-_LOCAL_UNITS = 64  # Enough to fill a local model's batches.
-_BYTES_PER_TOKEN = 5
+T = TypeVar("T")
+_LOCAL_JOBS = 64  # Enough to fill a local model's batches.
+_MOST_SWEEPS = 2
 
 
-@dataclass(frozen=True)
-class Options:
-    """How one command runs a plan. `cache` is a file, True for the usual one, or False to reuse nothing."""
+@dataclass(eq=False)
+class Job(Generic[T]):
+    """Work whose calls are admitted to the budget together. `result` is None until it has been done.
 
-    cache: bool | str | os.PathLike[str] = True
-    wait: bool = False
-    executor: Executor | None = None
+    `sample` goes into every cache key, so a job with a new one gets fresh replies. `undo` takes back what `work` did.
+    """
 
-    def open_cache(self, root: Path) -> Cache:
-        path = root / ".evalkit" / "cache.db" if isinstance(self.cache, bool) else Path(self.cache)
-        return Cache(path, reuse=self.cache is not False)
+    work: Callable[[Asker], Coroutine[Any, Any, T]]
+    sample: str = "0"
+    case_id: str = ""
+    repeat: int = 0
+    undo: Callable[[], None] = lambda: None
+    result: T | Failure | None = None
+
+    def rehearse(self, dry_run: Forecast) -> None:
+        with suppress(Failure):
+            rehearse(self.work(dry_run))
 
 
-class Engine:
-    """One client, so one ledger and one budget, for any number of `execute` calls. Use it in a `with`."""
+class Engine(Generic[T]):
+    """Performs one list of jobs, which call `models`. `on_done` is told of each job as it ends."""
 
-    def __init__(self, plan: Plan, options: Options) -> None:
-        settings = plan.settings
-        self.client = Client(
-            options.open_cache(plan.scope.root),
-            plan.scope.environment,
-            concurrency=settings.concurrency,
-            budget_usd=settings.budget_usd,
-            daily_budget_usd=settings.daily_budget_usd,
-            max_wait_s=settings.max_wait_s,
-            wait=options.wait,
-            batched=any(model.backend == "batch" for model in plan.models()),
-            executor=options.executor,
-        )
-        self.halted: NotRun | None = None
-        self._lowest_scores: dict[str, float] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: object, *_: object) -> None:
-        block_on(self.client.close())
-        with closing(self.client.cache):
-            if error is None:
-                self.client.settle()
-
-    def rows(self, plan: Plan, units: list[Unit]) -> Rows:
-        unfinished = self.halted or self.client.budget.exhausted or NotRun("not_run", "the run ended first")
-        return tabulate(plan, units, unfinished, self._lowest_scores)
-
-    def execute(
-        self, plan: Plan, units: list[Unit], purpose: str = "run", enough: Callable[[Unit], bool] | None = None
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        models: Sequence[Model],
+        purpose: Purpose,
+        on_done: Callable[[Job[T]], None],
     ) -> None:
-        """Fill in the units, until all are done or the budget is spent.
+        self._client = client
+        self._settings = settings
+        self._models = models
+        self._purpose: Purpose = purpose
+        self._on_done = on_done
+        self._holds: dict[Job[T], Hold] = {}  # Of the jobs that have been started.
 
-        They are shuffled, unless there is an `enough`. That sees each finished unit in the given order, and ends the
-        run by returning True.
+    async def perform(self, jobs: Sequence[Job[T]], enough: Callable[[Job[T]], bool] | None) -> bool:
+        """Do the jobs in order, until all are done or the budget is spent. True if `enough` ended it first.
+
+        Jobs are done again if they rest on a stale snapshot, or lost a call to an outage that is now over.
         """
-        ordered = units if enough else shuffled(units, plan.settings.seed)
-        progress = Progress(plan, units, self.client, purpose)
-        try:
-            block_on(self._execute(plan, ordered, purpose, enough, progress), progress.draw)
-        finally:
-            progress.close()
+        stopped_early = await self._sweep(jobs, enough)
+        client = self._client
+        for _ in range(_MOST_SWEEPS):
+            await self._sweep(self._undo(lambda hold: client.used_stale_reply(hold) or client.was_hit_by_outage(hold)))
+        if self._undo(client.used_stale_reply):
+            raise EvalkitError("a model's snapshot kept changing, so its replies do not compare. Name a dated model.")
+        return stopped_early
 
-    async def _execute(
-        self, plan: Plan, units: list[Unit], purpose: str, enough: Callable[[Unit], bool] | None, progress: Progress
-    ) -> None:
-        budget = self.client.budget
-        backends = {model.backend for model in plan.models()}
-        width = plan.settings.concurrency  # How many units may run at one time.
+    def _undo(self, is_void: Callable[[Hold], bool]) -> list[Job[T]]:
+        jobs = [job for job, hold in self._holds.items() if is_void(hold)]
+        for job in jobs:
+            self._client.supersede(self._holds.pop(job))
+            job.undo()
+            job.result = None
+        return jobs
+
+    async def _sweep(self, jobs: Sequence[Job[T]], enough: Callable[[Job[T]], bool] | None = None) -> bool:
+        backends = {model.backend for model in self._models}
+        width = self._settings.concurrency  # How many jobs may run at one time.
         if "batch" in backends:
-            width = max(len(units), 1)
+            width = max(len(jobs), 1)
         elif "local" in backends:
-            width = max(width, _LOCAL_UNITS)
-        # Under a cap, one unit runs alone first, as a gateway may charge more than the listed price. If replies have no
-        # token limit, concurrency then grows by one as each unit ends.
-        starts_slowly = budget.capped and "live" in backends and "batch" not in backends
+            width = max(width, _LOCAL_JOBS)
+        # Under a cap, one job runs alone first, as a gateway may charge more than the listed price. If replies have no
+        # token limit, concurrency then grows by one as each job ends.
+        starts_slowly = self._client.is_capped and "live" in backends and "batch" not in backends
         closed_places = width - 1 if starts_slowly else 0
-        places_to_open = 1 if unlimited_models(plan) else width
+        places_to_open = 1 if unlimited_models(self._models) else width
         places = asyncio.Semaphore(width - closed_places)
-        unseen: deque[asyncio.Task[Unit]] = deque()  # Started, and not yet given to `enough`.
+        unseen: deque[asyncio.Task[Job[T]]] = deque()  # Started, and not yet given to `enough`.
+        stopped_early = False
 
-        async def run(unit: Unit, hold: Hold) -> Unit:
+        async def run(job: Job[T], hold: Hold) -> Job[T]:
             nonlocal closed_places
-            try:
-                await self._run_unit(plan, unit, hold, purpose, progress)
-            finally:
-                budget.release(hold)
-            self._halt_if_nothing_can_be_scored(plan)
-            progress.count(unit)
+            await self._do(job, hold)
             opened = min(places_to_open, closed_places)
             for _ in range(1 + opened):
                 places.release()
             closed_places -= opened
-            return unit
+            return job
 
         try:
             async with asyncio.TaskGroup() as group:
-                for unit in units:
-                    # Work runs a fixed number of units ahead of `enough`, so every rerun stops at the same one.
+                for job in jobs:
+                    # Work runs a fixed number of jobs ahead of `enough`, so every rerun stops at the same one.
                     if enough and len(unseen) == width and enough(await unseen.popleft()):
-                        self.halted = NotRun("stopped_early", "the comparison was already settled")
+                        stopped_early = True
                         break
                     await places.acquire()
-                    try:
-                        hold = await budget.admit(partial(self._worst, plan, unit))
-                    except NotRun:
+                    if (hold := await self._client.admit(job.rehearse, job.sample)) is None:
                         break
-                    if self.client.bulk.batches.pending:  # The budget is kept for the units that wait for a batch.
-                        budget.release(hold)
-                        break
-                    task = group.create_task(run(unit, hold))
+                    task = group.create_task(run(job, hold))
                     if enough:
                         unseen.append(task)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         while enough and unseen:
             enough(unseen.popleft().result())
+        return stopped_early
 
-    def _halt_if_nothing_can_be_scored(self, plan: Plan) -> None:
-        """Halt the run if every variant, or every scorer, needs a model that has been stopped. Otherwise it goes on."""
-        sender = self.client.sender
-        if not sender.stop_errors or sender.halted:
-            return
-
-        def is_stopped(part: Spec) -> bool:
-            return any(isinstance(spec, Model) and sender.has_stopped(spec) for spec in part.walk())
-
-        if all(map(is_stopped, plan.variants.values())) or all(map(is_stopped, plan.scorers.values())):
-            sender.halted = sender.stop_errors[0]
-
-    def _worst(self, plan: Plan, unit: Unit) -> float:
-        """The most that all the unit's calls can cost."""
-        budget = self.client.budget
-        if not budget.capped:
-            return 0.0
-        dry_run = Forecast(
-            self.client.cache,
-            lambda call: budget.reply_limit(call.request.model) * _BYTES_PER_TOKEN,
-            unit.sample,
-        )
-        forecast(plan, unit, dry_run)
-        distinct_calls = {call.key: call for call in dry_run.unpaid}.values()
-        # The longest possible conversation could exceed any budget, so we reserve for one of the usual length. Each
-        # further step reserves its own cost.
-        return sum(dry_run.cached) + sum(budget.worst(call.request) * max(call.likely, 1) for call in distinct_calls)
-
-    async def _run_unit(self, plan: Plan, unit: Unit, hold: Hold, purpose: str, progress: Progress) -> None:
-        case = unit.case
+    async def _do(self, job: Job[T], hold: Hold) -> None:
+        self._holds[job] = hold
+        client = self._client
         llm = BoundClient(
-            self.client,
+            client,
             hold,
-            unit.sample,
-            case_id=case["case_id"],
+            job.sample,
+            case_id=job.case_id,
             variant="",
-            repeat=unit.repeat,
-            purpose=purpose,
+            repeat=job.repeat,
+            purpose=self._purpose,
+            job=hold,
         )
-
-        async def generate(name: str) -> None:
-            variant = plan.variants[name]
-            try:
-                unit.answers[name] = await plan.host.generate_answer(variant, case, llm.booked_to(variant=name))
-            except Failure as failure:
-                unit.answers[name] = Answer(messages=variant.preview(case), error=failure)
-            progress.answered += 1
-
-        async def score(name: str, items: list[Item]) -> None:
-            if (scorer := plan.scorers[name]).applies(case):
-                unit.outcomes[name] = await scorer.score_case(items, llm.booked_to(stage="judge", scorer=name))
-            progress.scored += 1
-
-        await asyncio.gather(*(generate(name) for name in plan.variants if name not in unit.answers))
-        items = plan.items(case, unit.answers)
-        await asyncio.gather(*(score(name, items) for name in plan.scorers))
-        unit.done = True
+        try:
+            job.result = await _result(job, llm)
+            if client.used_stale_reply(hold):  # Its own calls may have shown that, and `enough` must not see it.
+                client.supersede(hold)
+                job.undo()
+                job.result = await _result(job, llm)
+        finally:
+            client.release(hold)
+        self._on_done(job)
 
 
-def unlimited_models(plan: Plan) -> list[str]:
+async def _result(job: Job[T], llm: BoundClient) -> T | Failure:
+    try:
+        return await job.work(llm)
+    except Failure as failure:
+        return failure
+
+
+def unlimited_models(models: Sequence[Model]) -> list[Model]:
     """The API models whose replies have no limit, so that a budget can only guess their worst case."""
-    return sorted({model.model for model in plan.models() if model.backend != "local" and not model.max_tokens})
+    return [model for model in models if model.backend != "local" and not model.max_tokens]

@@ -1,6 +1,7 @@
 """What a run would still have to pay. No model is called, and nothing goes over the network."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,8 +12,9 @@ from evalkit.data import storage
 from evalkit.models import Forecast, Request, Usage, prices
 from evalkit.models.cache import Cache
 from evalkit.models.forecast import Planned
+from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
-from evalkit.runner.units import Unit, forecast
+from evalkit.runner.units import Counts, Unit, run_unit
 from evalkit.scorers.base import score_parents
 
 if TYPE_CHECKING:
@@ -129,6 +131,22 @@ def known_lengths(plan: Plan, cache: Cache) -> Lengths:
     return lengths or {}
 
 
+def keep_lengths(plan: Plan, cache: Cache, lengths: Lengths) -> None:
+    cache.set_note(f"lengths:{plan.name}", known_lengths(plan, cache) | lengths)
+
+
+def unit_job(plan: Plan, unit: Unit, counts: Counts | None = None) -> Job[None]:
+    given = dict(unit.answers)
+
+    def undo() -> None:
+        unit.answers.clear()
+        unit.answers.update(given)
+        unit.outcomes.clear()
+        unit.done = False
+
+    return Job(lambda llm: run_unit(plan, unit, llm, counts), unit.sample, unit.case["case_id"], unit.repeat, undo)
+
+
 class _Guesser:
     def __init__(self, lengths: Lengths) -> None:
         self._seen: dict[str, Counter[str]] = defaultdict(Counter)
@@ -203,16 +221,20 @@ def _recheck_range(plan: Plan, cache: Cache) -> RecheckRange | None:
 
 
 def _estimate_units(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
-    guesser = _Guesser(known_lengths(plan, cache))
+    return estimate_jobs([unit_job(plan, unit) for unit in units], cache, known_lengths(plan, cache))
+
+
+def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, lengths: Lengths) -> Estimate:
+    guesser = _Guesser(lengths)
     stages: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     counted: set[str] = set()
     examples: dict[Any, Request] = {}
     unpriced: dict[str, set[str]] = defaultdict(set)
     cached, observed = 0, True
     extremes: dict[str, float] = defaultdict(float)  # What the shortest and longest conversations would add.
-    for unit in units:
-        dry_run = Forecast(cache, guesser.length, unit.sample)
-        forecast(plan, unit, dry_run)
+    for job in jobs:
+        dry_run = Forecast(cache, guesser.length, job.sample)
+        job.rehearse(dry_run)
         cached += len(dry_run.cached)
         for call in dry_run.unpaid:
             if call.key in counted and call.series is None:  # Identical requests share one call.

@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from evalkit.core.answer import Answer
-from evalkit.core.errors import NotRun
-from evalkit.runner.engine import Engine
+from evalkit.models.ledger import Purpose
 from evalkit.runner.plan import Plan
-from evalkit.runner.sampling import already_paid, with_variations
+from evalkit.runner.sampling import with_variations
+from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.variants import BuiltInVariant
 
@@ -43,9 +42,9 @@ class Probe:
         error: The latest error among the scores.
     """
 
-    engine: Engine
+    session: Session
     plan: Plan
-    purpose: str
+    purpose: Purpose
     reference: str | None = None
     fewest_failures: int = 1
     error: str | None = None
@@ -58,12 +57,11 @@ class Probe:
         scores: dict[Trial, dict[str, float]] = {trial: {} for trial in trials}
         if not trials:
             return scores
-        plan, units = self._work(versions, trials)
-        plan = with_variations(plan) if vary else plan
-        self.engine.execute(plan, units, self.purpose)
+        work = [(with_variations(plan) if vary else plan, units) for plan, units in self._work(versions, trials)]
+        self.session.run_plans(work, self.purpose)
         by_row_key = {(trial.version, trial.case_id, trial.repeat): trial for trial in trials}
         errors = []
-        for row in self.engine.rows(plan, units)["scores"]:
+        for row in (row for plan, units in work for row in self.session.rows(plan, units)["scores"]):
             trial = by_row_key.get((row["variant"], row["case_id"], row["repeat"]))
             if trial is None or row["status"] == "not_applicable":
                 continue
@@ -77,21 +75,14 @@ class Probe:
             raise CutShort(errors[0])
         return scores
 
-    def already_paid(self, versions: Versions, trials: Collection[Trial]) -> bool:
-        """Whether the cache holds these trials, without variations."""
-        return already_paid(*self._work(versions, trials), self.engine.client.cache)
-
-    def _work(self, versions: Versions, trials: Collection[Trial]) -> tuple[Plan, list[Unit]]:
-        """One unit for each case and sample, so that versions with different cases still run side by side."""
-        plan = replace(self.plan, variants=dict(versions), used_columns=self.plan.variables)
+    def _work(self, versions: Versions, trials: Collection[Trial]) -> list[tuple[Plan, list[Unit]]]:
+        """One unit for each case and sample, and one plan for each set of versions that some units have in common."""
         wanted: dict[tuple[str, int, str], set[str | None]] = defaultdict(lambda: {self.reference})
         for trial in trials:
             wanted[trial.case_id, trial.repeat, trial.sample].add(trial.version)
-        cases = {case["case_id"]: case for case in plan.cases}
-        # An answer that is there from the start is not generated, and one with an error is not scored.
-        skipped = Answer(error=NotRun("not_run", "this version was not asked for"))
-        units = [
-            Unit(cases[case_id], repeat, sample, {name: skipped for name in versions if name not in names})
-            for (case_id, repeat, sample), names in wanted.items()
-        ]
-        return plan, units
+        cases = {case["case_id"]: case for case in self.plan.cases}
+        units: dict[tuple[str, ...], list[Unit]] = defaultdict(list)
+        for (case_id, repeat, sample), names in wanted.items():
+            units[tuple(name for name in versions if name in names)].append(Unit(cases[case_id], repeat, sample))
+        plan = replace(self.plan, used_columns=self.plan.variables)
+        return [(replace(plan, variants={name: versions[name] for name in names}), units[names]) for names in units]

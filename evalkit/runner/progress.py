@@ -1,36 +1,39 @@
 """The progress bar. It is drawn from the caller's thread, so that Jupyter shows it under the right cell."""
 
 import sys
+from collections.abc import Hashable, Iterable, Sequence
 
 from tqdm import tqdm
 
 from evalkit.core.errors import Failure, NotRun
-from evalkit.core.text import dollars, in_notebook, notice_stream, plural, printable
+from evalkit.core.text import in_notebook, notice_stream, plural, printable
 from evalkit.models import Client
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit
-from evalkit.scorers import Outcome
 
 _LOG_INTERVAL_S = 15
 
 
 class Progress:
-    """The bar fills with each answer and each score, as a local model or a batch ends all its cases together."""
+    """The bar fills with each answer and each score, as a local model or a batch ends all its cases together.
 
-    def __init__(self, plan: Plan, units: list[Unit], client: Client, label: str) -> None:
-        self._ledger = client.ledger
-        self._client = client
-        self._cases = len(units)
-        self._done = 0
-        self._answers = sum(len(plan.variants.keys() - unit.answers.keys()) for unit in units)
+    Without the `work` of any plan, it fills with each job.
+    """
+
+    def __init__(self, client: Client, label: str, jobs: int, work: Sequence[tuple[Plan, list[Unit]]] = ()) -> None:
         self.answered = 0
         self.scored = 0  # One for each scorer of each unit.
+        self._client = client
+        self._jobs = jobs
+        self._answers = sum(len(plan.variants.keys() - unit.answers.keys()) for plan, units in work for unit in units)
+        self._steps = self._answers + sum(len(units) * len(plan.scorers) for plan, units in work)
+        self._done: set[Hashable] = set()
         self._errors = 0
-        self._tokens_before = client.bulk.local_tokens
+        self._tokens_before = client.activity().local_tokens
         self._has_waited = False
         redraws = sys.stderr.isatty() or in_notebook()
         self._bar = tqdm(
-            total=self._answers + len(units) * len(plan.scorers),
+            total=self._steps or jobs,
             file=notice_stream(),
             leave=label == "run" or not redraws,  # Rechecks and blame take many short steps.
             desc=label,
@@ -41,29 +44,27 @@ class Progress:
         )
 
     def _status(self) -> str:
-        unpriced = f" + {plural(self._ledger.unpriced, 'unpriced call')}" if self._ledger.unpriced else ""
-        calls = plural(len(self._ledger.rows), "call")
-        answers = f"{self.answered}/{self._answers} answers, " if self._answers else ""
-        counts = f"{answers}{self._done}/{self._cases} cases, {plural(self._errors, 'error')}"
-        spent = f"{dollars(self._ledger.billed)}{unpriced}"
-        if waiting_for := self._client.sender.waiting_for():  # It comes first, as a narrow terminal cuts the line.
-            return printable(f"{waiting_for}, {self._done}/{self._cases} cases, {spent}")
-        tokens = self._client.bulk.local_tokens - self._tokens_before
+        activity, spend = self._client.activity(), self._client.spend
+        cases = f"{len(self._done)}/{self._jobs} cases"
+        if activity.waiting_for:  # It comes first, as a narrow terminal cuts the line.
+            return printable(f"{activity.waiting_for}, {cases}, {spend}")
+        tokens = activity.local_tokens - self._tokens_before
         local_work = f"{plural(tokens, 'token')}, " if tokens else ""
-        return f"{local_work}{counts}, {spent}, {calls}"
+        answers = f"{min(self.answered, self._answers)}/{self._answers} answers, " if self._answers else ""
+        return (
+            f"{local_work}{answers}{cases}, {plural(self._errors, 'error')}, {spend}, {plural(activity.calls, 'call')}"
+        )
 
-    def count(self, unit: Unit) -> None:
-        results: list[Outcome] = [answer.error for answer in unit.answers.values()]
-        for outcomes in unit.outcomes.values():
-            results.extend(outcomes.values())
+    def count(self, job: Hashable, results: Iterable[object]) -> None:
         self._errors += sum(isinstance(result, Failure) and not isinstance(result, NotRun) for result in results)
-        self._done += 1
+        self._done.add(job)
 
     def draw(self) -> None:
         self._bar.set_postfix_str(self._status(), refresh=False)
-        self._bar.update(self.answered + self.scored - self._bar.n)
-        is_waiting = self._client.sender.waiting_for() is not None
-        if is_waiting and not self._has_waited:  # A log gets a line only now and then, and should show the first wait.
+        filled = min(self.answered + self.scored, self._steps) or len(self._done)
+        self._bar.update(filled - self._bar.n)
+        # A log gets a line only now and then, and should show the first wait.
+        if self._client.activity().waiting_for and not self._has_waited:
             self._has_waited = True
             self._bar.set_postfix_str(self._status())
 

@@ -11,18 +11,18 @@ from evalkit.core.answer import Answer
 from evalkit.core.errors import Failure
 from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.runner.engine import Engine
 from evalkit.runner.plan import Plan
-from evalkit.runner.sampling import already_paid, is_greedy_local, with_variations
+from evalkit.runner.sampling import is_greedy_local, with_variations
+from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.variants.variation import can_vary
 
 _WAVE = 10  # Cases rechecked together. Once one is confirmed, the gate has failed and later waves are not paid for.
 
 
-def recheck(plan: Plan, data: RunData, engine: Engine) -> pd.DataFrame:
+def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
     gated = GatedRun(Paired(data), plan.gate)
-    sampler = _Sampler(plan, data, engine)
+    sampler = _Sampler(plan, data, session)
     for variant in gated.variants if plan.rechecks else []:
         for scorer in gated.scorers:
             for rule in ("break", "critical"):
@@ -38,15 +38,14 @@ def recheck(plan: Plan, data: RunData, engine: Engine) -> pd.DataFrame:
 
 
 class _Sampler:
-    def __init__(self, plan: Plan, data: RunData, engine: Engine) -> None:
+    def __init__(self, plan: Plan, data: RunData, session: Session) -> None:
         self.plan = plan
-        self.engine = engine
+        self.session = session
         self.scales = data.scales
         self.baseline = data.variants[0]
         self.cases = {case["case_id"]: case for case in plan.cases}
         self.rows: dict[tuple[Any, ...], dict[str, Any]] = {}
         self.answers: dict[tuple[str, int], dict[str, Answer]] = {}  # By case and repeat, then by variant.
-        self.settled_unvaried: set[tuple[str, str, str]] = set()  # Case, variant and scorer.
 
     def table(self) -> pd.DataFrame:
         return storage.table("rechecks", list(self.rows.values()))
@@ -64,31 +63,11 @@ class _Sampler:
             used_columns=self.plan.variables,
         )
         if rule == "break" and can_vary(plan.variants[variant]):
-            unsettled = [suspect for suspect in suspects if not self._settled_by_cache(plan, suspect)]
-            self._settle(with_variations(plan), unsettled, VARIED)
+            self._settle(with_variations(plan), suspects, VARIED)
         else:
             self._settle(plan, suspects, UNVARIED)
         fresh = RecheckSamples(self.table(), self.baseline)
         return any(fresh.state(suspect, scale) == "confirmed" for suspect in suspects)
-
-    def _settled_by_cache(self, plan: Plan, suspect: Suspect) -> bool:
-        """Earlier versions rechecked without variations. What those samples settled is not paid for again."""
-        if is_greedy_local(plan):  # Those versions took no samples of such a model.
-            return False
-        rows_before = dict(self.rows)
-        scale = self.scales[suspect.scorer]
-        for repeats in (UNVARIED[:FIRST_LOOK], UNVARIED[FIRST_LOOK:]):
-            units = self._units(plan, [suspect], repeats)
-            if not already_paid(plan, units, self.engine.client.cache):
-                break
-            self._sample(plan, units)
-            fresh = RecheckSamples(self.table(), self.baseline)
-            if fresh.state(suspect, scale) != "open":
-                if not fresh.varied(suspect):
-                    self.settled_unvaried.add((suspect.case_id, suspect.variant, suspect.scorer))
-                return True
-        self.rows = rows_before
-        return False
 
     def _settle(self, plan: Plan, suspects: list[Suspect], repeats: range) -> None:
         """A first look at each suspect, then the rest of its samples if it is still open."""
@@ -117,12 +96,9 @@ class _Sampler:
     def _sample(self, plan: Plan, units: list[Unit]) -> None:
         for unit in units:  # A case that fell on several scorers is answered once, even with no cache.
             unit.answers = self.answers.setdefault((unit.case["case_id"], unit.repeat), {})
-        self.engine.execute(plan, units, "recheck")
-        rows = self.engine.rows(plan, units)
+        self.session.run_units(plan, units, "recheck")
+        rows = self.session.rows(plan, units)
         outputs = {(row["case_id"], row["variant"], row["repeat"]): row["output"] for row in rows["outputs"]}
         for row in rows["scores"]:
-            # A judge scores all its criteria at once. A few varied samples must not reopen one that is settled.
-            if row["repeat"] in VARIED and (row["case_id"], row["variant"], row["scorer"]) in self.settled_unvaried:
-                continue
             key = (row["case_id"], row["variant"], row["repeat"])
             self.rows.setdefault((*key, row["scorer"]), row | {"output": outputs[key]})

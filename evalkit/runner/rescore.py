@@ -23,10 +23,10 @@ from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.case_files import files_by_case
 from evalkit.data.storage.tables import EXTRA_SCHEMAS
 from evalkit.models import BoundClient, Forecast, Scope
-from evalkit.runner.engine import Engine, Options
 from evalkit.runner.plan import Plan, bind_scorers
 from evalkit.runner.run import run_plan, save
-from evalkit.runner.suite_file import Settings
+from evalkit.runner.session import Options, Session
+from evalkit.runner.stored import stored_settings, suite_root
 from evalkit.runner.units import Unit
 from evalkit.scorers.kinds import build_scorer
 from evalkit.variants import BuiltInVariant
@@ -78,12 +78,11 @@ def rescore(
     old = data.folder.resolve()
     if out is not None and out.resolve() == old:
         raise EvalkitError(f"{out} is the run that is being rescored. Choose another folder.")
-    in_a_suite = old.parent.parent.name == "runs"
-    plan = stored_plan(data, scorers, budget_usd, old.parents[2] if in_a_suite else Path())
-    if out is None and in_a_suite:
+    plan = stored_plan(data, scorers, budget_usd)
+    if out is None and old.parent.parent.name == "runs":
         out = _beside(data.folder if data.folder.name == old.name else old)
 
-    def carry_over(new: RunData, _: Engine) -> None:
+    def carry_over(new: RunData, _: Session) -> None:
         # The answers were paid for by the old run: they keep their price, and this run is billed nothing for them.
         served = serving_calls(data).assign(from_cache=True, billed_usd=0.0)
         new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
@@ -108,15 +107,15 @@ def _rows_of_answers(table: pd.DataFrame) -> pd.DataFrame:
     return table[table["scorer"].isna()] if "scorer" in table else table
 
 
-def stored_plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | None, root: Path) -> Plan:
-    """`root` holds the cache. The scorers come from Python, so their files lie in the working directory."""
+def stored_plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | None) -> Plan:
+    """The scorers come from Python, so their files lie in the working directory."""
+    root = suite_root(data)
     built = {}
     for name, scorer in scorers.items():
         with located(f"scorers.{name}"):
             built[str(name)] = build_scorer(scorer)
     suite = data.info.suite
     variants: dict[str, BuiltInVariant] = {name: _Stored(description=stored) for name, stored in suite.variants.items()}
-    changes: dict[str, Any] = {"stop_early": False} | ({} if budget_usd is None else {"budget_usd": budget_usd})
     scope = Scope(Path(), variants=variants, scorers=built)
     scope.environment = Scope(root).environment
     bound = bind_scorers(built, scope)
@@ -132,7 +131,7 @@ def stored_plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | N
         cases=cases,
         variants=variants,
         scorers=bound,
-        settings=Settings(**suite.run | changes),
+        settings=stored_settings(data, budget_usd),
         scope=Scope(root),
         run_info={"rescored_from": origin, "git_commit": data.info.git_commit} | _caveats(data.info),
         used_columns=tuple(templates.variables(goal)),

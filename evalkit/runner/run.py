@@ -8,25 +8,23 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from evalkit.core.errors import EvalkitError, Failure, NotRun
+from evalkit.core.errors import EvalkitError, NotRun
 from evalkit.core.scale import infer_bounds
-from evalkit.core.text import dollars, in_notebook, notify, plural, shorten
+from evalkit.core.text import dollars, in_notebook, notify, shorten
 from evalkit.data import storage
 from evalkit.data.cases import as_record
 from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.case_files import add_files
-from evalkit.models import Usage, prices
-from evalkit.models.user_code import FUNCTION_EXIT
 from evalkit.runner.early_stop import EarlyStop
-from evalkit.runner.engine import Engine, Options, unlimited_models
-from evalkit.runner.estimate import estimate, known_lengths
 from evalkit.runner.plan import Plan
+from evalkit.runner.session import Options, Session, failures
+from evalkit.runner.status import Ending, ending
 from evalkit.runner.units import Unit, make_units
 
 logger = logging.getLogger(__name__)
-_USERS_OWN_ERRORS = ("function_error", "scorer_invalid", "pattern_timeout")  # They are results, not failed calls.
+_MOST_EXAMPLES = 5
+Further = Callable[[RunData, Session], None]  # More work for a run, under the same ledger and budget.
 
 
 def run_plan(
@@ -35,42 +33,44 @@ def run_plan(
     out: Path | None = None,
     overwrite: bool = False,
     units: list[Unit] | None = None,
-    then: Callable[[RunData, Engine], None] | None = None,
+    then: Further | None = None,
 ) -> RunData:
-    """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised.
-
-    `then` adds further work to the run, under the same ledger and budget.
-    """
+    """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised."""
     units = make_units(plan) if units is None else units
     early = EarlyStop(plan) if plan.settings.stop_early else None
     logger.info("running %s: %d cases, %s scored by %s", plan.name, len(plan.cases), [*plan.variants], [*plan.scorers])
-    with Engine(plan, options) as engine, storage.claim(out or _new_folder(plan), overwrite):
-        logger.info("the cache is %s", engine.client.cache.path)
-        _prepare(plan, units, engine)
+    with Session(plan.scope, plan.settings, options) as session, storage.claim(out or _new_folder(plan), overwrite):
+        _announce(plan, units, session)
         try:
-            engine.execute(plan, early.order(units) if early else units, enough=early.observe if early else None)
-            data = _collect(plan, units, engine)
-            if early is not None:
-                data.info.early_stop = early.describe(stopped=engine.halted is not None)
-                engine.halted = None  # Further work that the budget refuses was not stopped early.
-            if data.info.suite.gate and data.info.status in (*storage.ALL_TRIED, "partial"):
-                from evalkit.runner.recheck import recheck
-
-                data.tables["rechecks"] = recheck(plan, data, engine)
+            data = _run(plan, units, session, early)
             if then is not None:
-                then(data, engine)
-            if len(engine.client.ledger.rows) > len(data["calls"]):
-                data.tables["calls"] = storage.table("calls", engine.client.ledger.rows)
+                then(data, session)
         except (KeyboardInterrupt, EvalkitError) as error:
             interrupted = isinstance(error, KeyboardInterrupt)
-            engine.halted = (
-                NotRun("interrupted", "the run was interrupted") if interrupted else NotRun("failed", str(error))
-            )
-            data = _collect(plan, units, engine)
+            end = Ending("interrupted", "the run was interrupted") if interrupted else Ending("failed", str(error))
+            data = _collect(plan, units, session, NotRun(end.status, str(end.message)))
+            data.info.status, data.info.message = end
             save(data, out or _new_folder(plan), report=False)
             _tell_of_stop(error, str(data.folder))
             raise
-        _finish(plan, data, engine, out or _new_folder(plan))
+        if len(calls := session.client.calls) > len(data["calls"]):
+            data.tables["calls"] = storage.table("calls", calls)
+        save(data, out or _new_folder(plan))
+        session.keep_lengths(plan, data.info.lengths)
+        _tell_of_end(plan, units, data, session)
+    return data
+
+
+def _run(plan: Plan, units: list[Unit], session: Session, early: EarlyStop | None) -> RunData:
+    stopped = session.run_units(plan, early.order(units) if early else units, enough=early.observe if early else None)
+    settled = NotRun("stopped_early", "the comparison was already settled")
+    data = _collect(plan, units, session, settled if stopped else None)
+    if early is not None:
+        data.info.early_stop = early.describe(stopped=stopped)
+    if data.info.suite.gate and data.info.status in (*storage.ALL_TRIED, "partial"):
+        from evalkit.runner.recheck import recheck
+
+        data.tables["rechecks"] = recheck(plan, data, session)
     return data
 
 
@@ -83,32 +83,13 @@ def _tell_of_stop(error: BaseException, folder: str) -> None:
         notify(f"Stopped. What was done is in {folder}; running again pays only for the rest.")
 
 
-def _prepare(plan: Plan, units: list[Unit], engine: Engine) -> None:
-    """Check the cases, keys and prices, and show the estimate. Any refusal comes here, before the first call."""
-    client = engine.client
+def _announce(plan: Plan, units: list[Unit], session: Session) -> None:
     if plan.column_notes:
         notify(plan.column_notes)
-    expected = estimate(plan, units, client.cache)
+    session.announce(plan, units)
     for name, scorer in plan.scorers.items():
         if not any(scorer.applies(case) for case in plan.cases):
             notify(f"Warning: the scorer '{name}' applies to none of these cases.")
-    for request in expected._examples:
-        client.budget.worst(request)
-        if request.model.backend != "local":
-            client.live.check(request)
-    client.budget.on_order = client.bulk.batches.on_order(expected._keys)
-    notify(repr(expected))
-    if client.budget.capped and expected.calls and (names := unlimited_models(plan)):
-        highest_price = max(
-            prices.cost(model, Usage(0, 1000), False) or 0 for model in plan.models() if model.model in names
-        )
-        if highest_price:
-            overshoot = dollars(highest_price * plan.settings.concurrency)
-            notify(
-                f"Warning: {', '.join(names)} has no max_tokens, so the budget reserves from the replies seen so far. "
-                f"It could overshoot by {overshoot} for every 1,000 tokens by which "
-                "the calls in flight outgrow those. Set max_tokens to make the cap exact."
-            )
 
 
 def _new_folder(plan: Plan) -> Path:
@@ -120,29 +101,12 @@ def _new_folder(plan: Plan) -> Path:
     return plan.runs_folder / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
 
 
-def _status(engine: Engine, rows: list[dict[str, Any]]) -> tuple[str, str | None]:
-    """The run's status, and for any but a complete one, why."""
-    client = engine.client
-    if engine.halted is not None and engine.halted.kind != "stopped_early":
-        return engine.halted.kind, engine.halted.message
-    if client.sender.stop_errors:
-        return "failed", " ".join(dict.fromkeys(f"{error}." for error in client.sender.stop_errors))
-    failures = [Failure.from_stored(row["error"]) for row in rows if row.get("error")]
-    messages = {failure.kind: failure.message for failure in failures}
-    for kind, status in ((FUNCTION_EXIT, "failed"), ("batch_pending", "waiting"), ("budget_exhausted", "partial")):
-        if kind in messages:
-            return status, messages[kind]
-    missing = [row for row in rows if row["status"] == "error"]
-    if any(Failure.from_stored(row["error"]).kind not in _USERS_OWN_ERRORS for row in missing):
-        count = f"{len(missing):,} of {plural(len(rows), 'score')} {'is' if len(missing) == 1 else 'are'} missing"
-        return storage.INCOMPLETE, f"{count}. The same command asks again for only what failed"
-    return storage.FINISHED, None
-
-
-def _collect(plan: Plan, units: list[Unit], engine: Engine) -> RunData:
-    rows = engine.rows(plan, units)
-    status, message = _status(engine, rows["scores"])
-    rows |= {"cases": [as_record(case) for case in plan.cases], "calls": engine.client.ledger.rows}
+def _collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun | None) -> RunData:
+    client = session.client
+    rows = session.rows(plan, units, unfinished)
+    missing = sum(row["status"] == "error" for row in rows["scores"])
+    status, message = ending(plan, units, session, len(rows["scores"]), missing)
+    rows |= {"cases": [as_record(case) for case in plan.cases], "calls": client.calls}
     tables = {name: storage.table(name, table_rows) for name, table_rows in rows.items()}
     scores = tables["scores"]
     scales = {
@@ -159,13 +123,14 @@ def _collect(plan: Plan, units: list[Unit], engine: Engine) -> RunData:
         "suite": plan.describe(),
         "scales": scales,
         "held_out": [case["case_id"] for case in plan.cases if case["case_id"] in plan.held_out],
-        "warnings": engine.client.watch.warnings,
+        "warnings": client.warnings,
         "git_commit": _git_commit(plan.scope.root),
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in ("prompt-evalkit", "aiohttp", "genai-prices")},
-        "lengths": {role: {**sums, "units": finished} for role, sums in engine.client.ledger.lengths.items()},
+        "lengths": {role: {**sums, "units": finished} for role, sums in client.lengths.items()},
     }
     data = RunData(RunInfo.model_validate(info | plan.run_info), tables)
+    data.info.flags += client.notes
     add_files(data, {case["case_id"]: case.attached_files for case in plan.cases})
     return data
 
@@ -178,19 +143,14 @@ def _git_commit(root: Path) -> str | None:
     return git.stdout.strip() or None
 
 
-def _finish(plan: Plan, data: RunData, engine: Engine, folder: Path) -> None:
-    client = engine.client
-    save(data, folder)
-    client.cache.set_note(f"lengths:{plan.name}", known_lengths(plan, client.cache) | data.info.lengths)
-    unpriced = f" + {plural(client.ledger.unpriced, 'unpriced call')}" if client.ledger.unpriced else ""
+def _tell_of_end(plan: Plan, units: list[Unit], data: RunData, session: Session) -> None:
     daily = plan.settings.daily_budget_usd
-    today = dollars(client.cache.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")
-    notify(f"Spent {dollars(client.ledger.billed)}{unpriced} on this run; {today} today.")
-    errors = data["scores"]["error"][data["scores"]["status"] == "error"]
-    if not client.sender.stop_errors:  # Those are the run's message.
-        one_of_each_kind = {Failure.from_stored(error).kind: error for error in errors}
-        for error in list(one_of_each_kind.values())[:5]:
-            notify(f"An example of a failure: {shorten(error, 400)}")
+    today = dollars(session.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")
+    notify(f"Spent {session.client.spend} on this run; {today} today.")
+    if not session.client.stop_errors:  # Those are the run's message.
+        by_kind = {each.kind: each for unit in units for each in failures(unit) if not isinstance(each, NotRun)}
+        for failure in list(by_kind.values())[:_MOST_EXAMPLES]:
+            notify(f"An example of a failure: {shorten(str(failure), 400)}")
     if data.info.message:
         notify(f"The run is not finished ({data.info.status}): {data.info.message.rstrip('.')}.")
 

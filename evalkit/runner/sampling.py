@@ -2,10 +2,7 @@
 
 from dataclasses import replace
 
-from evalkit.models import Forecast
-from evalkit.models.cache import Cache
 from evalkit.runner.plan import Plan
-from evalkit.runner.units import Unit, forecast
 from evalkit.variants.variation import varied
 
 
@@ -21,15 +18,3 @@ def with_variations(plan: Plan) -> Plan:
 def is_greedy_local(plan: Plan) -> bool:
     """Whether every model would answer the same request the same way, so that the run's own replies will do."""
     return all(model.backend == "local" and not model.temperature for model in plan.models())
-
-
-def already_paid(plan: Plan, units: list[Unit], cache: Cache) -> bool:
-    """Whether the units make model calls, and the cache holds all of them."""
-    cached = 0
-    for unit in units:
-        dry_run = Forecast(cache, lambda _: 0, unit.sample)
-        forecast(plan, unit, dry_run)
-        if dry_run.unpaid:
-            return False
-        cached += len(dry_run.cached)
-    return cached > 0

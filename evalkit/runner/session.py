@@ -1,117 +1,184 @@
-"""Model calls about a stored run, with that run's cache, budget and models."""
+"""One budget, one ledger and one cache for any number of jobs, which are performed or only rehearsed."""
 
+import logging
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
-from evalkit.core.answer import Answer
-from evalkit.core.case import Case
-from evalkit.core.errors import EvalkitError, Failure, NotRun, located
-from evalkit.core.text import notify
-from evalkit.data.files import read_yaml
-from evalkit.data.storage import RunData
-from evalkit.models import BoundClient, Forecast, Model, Reply, Request, Scope
-from evalkit.models.model import ModelLike
-from evalkit.runner.engine import Engine, Options
-from evalkit.runner.estimate import estimate
+from evalkit.core.answer import Rows
+from evalkit.core.errors import EvalkitError, Failure, NotRun
+from evalkit.core.loop import block_on
+from evalkit.core.spec import Spec
+from evalkit.core.text import dollars, notify
+from evalkit.models import Asker, Client, Model, Reply, Request, Scope, Usage, prices
+from evalkit.models.cache import Cache
+from evalkit.models.ledger import Purpose
+from evalkit.runner.engine import Engine, Job, unlimited_models
+from evalkit.runner.estimate import Estimate, Lengths, estimate, estimate_jobs, keep_lengths, unit_job
 from evalkit.runner.plan import Plan
+from evalkit.runner.progress import Progress
 from evalkit.runner.suite_file import Settings
-from evalkit.runner.units import Unit
-from evalkit.variants import BuiltInVariant
+from evalkit.runner.units import Unit, shuffled, tabulate
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
-class Question(NamedTuple, Generic[T]):
-    request: Request
-    parse: Callable[[Reply], T]
-    sample: str = "0"  # The same request with another sample is a new call.
+@dataclass(frozen=True)
+class Options:
+    """How one command runs. `cache` is a file, True for the usual one, or False to reuse nothing."""
+
+    cache: bool | str | os.PathLike[str] = True
+    wait: bool = False
+    executor: Executor | None = None
+
+    def open_cache(self, root: Path) -> Cache:
+        path = root / ".evalkit" / "cache.db" if isinstance(self.cache, bool) else Path(self.cache)
+        return Cache(path, reuse=self.cache is not False)
 
 
-class _Asker(BuiltInVariant):
-    """Runs questions as the engine runs cases, which gives them the estimate, the budget and the progress bar."""
+def question(request: Request, parse: Callable[[Reply], T], stage: str, sample: str = "0") -> Job[T]:
+    """The job of one call."""
 
-    kind: ClassVar[str] = "questions"
-    model: Model
-    stage: str
+    async def work(llm: Asker) -> T:
+        return await llm.booked_to(stage=stage).ask(request, parse=parse)
 
-    def forecast(self, case: Case, dry_run: Forecast) -> Answer:
-        return Answer(dry_run.booked_to(stage=self.stage).call(case["question"].request).text)
-
-    async def generate_answer(self, case: Case, llm: BoundClient) -> Answer:
-        question = case["question"]
-        case["result"] = await llm.booked_to(stage=self.stage).ask(question.request, parse=question.parse)
-        return Answer("answered")
-
-
-def suite_root(data: RunData) -> Path:
-    """The folder of the suite that made the run, if the run is still in its `runs`. Else the working directory."""
-    folder = data.folder and data.folder.resolve()
-    return folder.parents[2] if folder and folder.parent.parent.name == "runs" else Path()
+    return Job(work, sample)
 
 
 class Session:
-    """One budget for any number of `ask` calls. Use it in a `with`."""
+    """Use it in a `with`. `scope` gives the keys and the cache's folder, and `settings` the budget and the pace."""
 
-    def __init__(self, data: RunData, budget_usd: float | None, cache: bool | str | os.PathLike[str]) -> None:
-        self._data = data
-        changes: dict[str, Any] = {"stop_early": False} | ({} if budget_usd is None else {"budget_usd": budget_usd})
-        self._plan = Plan(
-            name=data.info.suite.name,
-            task=None,
-            cases=[],
-            variants={},
-            scorers={},
-            settings=Settings(**data.info.suite.run | changes),
-            scope=Scope(suite_root(data)),
+    def __init__(self, scope: Scope, settings: Settings, options: Options) -> None:
+        self._settings = settings
+        self._cache = options.open_cache(scope.root)
+        logger.info("the cache is %s", self._cache.path)
+        self.client = Client(
+            self._cache,
+            scope.environment,
+            concurrency=settings.concurrency,
+            budget_usd=settings.budget_usd,
+            daily_budget_usd=settings.daily_budget_usd,
+            max_wait_s=settings.max_wait_s,
+            wait=options.wait,
+            executor=options.executor,
         )
-        self._engine = Engine(self._plan, Options(cache, wait=True))
+        self._lowest_scores: dict[str, dict[str, float]] = defaultdict(dict)  # By suite, then score.
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._engine.__exit__(*error)
+    def __exit__(self, error: object, *_: object) -> None:
+        with closing(self._cache):
+            block_on(self.client.close())
+            if error is None:
+                self.client.settle()
 
     @property
-    def cost_usd(self) -> float | None:
-        """What has been paid so far. None if a price is unknown."""
-        ledger = self._engine.client.ledger
-        return None if ledger.unpriced else ledger.billed
+    def unfinished(self) -> NotRun:
+        """Why a job has no result."""
+        return self.client.refusal or NotRun("not_run", "the run ended first")
 
-    def model(self, model: ModelLike) -> Model:
-        """A name is looked up in suite.yaml's `models`, then among the run's own models. Else it is a model id."""
-        with located("model"):
-            if isinstance(model, str):
-                model = self._named_models().get(model, model)
-            if not isinstance(model, Model):
-                model = Model(model) if isinstance(model, str) else Model(**model)
-            return self._plan.scope.model(model)
-
-    def _named_models(self) -> dict[str, Any]:
-        suite = self._data.info.suite
-        stored = [part.get("model") for part in (*suite.variants.values(), *suite.scorers.values())]
-        models = {model["model"]: model for model in stored if isinstance(model, dict)}
-        suite_file = self._plan.scope.root / "suite.yaml"
-        keys = read_yaml(suite_file) if suite_file.exists() else None
-        named = keys.get("models") if isinstance(keys, dict) else None
-        return models | (named if isinstance(named, dict) else {})
-
-    def ask(self, questions: Sequence[Question[T]], stage: str) -> list[T | Failure]:
-        """The parsed replies to questions for one model, which are sent in this order. A wrong key is an error."""
-        if not questions:
+    def ask(self, jobs: Sequence[Job[T]], model: Model, purpose: Purpose) -> list[T | Failure]:
+        """The results of jobs that call one model, after their estimate is shown. A wrong key is an error."""
+        if not jobs:
             return []
-        engine, asker = self._engine, _Asker(model=questions[0].request.model, stage=stage)
-        cases = [Case(case_id=str(number), question=question) for number, question in enumerate(questions)]
-        units = [Unit(case, 0, case["question"].sample) for case in cases]
-        plan = replace(self._plan, cases=cases, variants={stage: asker})
-        expected = estimate(plan, units, engine.client.cache)
+        expected = estimate_jobs(jobs, self._cache, {})
+        self._prepare(expected, [model])
         if expected.calls:
             notify(repr(expected))
-        engine.execute(plan, units, stage, enough=lambda _: False)
-        if stop_errors := engine.client.sender.stop_errors:
-            raise EvalkitError(f"the model could not be asked. {stop_errors[0]}")
-        unasked = engine.client.budget.exhausted or NotRun("not_run", "the command ended first")
-        return [unit.answers[stage].error or unit.case["result"] if unit.answers else unasked for unit in units]
+        progress = Progress(self.client, purpose, len(jobs))
+        self._perform(jobs, [model], purpose, progress, lambda job: progress.count(job, [job.result]))
+        if self.client.stop_errors:
+            raise EvalkitError(f"the model could not be asked. {self.client.stop_errors[0]}")
+        return [self.unfinished if job.result is None else job.result for job in jobs]
+
+    def estimate(self, plan: Plan, units: list[Unit]) -> Estimate:
+        return estimate(plan, units, self._cache)
+
+    def announce(self, plan: Plan, units: list[Unit]) -> None:
+        """Check the cases, keys and prices, and show the estimate. Any refusal comes here, before the first call."""
+        expected, models = self.estimate(plan, units), list(plan.models())
+        self._prepare(expected, models)
+        notify(repr(expected))
+        unlimited = unlimited_models(models) if self.client.is_capped and expected.calls else []
+        if highest_price := max((prices.cost(model, Usage(0, 1000), False) or 0 for model in unlimited), default=0):
+            names = ", ".join(sorted({model.model for model in unlimited}))
+            notify(
+                f"Warning: {names} has no max_tokens, so the budget reserves from the replies seen so far. "
+                f"It could overshoot by {dollars(highest_price * self._settings.concurrency)} for every 1,000 tokens "
+                "by which the calls in flight outgrow those. Set max_tokens to make the cap exact."
+            )
+
+    def _prepare(self, expected: Estimate, models: list[Model]) -> None:
+        self.client.prepare(expected._examples, expected._keys, any(model.backend == "batch" for model in models))
+
+    def run_units(
+        self, plan: Plan, units: list[Unit], purpose: Purpose = "run", enough: Callable[[Unit], bool] | None = None
+    ) -> bool:
+        """Fill in the units, until all are done or the budget is spent.
+
+        They are shuffled, unless there is an `enough`. That sees each finished unit in the given order, and ends the
+        run by returning True, which is then the result.
+        """
+        return self.run_plans([(plan, units)], purpose, enough)
+
+    def run_plans(
+        self, work: Sequence[tuple[Plan, list[Unit]]], purpose: Purpose, enough: Callable[[Unit], bool] | None = None
+    ) -> bool:
+        """As `run_units`, for the units of several plans side by side."""
+        units = [unit for _, of_plan in work for unit in of_plan]
+        progress = Progress(self.client, purpose, len(units), work)
+        job_of = {id(unit): unit_job(plan, unit, progress) for plan, of_plan in work for unit in of_plan}
+        unit_of = {job_of[id(unit)]: unit for unit in (units if enough else shuffled(units, self._settings.seed))}
+
+        def on_done(job: Job[None]) -> None:
+            progress.count(job, failures(unit_of[job]))
+            if self.client.stop_errors and not any(self._can_be_scored(plan) for plan, _ in work):
+                self.client.halt(self.client.stop_errors[0])
+
+        models = [model for plan, _ in work for model in plan.models()]
+        is_enough = None if enough is None else lambda job: enough(unit_of[job])
+        return self._perform(list(unit_of), models, purpose, progress, on_done, is_enough)
+
+    def _perform(
+        self,
+        jobs: Sequence[Job[T]],
+        models: Sequence[Model],
+        purpose: Purpose,
+        progress: Progress,
+        on_done: Callable[[Job[T]], None],
+        enough: Callable[[Job[T]], bool] | None = None,
+    ) -> bool:
+        self.client.halt(None)
+        engine = Engine(self.client, self._settings, models, purpose, on_done)
+        with closing(progress):
+            return block_on(engine.perform(jobs, enough), progress.draw)
+
+    def has_stopped(self, part: Spec) -> bool:
+        """Whether this variant or scorer needs a model that has been stopped."""
+        return any(isinstance(spec, Model) and self.client.has_stopped(spec) for spec in part.walk())
+
+    def _can_be_scored(self, plan: Plan) -> bool:
+        return not any(all(map(self.has_stopped, parts.values())) for parts in (plan.variants, plan.scorers))
+
+    def rows(self, plan: Plan, units: list[Unit], unfinished: NotRun | None = None) -> Rows:
+        return tabulate(plan, units, unfinished or self.unfinished, self._lowest_scores[plan.name])
+
+    def keep_lengths(self, plan: Plan, lengths: Lengths) -> None:
+        keep_lengths(plan, self._cache, lengths)
+
+    def spent_today(self) -> float:
+        return self._cache.spent_today()
+
+
+def failures(unit: Unit) -> Iterable[Failure]:
+    """Those of the unit's answers and scores."""
+    outcomes = [outcome for by_variant in unit.outcomes.values() for outcome in by_variant.values()]
+    results = [*(answer.error for answer in unit.answers.values()), *outcomes]
+    return [result for result in results if isinstance(result, Failure)]

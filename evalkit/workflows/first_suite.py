@@ -9,8 +9,8 @@ from evalkit.core.templates import variables
 from evalkit.core.text import notify, plural, shorten, some, to_json
 from evalkit.data.case_file import CaseFile
 from evalkit.data.files import read_text
-from evalkit.runner.engine import Options
 from evalkit.runner.plan import resolve
+from evalkit.runner.session import Options
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.workflows.collect.collect import collect
 from evalkit.workflows.coverage.draft import draft as draft_cases

@@ -109,7 +109,9 @@ def test_identical_requests_in_flight_share_one_call(server):
     assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
 
 
-def test_without_the_cache_nothing_is_read_or_kept(server):
-    for cache in (False, True, False):
-        suite(1).run(cache=cache)
-    assert len(server.requests) == 12
+def test_without_the_cache_nothing_is_read_and_what_comes_is_kept(server):
+    suite(1).run()
+    server.respond = lambda call: default(call) if call.model == "grader" else f"New from {call.system}."
+    suite(1).run(cache=False)
+    assert suite(1).run().outputs["output"].tolist() == ["New from one.", "New from two."]
+    assert len(server.requests) == 8

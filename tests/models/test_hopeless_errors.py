@@ -55,7 +55,7 @@ def test_one_in_new_words_stops_after_a_few_requests(server, capsys, status):
 def test_so_does_one_that_begins_in_the_middle_of_a_run(server):
     server.respond = lambda call: "fine" if len(server.requests) <= 10 else error(400, "The workspace is frozen")
     run = answers(50)
-    assert (len(server.requests), run.status, run.scores["score"].count()) == (16, "failed", 10)
+    assert (len(server.requests), run.status, run.scores["score"].count()) == (40, "failed", 10)
 
 
 @pytest.mark.parametrize("concurrency", [1, 16])
@@ -133,12 +133,12 @@ def test_an_error_that_looks_hopeless_fails_only_its_cases_while_the_model_answe
     server.respond = lambda call: reply if call.user in ("question 0", "question 9") else "fine"
     run = answers(30, concurrency)
     assert (run.status, run.scores["score"].count()) == ("incomplete", 28)
-    assert (run.calls["purpose"] == "control").sum() <= 1
+    assert len(server.requests) == 30
 
 
-def test_a_model_that_disappears_in_the_middle_of_a_run_stops_after_one_control(server):
+def test_a_model_that_disappears_in_the_middle_of_a_run_stops_after_a_few_requests(server):
     server.respond = lambda call: "fine" if len(server.requests) <= 10 else error(404, "Not found")
-    assert (answers(50).status, len(server.requests)) == ("failed", 12)
+    assert (answers(50).status, len(server.requests)) == ("failed", 15)
 
 
 def test_a_rerun_that_meets_only_the_same_bad_cases_does_not_blame_the_model(server):

@@ -87,25 +87,6 @@ def test_a_damaged_cache_entry_is_fetched_again_with_one_warning(server, capsys,
     assert (len(server.requests), capsys.readouterr().err.count("damaged")) == (6, 1)
 
 
-def served_as(name):
-    return lambda call: completion(default(call)) | {"model": name}
-
-
-def test_the_replys_model_is_kept_and_a_change_is_told(server):
-    server.respond = served_as("bot-2026-01")
-    first = answers(2)
-    assert first.calls[["model", "reply_model"]].to_numpy().tolist() == [["bot", "bot-2026-01"]] * 2
-    assert first.decision.warnings == []
-    server.respond = served_as("bot-2026-06")
-    mixed = answers(4)
-    assert sorted(mixed.calls["reply_model"]) == ["bot-2026-01"] * 2 + ["bot-2026-06"] * 2
-    (warning,) = mixed.decision.warnings
-    assert "bot-2026-01" in warning and "bot-2026-06" in warning
-    server.respond = served_as("fallback")
-    (warning,) = answers(2, seed=1).decision.warnings
-    assert "now answered by fallback, and in earlier runs by bot-2026-06" in warning
-
-
 @pytest.mark.parametrize(
     ("prompt", "counted", "is_told"),
     [

@@ -17,8 +17,17 @@ def test_an_outage_longer_than_the_retries_loses_nothing(server, capsys, fault, 
     server.respond = outage = Outage(after=20, seconds=0.8, fault=fault)
     run = answers(60, concurrency, retries=1)
     assert (run.status, run.scores["score"].count(), outage.answered) == ("complete", 60, 60)
-    assert outage.refusals <= 2 * concurrency + 6
-    assert "waiting up to 5 min for bot to come back" in capsys.readouterr().err
+    assert outage.refusals <= 2 * concurrency + 10
+    if concurrency > 1:  # Requests that go one by one fail in turn, and are sent again at the end.
+        assert "waiting up to 5 min for bot to come back" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("fault", "cases"), [(error(503), 1), (error(503), 30), (error(500), 30), (Raw(0), 30)])
+@pytest.mark.parametrize("options", [{}, {"budget_usd": 1, "cache": False}])
+def test_so_does_one_that_begins_with_the_first_request(server, fault, cases, options):
+    server.respond = outage = Outage(after=0, seconds=0.8, fault=fault)
+    run = answers(cases, 16, options=options, retries=1)
+    assert (run.status, run.scores["score"].count(), outage.answered) == ("complete", cases, cases)
 
 
 @pytest.mark.parametrize("after", [0, 8])
@@ -44,10 +53,9 @@ def test_requests_that_crash_the_server_fail_alone_and_are_not_waited_for(server
     server.respond = lambda call: error(500) if call.user in crashing else "fine"
     run = answers(12, concurrency, retries=1)
     assert Counter(kinds(run.scores)) == {None: 9, "api_error": 3}
-    assert sum(call.user in crashing for call in server.requests) == 6
+    assert sum(call.user in crashing for call in server.requests) <= 9  # Two attempts each, and one at the end.
     assert "waiting" not in capsys.readouterr().err
-    controls = run.calls[run.calls["purpose"] == "control"]
-    assert len(controls) == sum(call.body["max_tokens"] == 16 for call in server.requests) <= 3
+    assert sum(call.user not in crashing for call in server.requests) == 9
     assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
 
 

@@ -12,6 +12,7 @@ from evalkit.models.request import CallError
 from evalkit.models.traffic.rate_limits import DURATION, retry_after, seconds
 
 _NEVER_A_BLOCK = (401, 402, 404, 408, 429)
+_UNAVAILABLE = (503, 529)
 _ENDPOINT_IN_ADDRESS = re.compile(r"(/chat/completions|/responses|/messages|/embeddings)/?(\?|$)")
 
 # These are matched in an error's codes and message, in lower case. A message may quote a prompt or list the names of
@@ -42,6 +43,7 @@ def classify(fault: HttpError | ConnectionFailed | BadReply | TimeoutError, mode
     if isinstance(fault, HttpError):
         error = _read_error(fault, model)
         error.headers = fault.headers
+        error.unavailable = fault.status in _UNAVAILABLE
         if fault.resend:
             error.action = "resend"
         return error
@@ -53,7 +55,9 @@ def classify(fault: HttpError | ConnectionFailed | BadReply | TimeoutError, mode
         return CallError("timeout", problem, "retry", maybe_billed=True)
     if fault.never_connected:
         problem = f"cannot reach {model.base_url} ({fault}). Check base_url and that the server is up"
-        return CallError("unreachable", problem, "retry")
+        error = CallError("unreachable", problem, "retry")
+        error.unavailable = True
+        return error
     return CallError("connection", f"the connection broke: {fault}", "retry", maybe_billed=True)
 
 

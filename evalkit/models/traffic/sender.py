@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 from evalkit.core.errors import Failure
@@ -16,25 +16,21 @@ from evalkit.models.budget import Budget, Hold
 from evalkit.models.ledger import Caller, Ledger
 from evalkit.models.model import Model
 from evalkit.models.request import CallError, Reply, Request
-from evalkit.models.traffic.health import Attempts, Health, Server
+from evalkit.models.traffic.health import Attempts, Health
 from evalkit.models.traffic.pacing import Pacer
 
 logger = logging.getLogger(__name__)
 MAX_WAIT_S = 300
 _SHORT_PAUSE_S = 1  # Taken even when the user allows no wait.
 _MOST_RESENDS = 3
-_CONTROL_TOKENS = 16  # The least that every provider accepts.
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Call(Attempts):
     """One request, from its first attempt to its last."""
 
-    caller: Caller = field(kw_only=True)
-    hold: Hold = field(kw_only=True)
-    key: str = field(kw_only=True)
+    caller: Caller
     attempt: int = 0
-    is_control: bool = False
     errors: Counter[str] = field(default_factory=Counter)  # By action.
 
 
@@ -51,7 +47,7 @@ class Sender:
         self._max_wait_s = max_wait_s
         self._longest_pause_s = max(max_wait_s, _SHORT_PAUSE_S)
         self._slots = asyncio.Semaphore(concurrency)
-        self._servers: dict[str | None, Server] = defaultdict(Server)
+        self._answering: set[str | None] = set()  # The addresses that have answered.
         self._pacers: dict[Hashable, Pacer] = {}
         self._healths: dict[Hashable, Health] = {}
 
@@ -63,8 +59,11 @@ class Sender:
     def has_stopped(self, model: Model) -> bool:
         return self._health(model).stopped is not None
 
-    def answered_earlier(self, request: Request) -> None:
-        self._health(request.model).answered_earlier(request)
+    def note_cached_reply(self, model: Model) -> None:
+        self._health(model).has_cached_replies = True
+
+    def is_back_for(self, hold: Hold) -> bool:
+        return any(health.is_back_for(hold) for health in self._healths.values())
 
     def _pacer(self, model: Model) -> Pacer:
         account = _account(model)
@@ -76,7 +75,7 @@ class Sender:
         """Variants of one model may differ in a parameter that it refuses, so each set of them has its own."""
         settings = (_account(model), model.backend, repr(model.parameters()))
         if settings not in self._healths:
-            self._healths[settings] = Health(model.model, self._servers[model.base_url], self._max_wait_s)
+            self._healths[settings] = Health(model.model, self._max_wait_s)
         return self._healths[settings]
 
     async def send(self, call: Call, request: Request) -> Reply:
@@ -91,14 +90,12 @@ class Sender:
                     await self._recover(call, request, error, health)
                     logger.info("%s from %s; trying again (%d)", error.kind, request.model.model, call.attempt)
         finally:
-            health.release(call)
             if health.stopped is not None and health.stopped not in self.stop_errors:
                 self.stop_errors.append(health.stopped)
 
     async def _recover(self, call: Call, request: Request, error: CallError, health: Health) -> None:
         """Return when the call should be tried again; raise when it should not."""
         call.errors[error.action] += 1
-        control = partial(self._send_control, call)
         if error.action == "resend" and call.errors["resend"] <= _MOST_RESENDS:
             return
         is_live = request.model.backend == "live"
@@ -113,43 +110,19 @@ class Sender:
             cure = f"The server asks for a wait of {duration(error.wait)}. Run again then, or raise run.max_wait_s"
             raise health.stop(error, cure)
         elif error.action in ("doubt", "confirm"):
-            raise await health.after_refusal(call, request, error, control)
+            raise await health.after_refusal(call, error)
         elif error.action == "slow_down":
-            health.release(call)
             if (waited := self._pacer(request.model).refused_for()) > self._max_wait_s:
                 cure = f"Every call was refused for {duration(waited)}. Run again later, or raise run.max_wait_s"
                 raise health.stop(error, cure)
         else:
-            wait = await health.after_fault(call, request, error, control)
+            wait = health.after_fault(call, error, request.model.retries, request.model.base_url in self._answering)
             with self._bulk.busy():
                 await asyncio.sleep(wait)
 
-    async def _send_control(self, failing: Call, good: Request) -> CallError | None:
-        """Send a request that has succeeded before, and give its error, if any."""
-        model = good.model
-        short = model.model_copy(update={"max_tokens": min(model.max_tokens or _CONTROL_TOKENS, _CONTROL_TOKENS)})
-        request = replace(good, model=short)
-        caller = replace(failing.caller, purpose="control")
-        call = Call(caller=caller, hold=failing.hold, key=failing.key, is_control=True)
-        try:
-            reply = await self._attempt(call, request, self._health(model))
-        except CallError as error:
-            self._ledger.record_error(caller, request, error, call.attempt)
-            return error
-        self._ledger.record(caller, request, reply)
-        return None
-
     async def _attempt(self, call: Call, request: Request, health: Health) -> Reply:
         call.attempt += 1
-        while True:
-            if not call.is_control:
-                await health.wait_turn(call)
-            self._check_running(health)
-            if (reply := await self._within_budget(call, request, health)) is not None:
-                return reply
-
-    async def _within_budget(self, call: Call, request: Request, health: Health) -> Reply | None:
-        """The reply, or None if an outage has held the call back. It then waits without a slot or a share of money."""
+        self._check_running(health)
         name = f"{call.key}-{call.attempt}"
         worst = self._budget.worst(request)
         await self._budget.begin_call(call.hold, worst)
@@ -160,10 +133,9 @@ class Sender:
                 reply = await self._send_live(call, request, health)
             else:
                 reply = await self._bulk.send(request, name)
-            if reply is not None:
-                replies.price(request, reply)
-                self._budget.observe(request, reply)
-                cost = 0.0 if replies.from_gateway_cache(reply) else reply.cost_usd
+            replies.price(request, reply)
+            self._budget.observe(request, reply)
+            cost = 0.0 if replies.from_gateway_cache(reply) else reply.cost_usd
             return reply
         except CallError as error:
             if error.kind == "refused":
@@ -182,12 +154,11 @@ class Sender:
         finally:
             self._budget.end_call(call.hold, worst, cost, name in self._bulk.batches.collected_earlier)
 
-    async def _send_live(self, call: Call, request: Request, health: Health) -> Reply | None:
+    async def _send_live(self, call: Call, request: Request, health: Health) -> Reply:
         pacer = self._pacer(request.model)
         with self._bulk.busy():
             async with self._slots:
-                if health.holds(call) and not call.is_control:
-                    return None
+                await health.wait_turn()
                 ticket = await pacer.admit(request, partial(self._check_running, health))
                 call.sent_at = ticket.sent_at
                 outcome: Reply | CallError | None = None
@@ -200,7 +171,8 @@ class Sender:
                 finally:
                     health.in_flight -= 1
                     pacer.finish(ticket, request, outcome)
-        health.answered(request, ticket.sent_at)
+        health.answered(ticket.sent_at)
+        self._answering.add(request.model.base_url)
         return reply
 
     def _check_running(self, health: Health) -> None:

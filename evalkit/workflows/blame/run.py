@@ -11,10 +11,10 @@ from evalkit.analysis.decision.decide import decision_of
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import plural
 from evalkit.data.storage import ALL_TRIED, RunData
-from evalkit.runner.engine import Engine, Options
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import HOW_TO_GO_ON, CutShort, Probe, Trial
 from evalkit.runner.run import run_plan
+from evalkit.runner.session import Options, Session
 from evalkit.scorers.base import score_parents
 from evalkit.variants import Variant
 from evalkit.variants.prompt import Prompt
@@ -38,8 +38,8 @@ def blame(
     visible = plan.visible()
     variants, scorers = _choices(plan, variant, scorer)
 
-    def search(data: RunData, engine: Engine) -> None:
-        _search(visible, data, engine, *_target(data.visible(), variants, scorers))
+    def search(data: RunData, session: Session) -> None:
+        _search(visible, data, session, *_target(data.visible(), variants, scorers))
 
     if plan.held_out and not with_holdout:
         warning = (
@@ -95,7 +95,7 @@ def _target(data: RunData, variants: list[str], scorers: list[str]) -> tuple[str
     return max(((variant, scorer) for scorer in measured for variant in variants), key=harm)
 
 
-def _search(plan: Plan, data: RunData, engine: Engine, variant: str, scorer: str) -> None:
+def _search(plan: Plan, data: RunData, session: Session, variant: str, scorer: str) -> None:
     baseline, scale = data.variants[0], data.scales[scorer]
     before, after = plan.variants[baseline], plan.variants[variant]
     assert isinstance(before, Prompt) and isinstance(after, Prompt)
@@ -112,12 +112,11 @@ def _search(plan: Plan, data: RunData, engine: Engine, variant: str, scorer: str
 
     edit = Edit(before, after, renders)
     reference = baseline if scale.unit == "pair" else None
-    probe = Probe(engine, replace(plan, scorers={scale.scorer: plan.scorers[scale.scorer]}), "blame", reference)
+    probe = Probe(session, replace(plan, scorers={scale.scorer: plan.scorers[scale.scorer]}), "blame", reference)
     step = 0
-    vary = True
 
     def sample(versions: Sequence[Version], case_ids: Sequence[str], repeats: int) -> Scores:
-        nonlocal step, vary
+        nonlocal step
         step += 1
         names = [_label(version, baseline, variant, len(edit.hunks)) for version in versions]
         reverted = dict(zip(names, map(edit.without, versions), strict=True))
@@ -130,10 +129,8 @@ def _search(plan: Plan, data: RunData, engine: Engine, variant: str, scorer: str
             for name in names
             if name in prompts
         ]
-        if step == 1:  # If the cache holds a search without variations, go on with it and pay nothing twice.
-            vary = not probe.already_paid(prompts, trials)
         scores = np.full((len(versions), len(case_ids), repeats), np.nan)
-        for trial, scored in probe.scores(prompts, trials, vary).items():
+        for trial, scored in probe.scores(prompts, trials, vary=True).items():
             scores[names.index(trial.version), case_ids.index(trial.case_id), trial.repeat] = scored.get(scorer, np.nan)
         return scores
 

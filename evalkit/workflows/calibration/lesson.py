@@ -9,7 +9,8 @@ from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import shorten
 from evalkit.models import Model, Request
 from evalkit.models.json_reply import object_schema, read_object
-from evalkit.runner.session import Question
+from evalkit.runner.engine import Job
+from evalkit.runner.session import question
 from evalkit.scorers import Item
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.judge_examples import MOST_EXAMPLES, Example, answer_text, label_text
@@ -62,7 +63,7 @@ def choose_examples(answers: list[Labelled]) -> list[Example]:
     return [answer.example for answer in _in_turn(mistakes, _in_turn(others)[:_AGREED])]
 
 
-def amendment_question(judge: Judge, answers: list[Labelled], model: Model) -> Question[list[str]] | None:
+def amendment_question(judge: Judge, answers: list[Labelled], model: Model) -> Job[list[str]] | None:
     """None where no label has a comment."""
     commented = sorted((each for each in answers if "comment" in each.example), key=lambda each: -abs(each.gap))
     if not commented:
@@ -77,7 +78,8 @@ def amendment_question(judge: Judge, answers: list[Labelled], model: Model) -> Q
         {"role": "system", "content": f"{_AMEND}\n\n{FENCE_RULE}\n\n{_AMEND_FORM}"},
         {"role": "user", "content": fence(blocks)},
     ]
-    return Question(Request(model, messages, schema=_AMEND_SCHEMA), lambda reply: read_object(reply, "rules", _rules))
+    request = Request(model, messages, schema=_AMEND_SCHEMA)
+    return question(request, lambda reply: read_object(reply, "rules", _rules), "rubric")
 
 
 def _rules(fields: dict[str, Any]) -> list[str]:

@@ -15,7 +15,8 @@ from evalkit.data import storage
 from evalkit.models import Model
 from evalkit.models.model import ModelLike
 from evalkit.runner.rescore import stored_plan, stored_units
-from evalkit.runner.session import Question, Session, suite_root
+from evalkit.runner.session import Session, question
+from evalkit.runner.stored import find_model, session_for
 from evalkit.scorers import Item
 from evalkit.scorers.judge import Judge, case_blocks
 from evalkit.workflows.calibration.lesson import Labelled, amendment_question, choose_examples, taught
@@ -45,8 +46,8 @@ def teach(
     held_out = set(data.info.held_out)
     if any(answer.item.case["case_id"] in held_out for answer in answers):
         notes.append("Labels of held-out cases test the new judge, and are no part of what it is taught.")
-    with Session(data, budget_usd, cache) as session:
-        writer = None if model is None else session.model(model)
+    with session_for(data, budget_usd, cache) as session:
+        writer = None if model is None else find_model(data, model)
         # Each lesson leaves out a fold, and is tested on it. The last, from all the labels, is the one proposed.
         studied = [_to_study(folds, left_out, held_out) for left_out in [*folds, None]]
         *tested, proposed = _taught_judges(judge, studied, writer, session, notes)
@@ -57,7 +58,7 @@ def teach(
         if not calibrated.random:
             # Answers that were picked for the judge's mistakes would look better on any second try.
             before = _scores([judge] * len(answers), answers, session, "again-")
-        cost = session.cost_usd
+        cost = session.client.spend.total
     if failures := [score for score in (*before, *after) if isinstance(score, Failure)]:
         notes.append(f"{plural(len(failures), 'call')} gave no score, such as: {failures[0]}. {_HOW_TO_GO_ON}")
     table = pd.DataFrame(
@@ -77,7 +78,7 @@ def _labelled_answers(calibrated: Calibrated, scorer: str) -> tuple[Judge, list[
     """The judge as it was run, and the labelled answers that it was asked about."""
     data, scale = calibrated.data, calibrated.label_scale(scorer)
     settings = {key: value for key, value in data.info.suite.scorers[scale.scorer].items() if key != "rubric_file"}
-    plan = stored_plan(data, {scale.scorer: settings}, None, suite_root(data))
+    plan = stored_plan(data, {scale.scorer: settings}, None)
     judge = plan.scorers[scale.scorer]
     assert isinstance(judge, Judge)
     units = {(unit.case["case_id"], unit.repeat): unit for unit in stored_units(data, plan)}
@@ -166,8 +167,8 @@ def _taught_judges(
     rules: list[list[str]] = [[] for _ in studied]
     if writer is not None:
         questions = [amendment_question(judge, answers, writer) for answers in studied]
-        asked = {place: question for place, question in enumerate(questions) if question is not None}
-        replies = session.ask(list(asked.values()), "rubric")
+        asked = {place: job for place, job in enumerate(questions) if job is not None}
+        replies = session.ask(list(asked.values()), writer, "rubric")
         if not asked:
             notes.append("No label has a comment, so the rubric was not amended.")
         elif failure := next((reply for reply in replies if isinstance(reply, Failure)), None):
@@ -182,11 +183,11 @@ def _taught_judges(
 
 def _scores(judges: list[Judge], answers: list[Labelled], session: Session, salt: str) -> list[float | Failure]:
     questions = [
-        Question(judge.request(answer.item), judge.parse, f"{salt}{answer.repeat}")
+        question(judge.request(answer.item), judge.parse, "judge", f"{salt}{answer.repeat}")
         for judge, answer in zip(judges, answers, strict=True)
     ]
     scores: list[float | Failure] = []
-    for answer, reply in zip(answers, session.ask(questions, "judge"), strict=True):
+    for answer, reply in zip(answers, session.ask(questions, judges[0].model, "judge"), strict=True):
         verdict = reply[answer.example["criterion"]] if isinstance(reply, dict) else reply
         scores.append(verdict if isinstance(verdict, Failure) else float(verdict.value))
     return scores

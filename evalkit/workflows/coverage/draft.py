@@ -1,8 +1,8 @@
 """Cases for the untested lines: a model writes them, and each is checked by removing its line."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +10,23 @@ import pandas as pd
 
 from evalkit.analysis.decision.rechecks import VARIED
 from evalkit.core.case import Case
-from evalkit.core.errors import EvalkitError, located
+from evalkit.core.errors import EvalkitError, Failure, located
 from evalkit.core.text import notify, plural, shorten, to_text
 from evalkit.data.case_file import CaseFile, Record, with_ids
 from evalkit.data.storage import RunData
 from evalkit.data.storage.coverage_record import coverage_record
 from evalkit.models.model import ModelLike
 from evalkit.report.sections.coverage import MODEL_WRITTEN
-from evalkit.runner.engine import Engine, Options
-from evalkit.runner.estimate import estimate
+from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import CutShort, Probe
+from evalkit.runner.session import Options, Session
 from evalkit.runner.units import make_units
 from evalkit.scorers import BuiltInScorer
 from evalkit.scorers.judge import Judge
-from evalkit.variants.conversations.host import Host
 from evalkit.workflows.coverage.run import Target, run_coverage
 from evalkit.workflows.coverage.samples import LOSS, PLAIN, WHOLE, Sample, Samples
-from evalkit.workflows.coverage.writer import Writer
+from evalkit.workflows.coverage.writer import Brief, Writer
 
 COLUMNS = ["case_id", "input", "rubric", "tests_line", "verified", "source"]
 _MOST_PER_LINE = 20
@@ -60,9 +59,9 @@ class _Drafting:
         self._input_columns = _input_columns(target)
         prompt = "\n\n".join(filter(None, [target.prompt.system, target.prompt.user]))
         with located("model"):
-            self._writer = Writer(model=model, prompt=prompt, count=per_line).bind(target.plan.scope)
+            self._writer = target.plan.scope.bind(Writer(model=model, prompt=prompt, count=per_line))
 
-    def run(self, data: RunData, engine: Engine) -> None:
+    def run(self, data: RunData, session: Session) -> None:
         record = coverage_record(data)
         if record is not None and not record.finished:
             self.cause = record.summary
@@ -72,9 +71,9 @@ class _Drafting:
             index for index, status in statuses if status == "untested" and not self._target.lines[index].is_heading
         ]
         if lines:
-            self._write(lines, engine)
+            self._write(lines, session)
         if self.records:
-            self._verify(engine)
+            self._verify(session)
 
     def _borrowed_cells(self, line: int) -> dict[str, Any]:
         """What the prompt needs beside the input, such as a context or tools' results, taken from a case."""
@@ -86,51 +85,48 @@ class _Drafting:
         cases = self._target.plan.cases
         return cases[line * len(cases) // len(self._target.lines)]
 
-    def _write(self, lines: list[int], engine: Engine) -> None:
+    def _write(self, lines: list[int], session: Session) -> None:
         briefs = [
-            Case(
-                case_id=f"line {line + 1}",
-                input=self._target.lines[line].text,
+            Brief(
+                line=self._target.lines[line].text,
                 context=self._borrowed_cells(line),
                 example=shorten(to_text(self._example(line).get(self._input_columns[-1]) or ""), _EXAMPLE_CHARACTERS),
             )
             for line in lines
         ]
-        plan = replace(self._target.plan, cases=briefs, variants={"writer": self._writer}, scorers={}, host=Host())
-        units = make_units(plan)
-        notify(f"Drafting for {plural(len(lines), 'line')}. {estimate(plan, units, engine.client.cache)!r}")
-        engine.execute(plan, units, "draft")
+        notify(f"Drafting for {plural(len(lines), 'line')}.")
+        jobs = [Job(partial(self._writer.write, brief)) for brief in briefs]
         drafted_for = []
-        for line, row in zip(lines, engine.rows(plan, units)["outputs"], strict=True):
+        for line, drafts in zip(lines, session.ask(jobs, self._writer.model, "draft"), strict=True):
             text = self._target.lines[line].text
-            if row["error"]:
-                self.cause = f"Writing for “{shorten(text, 80)}” failed with {row['error'].rstrip('.')}."
+            if isinstance(drafts, Failure):
+                self.cause = f"Writing for “{shorten(text, 80)}” failed with {str(drafts).rstrip('.')}."
                 continue
-            for written in json.loads(row["output"]):
-                if written["input"].casefold() in self._known_inputs:
+            for written in drafts:
+                if written.input.casefold() in self._known_inputs:
                     continue
-                self._known_inputs.add(written["input"].casefold())
+                self._known_inputs.add(written.input.casefold())
                 drafted_for.append(line)
                 self.records.append(
-                    dict.fromkeys(self._input_columns, written["input"])
-                    | {"rubric": written["rubric"], "tests_line": text, "verified": None}
+                    dict.fromkeys(self._input_columns, written.input)
+                    | {"rubric": written.rubric, "tests_line": text, "verified": None}
                     | {"source": f"{MODEL_WRITTEN} by {self._writer.model.model}"}
                     | self._borrowed_cells(line)
                 )
         self.records = with_ids(self.records)
         self._line_of = {record["case_id"]: line for record, line in zip(self.records, drafted_for, strict=True)}
 
-    def _verify(self, engine: Engine) -> None:
+    def _verify(self, session: Session) -> None:
         """A draft is verified if removing its line is a break that the gate's rechecks confirm."""
         empty = {name: None for name in self._target.plan.cases[0] if name != "case_id"}
         cases = [Case(empty | record) for record in self.records]
-        plan = self._with_judges(replace(self._target.plan, cases=cases), engine)
+        plan = self._with_judges(replace(self._target.plan, cases=cases), session)
         scales = {
             stored: judge.scale_for(name, judge.bounds() or (0, 1))
             for name, judge in plan.scorers.items()
             for stored in judge.names(name)
         }
-        probe = Probe(engine, plan, "draft", fewest_failures=_FEWEST_FAILURES)
+        probe = Probe(session, plan, "draft", fewest_failures=_FEWEST_FAILURES)
         samples = Samples(lambda wanted: self._target.scores(probe, wanted), scales)
         removals = [((line,), case_id) for case_id, line in self._line_of.items()]
         notify(
@@ -151,13 +147,13 @@ class _Drafting:
             if record["verified"] is None:
                 self.cause = f"Checking failed with {str(probe.error).rstrip('.')}."
 
-    def _with_judges(self, plan: Plan, engine: Engine) -> Plan:
+    def _with_judges(self, plan: Plan, session: Session) -> Plan:
         """The suite's judges, where they can score the drafts. Otherwise a plain judge, which reads only the rubric."""
         judges = {name: scorer for name, scorer in plan.scorers.items() if isinstance(scorer, Judge)}
         fit: dict[str, BuiltInScorer] = {}
         for name, judge in judges.items():
             try:
-                estimate(replace(plan, scorers={name: judge}), make_units(plan), engine.client.cache)
+                session.estimate(replace(plan, scorers={name: judge}), make_units(plan))
             except EvalkitError:  # Its rubric needs a cell that drafts lack, such as `expected`.
                 continue
             if all(judge.applies(case) for case in plan.cases):

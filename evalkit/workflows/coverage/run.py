@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -15,11 +15,11 @@ from evalkit.data import storage
 from evalkit.data.storage import ALL_TRIED, RunData
 from evalkit.data.storage.coverage_record import KEY, CoverageRecord
 from evalkit.models import Usage, prices
-from evalkit.runner.engine import Engine, Options
 from evalkit.runner.estimate import Estimate, estimate
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import HOW_TO_GO_ON, CutShort, Probe, Trial
-from evalkit.runner.run import run_plan
+from evalkit.runner.run import Further, run_plan
+from evalkit.runner.session import Options, Session
 from evalkit.runner.units import make_units
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.coverage.lines import Line, prompt_lines, without
@@ -118,20 +118,20 @@ def run_coverage(
     options: Options,
     out: Path | None = None,
     overwrite: bool = False,
-    then: Callable[[RunData, Engine], None] | None = None,
+    then: Further | None = None,
 ) -> RunData:
     """`then` adds further work under the same budget. By default the run is kept apart from the suite's history."""
 
-    def search(data: RunData, engine: Engine) -> None:
-        _search(target, data, engine)
+    def search(data: RunData, session: Session) -> None:
+        _search(target, data, session)
         if then is not None:
-            then(data, engine)
+            then(data, session)
 
     default = target.plan.runs_folder / "coverage" / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
     return run_plan(target.plan, options, out or default, overwrite, then=search)
 
 
-def _search(target: Target, data: RunData, engine: Engine) -> None:
+def _search(target: Target, data: RunData, session: Session) -> None:
     plan = target.plan
     scores = data["scores"]
     failed = scores[scores["status"] == "error"]
@@ -139,7 +139,7 @@ def _search(target: Target, data: RunData, engine: Engine) -> None:
     cases = [case["case_id"] for case in plan.cases if case["case_id"] in scored]
     cluster = plan.cluster or "case_id"
     clusters = {case["case_id"]: to_text(case[cluster]) for case in plan.cases if case[cluster]}
-    probe = Probe(engine, plan, "coverage", fewest_failures=_FEWEST_FAILURES)
+    probe = Probe(session, plan, "coverage", fewest_failures=_FEWEST_FAILURES)
     samples = Samples(lambda wanted: target.scores(probe, wanted), data.scales)
     for case_id, of_case in scores[scores["status"] != "not_applicable"].groupby("case_id"):
         samples.add(Sample(WHOLE, str(case_id)), dict(zip(of_case["scorer"], of_case["score"], strict=True)))
@@ -154,7 +154,7 @@ def _search(target: Target, data: RunData, engine: Engine) -> None:
         notify(
             f"Removing {plural(len(target.lines), 'line')} in {plural(len(first_round.variants) - 1, 'group')}. "
             f"Each case that moves adds about 10 answers.\n"
-            f"{estimate(first_round, make_units(first_round), engine.client.cache)!r}"
+            f"{session.estimate(first_round, make_units(first_round))!r}"
         )
         search.run()
     except CutShort as error:

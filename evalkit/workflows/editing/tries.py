@@ -14,9 +14,9 @@ from evalkit.data.cases import Selection, choose
 from evalkit.data.storage import RunData
 from evalkit.data.storage.try_record import KEY, TryRecord
 from evalkit.models import Model
-from evalkit.runner.engine import Options
 from evalkit.runner.plan import Plan
 from evalkit.runner.run import run_plan
+from evalkit.runner.session import Options
 from evalkit.runner.units import make_units
 from evalkit.variants import BuiltInVariant
 from evalkit.variants.prompt import Prompt

@@ -13,7 +13,8 @@ from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import plural, shorten, to_json
 from evalkit.models import Model, Reply, Request
 from evalkit.models.json_reply import object_schema, read_object
-from evalkit.runner.session import Question, Session
+from evalkit.runner.engine import Job
+from evalkit.runner.session import Session, question
 
 NOT_SORTED = "not sorted"
 _MOST_NAMES = 8
@@ -38,12 +39,12 @@ def group_by_model(
     reasons = sorted({reason for reason in rows["reason"] if reason.strip()})
     if not reasons:
         return None, None
-    [names] = session.ask([_naming_question(_varied(reasons, by_words), model)], "patterns")
+    [names] = session.ask([_naming_question(_varied(reasons, by_words), model)], model, "patterns")
     if isinstance(names, Failure):
         return None, f"the model named no patterns ({names}), so these are grouped by their words."
 
     batches = [reasons[start : start + _SORTED_AT_ONCE] for start in range(0, len(reasons), _SORTED_AT_ONCE)]
-    replies = session.ask([_sorting_question(batch, names, model) for batch in batches], "patterns")
+    replies = session.ask([_sorting_question(batch, names, model) for batch in batches], model, "patterns")
     failures = [reply for reply in replies if isinstance(reply, Failure)]
     if len(failures) == len(replies):
         return None, f"the model sorted no reasons ({failures[0]}), so these are grouped by their words."
@@ -71,10 +72,10 @@ def _request(model: Model, task: str, form: str, schema: dict[str, Any], blocks:
     return Request(model, messages, schema=schema)
 
 
-def _naming_question(reasons: list[str], model: Model) -> Question[list[str]]:
+def _naming_question(reasons: list[str], model: Model) -> Job[list[str]]:
     listed = to_json([shorten(reason, _LONGEST_REASON) for reason in reasons], 0)
     request = _request(model, _NAMING, _NAMING_FORM, _NAMING_SCHEMA, {"reasons": listed})
-    return Question(request, lambda reply: read_object(reply, "patterns", _read_names))
+    return question(request, lambda reply: read_object(reply, "patterns", _read_names), "patterns")
 
 
 def _read_names(fields: dict[str, Any]) -> list[str]:
@@ -86,14 +87,14 @@ def _read_names(fields: dict[str, Any]) -> list[str]:
     return list(names.values())[:_MOST_NAMES]
 
 
-def _sorting_question(reasons: list[str], names: list[str], model: Model) -> Question[list[str]]:
+def _sorting_question(reasons: list[str], names: list[str], model: Model) -> Job[list[str]]:
     """Reasons go by number, as models copy a short number more surely than a case's id."""
     choices = [*names, OTHER]
     entry = object_schema(id={"type": "integer"}, pattern={"type": "string", "enum": choices})
     numbered = [{"id": number, "reason": shorten(text, _LONGEST_REASON)} for number, text in enumerate(reasons, 1)]
     schema = object_schema(reasons={"type": "array", "items": entry})
     request = _request(model, _SORTING, _SORTING_FORM, schema, {"patterns": names, "reasons": numbered})
-    return Question(request, partial(_read_sorting, count=len(reasons), choices=choices))
+    return question(request, partial(_read_sorting, count=len(reasons), choices=choices), "patterns")
 
 
 def _read_sorting(reply: Reply, count: int, choices: list[str]) -> list[str]:

@@ -69,14 +69,14 @@ def patterns(
 ) -> Patterns:
     if model is None:
         return Patterns(paired, *find_patterns(paired))
-    from evalkit.runner.session import Session
+    from evalkit.runner.stored import find_model, session_for
     from evalkit.workflows.patterns.by_model import group_by_model
 
     visible = without_holdout(paired)
     rows = problems(visible)
     groups, notes, is_models_work = {}, [], False
-    with Session(visible.data, budget_usd, cache) as session:
-        model = session.model(model)
+    with session_for(visible.data, budget_usd, cache) as session:
+        model = find_model(visible.data, model)
         for scorer, part in by_score(rows):
             groups[scorer] = group_by_words(part)
             if kind(visible.data, scorer) in RULES:  # A rule's reasons are stock phrases, which need no model.
@@ -86,7 +86,7 @@ def patterns(
                 groups[scorer], is_models_work = by_model, True
             if note:
                 notes.append(f"{scorer}: {note}")
-        notify(f"Spent {dollars(session.cost_usd)} on patterns.")
+        notify(f"Spent {dollars(session.client.spend.total)} on patterns.")
     grouping = Grouping(groups, model.model if is_models_work else None, tuple(notes))
     if is_models_work and visible.data.folder is not None:
         try:

@@ -8,8 +8,8 @@ from pathlib import Path
 from evalkit.core.errors import EvalkitError
 from evalkit.data.storage import write_file
 from evalkit.models import Forecast
-from evalkit.runner.engine import Options
 from evalkit.runner.plan import resolve
+from evalkit.runner.session import Options
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.runner.units import Unit, forecast
 
