@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from evalkit.analysis.calibration.labels import main_judge
 from evalkit.analysis.independence import templated_columns
 from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import text_dtype
@@ -172,6 +173,7 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
     variants: dict[str, Any] = {}
     cases, scorers = _case_names(runs, flags), _scorer_names(runs, scales, flags)
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in ALWAYS_WRITTEN}
+    labels = []
     for (label, data), variant_names in zip(runs.items(), _variant_names(runs, bool(flags)).values(), strict=True):
         variants |= {
             variant_names[name]: variant for name, variant in data.info.suite.variants.items() if name in variant_names
@@ -184,6 +186,14 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
                         **{column: frame[column].map(names).fillna(frame[column]).astype(text_dtype())}
                     )
             frames.append(frame)
+        labels += [
+            each._replace(
+                case_id=cases[label].get(each.case_id, each.case_id),
+                variant=variant_names.get(each.variant, each.variant),
+                scorer=scorers[label].get(scorer := each.scorer or main_judge(data), scorer),
+            )
+            for each in data.labels
+        ]
         if data.info.status not in storage.ALL_TRIED:
             flags.append(f"The run {label} is not finished ({data.info.status}).")
         if data.info.early_stop and data.info.early_stop.stopped:
@@ -199,7 +209,7 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
     ordered_scales = {name: scales[name] for name in shared_first}
     held_out = {cases[label].get(case, case) for label, data in runs.items() for case in data.info.held_out}
     info = RunInfo(suite=suite, scales=ordered_scales, sources=list(runs), flags=flags, held_out=sorted(held_out))
-    merged = RunData(info, tables)
+    merged = RunData(info, tables, labels=labels)
     case_files = {
         cases[label].get(case, case): files
         for label, data in runs.items()

@@ -1,7 +1,7 @@
 """A stored run."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -244,11 +244,24 @@ class Run(Results):
 
         return patterns(self._paired, model, budget_usd, cache)
 
-    def calibrate(self, labels: Source, *, scorer: str | None = None, random: bool | None = None) -> "Calibration":
-        """How well the judges agree with people's labels. `random` says that the labelled answers were drawn by lot."""
+    def calibrate(
+        self,
+        labels: "Source | Sequence[Source] | None" = None,
+        *,
+        scorer: str | None = None,
+        random: bool | None = None,
+        replace: bool = False,
+    ) -> "Calibration":
+        """How well the judges agree with people's labels: one table, several, or by default those that the run has.
+
+        The labels join the run's earlier ones, or `replace` them, and count in its decision.
+        `random` says that the labelled answers were drawn at random.
+        """
         from evalkit.workflows.calibration.result import calibrate
 
-        return calibrate(self._data, labels, scorer, random)
+        calibration = calibrate(self._data, labels, scorer, random, replace)
+        self._paired = Paired(self._data)  # The decision is made again, with the labels.
+        return calibration
 
     @property
     def judge_health(self) -> pd.DataFrame:

@@ -29,14 +29,18 @@ app = typer.Typer()
 def calibrate(
     run: Annotated[Path, typer.Argument(help="A run folder, or a judge's scores as a table.")],
     labels: Annotated[
-        Path, typer.Option(metavar="FILE", help="A table with case_id, variant, and a score or pass or fail.")
-    ],
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="A table with case_id, variant, and a score or pass or fail. May be repeated."
+        ),
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop the labels that the run already has.")] = False,
     scorer: Annotated[str | None, typer.Option(help="Only this scorer. [default: all on the labels' scale]")] = None,
     random: Annotated[
         bool | None,
         typer.Option(
             "--random/--not-random",
-            help="Whether the labelled answers were drawn by lot. Labels made in the report are known to be.",
+            help="Whether the labelled answers were drawn at random. Labels made in the report are known to be.",
         ),
     ] = None,
     scale: ScaleOption = None,
@@ -55,7 +59,8 @@ def calibrate(
     """Measure how well the judges agree with people's labels, and propose a better one."""
     from evalkit.analysis.sources import open_sources
 
-    calibration = ek.Run(open_sources([run], scale)).calibrate(labels, scorer=scorer, random=random)
+    opened = ek.Run(open_sources([run], scale))
+    calibration = opened.calibrate(labels or None, scorer=scorer, random=random, replace=replace)
     result: Calibration | Proposal = calibration
     if teach or model or out:
         for note in calibration.notes:
@@ -68,4 +73,4 @@ def calibrate(
     else:
         show(result)
     if run.is_dir() and result is calibration:
-        notify(f"To see this in the report: evalkit report {run}")
+        notify(f"With the labels: {opened.decision.sentence}\nReport: {run / 'report.html'}")

@@ -8,6 +8,21 @@ from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import fold, nfc, to_text
 
 
+def _plain(cell: Any) -> str:
+    """Text without what a spreadsheet or an editor changes: spacing, letter case, and a quote before a formula."""
+    return " ".join(nfc(to_text(cell or "")).casefold().removeprefix("'").split())
+
+
+def is_of_case(example: Mapping[str, Any], case_id: str, case_input: Any, context: Any) -> bool:
+    """Whether a judge's example answers this case, under its id or as the same question under another."""
+    if _plain(example.get("case_id")) in (_plain(case_id), f"{_plain(case_id)}.0"):
+        return True
+    if "input" not in example or _plain(example["input"]) != _plain(case_input):
+        return False
+    # One instruction, such as "Summarise this", is a new question with each document.
+    return "context" not in example or _plain(example["context"]) == _plain(context)
+
+
 class Case(dict[str, Any]):
     """One row of a dataset. A cell is `case["name"]` or `case.name`, in any letter case."""
 

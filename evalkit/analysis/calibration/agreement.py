@@ -1,7 +1,7 @@
 """How well a judge's scores agree with people's, and what people would have scored the rest."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from evalkit.analysis.stats.intervals import as_equal_clusters
 from evalkit.core.scale import Scale
 
 Clusters = NDArray[np.int64] | None  # A number for each answer, shared by those that go together.
+LEAST_KAPPA = 0.4  # A judge whose kappa is proven to be lower cannot support a decision.
 _DRAWS = 2000
 _FINEST = 100  # A wider scale is graded in this many steps.
 _FEWEST_TO_FIT = 8  # With fewer labels, a fitted weight for the judge is mostly noise.
@@ -24,7 +25,7 @@ class Estimate(NamedTuple):
     high: float
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Literal["better", "worse", "inconclusive"]:
         if self.low > 0:
             return "better"
         return "worse" if self.high < 0 else "inconclusive"
@@ -100,6 +101,16 @@ def _kappas(cells: Floats, weights: Floats) -> Floats:
     a, b = cells.T
     by_chance = shares @ (a**2 + b**2) - 2 * (shares @ a) * (shares @ b)
     return np.asarray(1 - shares @ (a - b) ** 2 / by_chance)
+
+
+def alpha(ratings: pd.DataFrame) -> float:
+    """Krippendorff's alpha for interval data. A row is an answer, a column a rater, and NaN is no rating."""
+    ratings = ratings[ratings.count(axis=1) > 1]
+    values = ratings.to_numpy()[ratings.notna().to_numpy()]
+    if not len(values) or not np.ptp(values):
+        return math.nan
+    within_answers = (ratings.count(axis=1) * ratings.var(axis=1)).sum() / len(values)
+    return float(1 - within_answers / values.var(ddof=1))
 
 
 def corrected_mean(

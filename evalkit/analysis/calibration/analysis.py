@@ -4,22 +4,45 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evalkit.analysis.calibration.agreement import Clusters, Estimate, grades, kappa, spearman
-from evalkit.analysis.calibration.labels import Label, answers, follows_draw, main_judge, match_labels
+from evalkit.analysis.calibration.agreement import LEAST_KAPPA, Clusters, Estimate, alpha, grades, kappa, spearman
+from evalkit.analysis.calibration.labels import answers, main_judge, match_labels, with_draw_marked
 from evalkit.analysis.compare import ROUNDING, Paired
 from evalkit.analysis.judges import KEYS, RULES, judges, kind
 from evalkit.analysis.spend import Money, judging_calls
 from evalkit.analysis.stats import padded_t
+from evalkit.core.case import is_of_case
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.scale import Scale
 from evalkit.core.text import plural
-from evalkit.report.cases import passages
-from evalkit.scorers.judge_examples import is_of_case
+from evalkit.data.cases import from_record
+from evalkit.data.storage.label_file import Label
+
+
+class NothingLabelledError(EvalkitError):
+    """None of the labels is of an answer that this run gave and scored."""
+
+
+class Agreement(NamedTuple):
+    """One judge against the labels. The fields are the columns of `Calibration.summary`."""
+
+    scorer: str
+    n: int
+    spearman: Estimate
+    kappa: Estimate
+    bias: Estimate
+    failures: int  # How many of the answers the labels fail.
+    false_passes: int
+    false_fails: int
+    cost_per_answer_usd: float
+    pass_or_fail: bool
+    held_as_examples: int
+    raters: int
+    alpha: float  # How well the raters agree with each other.
 
 
 def _joined(comments: "pd.Series[str]") -> str | None:
@@ -33,25 +56,29 @@ class Calibrated:
     mark. Against other labels it is the score itself.
     """
 
-    def __init__(self, paired: Paired, labels: list[Label], scorer: str | None, random: bool | None) -> None:
+    def __init__(self, paired: Paired, labels: list[Label], scorer: str | None = None) -> None:
         self.paired, self.data = paired, paired.data
         if scorer is not None:
             scorer = paired.scorer_named(scorer)
         labels = [label._replace(scorer=label.scorer or scorer) for label in labels]
-        self.labels, self.notes = match_labels(self.data, labels)
+        matched, self.notes, self.outdated = match_labels(self.data, labels)
+        if not matched:
+            raise NothingLabelledError(f"no label belongs to an answer of this run. {' '.join(self.notes)}")
+        self.labels = with_draw_marked(self.data, matched)
         self.pass_or_fail: set[str] = set()  # The scorers whose labels are read so.
+        self.owners: dict[str, str] = {}  # By scorer, the one that its labels were given for.
+        self.by_rater: dict[str, pd.DataFrame] = {}  # By scorer: a row for each answer, a column for each rater.
         self.rated = {name: self._with_scores(name, assigned) for name, assigned in self._assign(scorer)}
         self.rated = {name: rows for name, rows in self.rated.items() if len(rows)}
         if not self.rated:
-            raise EvalkitError(f"no labelled answer has a judge's score to compare with. {' '.join(self.notes)}")
-        drawn = (follows_draw(self.data, name, rows) for name, rows in self.rated.items())
-        self.random = any(drawn) if random is None else random
-        for name, rows in self.rated.items():
-            if held := int(rows["is_example"].sum()):
-                self.notes.append(
-                    f"'{name}' holds examples from the cases of {held:,} of these {plural(len(rows), 'label')}, so "
-                    "this agreement flatters it. Label other cases for a fair figure."
-                )
+            raise NothingLabelledError(
+                f"no labelled answer has a judge's score to compare with. {' '.join(self.notes)}"
+            )
+
+    @property
+    def random(self) -> bool:
+        """Whether all the labelled answers were drawn at random."""
+        return all(rows["random"].all() for rows in self.rated.values())
 
     def label_scale(self, scorer: str) -> Scale:
         scale = self.paired.scales[scorer]
@@ -84,6 +111,7 @@ class Calibrated:
                 if not chosen:
                     self.notes.append(f"'{scorer}' is left out: the labels are for another scale or criterion.")
             if chosen:
+                self.owners[scorer] = owners[chosen[0]]
                 yield scorer, [label for name in chosen for label in groups[name]]
 
     def _check_scale(self, labels: list[Label], scorer: str) -> None:
@@ -130,14 +158,22 @@ class Calibrated:
                     f"Among labels of pass and fail, {plural(numbers, 'number')} for '{scorer}' counted as a pass "
                     f"from {scale.pass_at:g} up."
                 )
-        by_answer = given.groupby(KEYS, sort=False)
-        people = by_answer.agg(label=("score", "mean"), comment=("comment", _joined)).reset_index()
+        given = given.assign(rater=given["rater"].fillna("unnamed"), picked=given["random"].eq(False))
+        given["random"] = given["random"].eq(True)
+        self.by_rater[scorer] = given.pivot_table("score", KEYS, "rater", sort=False)
+        columns = {"comment": ("comment", _joined), "random": ("random", "any"), "picked": ("picked", "all")}
+        people = given.groupby(KEYS, sort=False).agg(label=("score", "mean"), **columns).reset_index()
         people = people[people["variant"].isin(scale.judged(self.data.variants))]
         judged = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), [*KEYS, "score", "reason"]]
         rows = people.merge(judged, on=KEYS)
         rows = rows.assign(judged=self.as_labels(scorer, rows["score"]), is_example=self._are_examples(scorer, rows))
         if unscored := len(people) - len(rows):
             self.notes.append(f"'{scorer}' has no score for {plural(unscored, 'labelled answer')}.")
+        if held := int(rows["is_example"].sum()):
+            self.notes.append(
+                f"'{scorer}' holds examples from the cases of {held:,} of these {plural(len(rows), 'label')}, so "
+                "this agreement flatters it. Label other cases for a fair figure."
+            )
         if is_verdict.any():
             return rows
         if len(rows) >= 10 and rows["label"].equals(rows["score"]):
@@ -160,13 +196,12 @@ class Calibrated:
         if not examples:
             return [False] * len(rows)
         cases = records(self.data["cases"].set_index("case_id", drop=False).loc[rows["case_id"]])
-        return [
-            any(
-                is_of_case(example, case["case_id"], case["input"], "\n\n".join(passages(case["context"])))
-                for example in examples
-            )
-            for case in cases
-        ]
+        labelled = []
+        for case in cases:
+            context = from_record(case["context"])
+            text = "\n\n".join(context) if isinstance(context, list) else context
+            labelled.append(any(is_of_case(example, case["case_id"], case["input"], text) for example in examples))
+        return labelled
 
     def _cost(self, scorer: str) -> float:
         """The price of judging one answer, cached or not. NaN for a function or a table, whose costs are not seen."""
@@ -178,40 +213,48 @@ class Calibrated:
         judged &= scores["variant"].isin(scale.judged(self.data.variants))
         return Money.of(calls["cost_usd"]).total / int(judged.sum())
 
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        summaries = []
-        for scorer, rows in self.rated.items():
-            scale, judge, people = self.label_scale(scorer), rows["judged"].to_numpy(), rows["label"].to_numpy()
-            clusters = self.clusters(rows["case_id"])
-            bias = padded_t(judge - people, scale.low - scale.high, scale.high - scale.low, clusters=clusters)
-            figures = {
-                "spearman": spearman(judge, people, clusters),
-                "kappa": kappa(grades(judge, scale), grades(people, scale), clusters),
-                "bias": Estimate(bias.mean, bias.low, bias.high),
-            }
-            row: dict[str, Any] = {"scorer": scorer, "n": len(rows)}
-            for name, figure in figures.items():
-                row |= {name: figure.value, f"{name}_low": figure.low, f"{name}_high": figure.high}
-            passed, acceptable = judge >= scale.pass_at, people >= scale.pass_at
-            row |= {"false_passes": int((passed & ~acceptable).sum()), "false_fails": int((acceptable & ~passed).sum())}
-            summaries.append(row | {"cost_per_answer_usd": self._cost(scorer)})
-        table = pd.DataFrame(summaries)
-        return table.assign(
-            best_value=table["scorer"] == self._best_value(table),
-            pass_or_fail=table["scorer"].isin(self.pass_or_fail),
-            held_as_examples=[int(rows["is_example"].sum()) for rows in self.rated.values()],
+    def kappa(self, scorer: str, rows: pd.DataFrame) -> Estimate:
+        judge, people = (grades(rows[name].to_numpy(), self.label_scale(scorer)) for name in ("judged", "label"))
+        return kappa(judge, people, self.clusters(rows["case_id"]))
+
+    def _agreement(self, scorer: str) -> Agreement:
+        rows, scale = self.rated[scorer], self.label_scale(scorer)
+        judge, people, clusters = rows["judged"].to_numpy(), rows["label"].to_numpy(), self.clusters(rows["case_id"])
+        bias = padded_t(judge - people, scale.low - scale.high, scale.high - scale.low, clusters=clusters)
+        passed, acceptable = judge >= scale.pass_at, people >= scale.pass_at
+        return Agreement(
+            scorer=scorer,
+            n=len(rows),
+            spearman=spearman(judge, people, clusters),
+            kappa=self.kappa(scorer, rows),
+            bias=Estimate(bias.mean, bias.low, bias.high),
+            failures=int((~acceptable).sum()),
+            false_passes=int((passed & ~acceptable).sum()),
+            false_fails=int((acceptable & ~passed).sum()),
+            cost_per_answer_usd=self._cost(scorer),
+            pass_or_fail=scorer in self.pass_or_fail,
+            held_as_examples=int(rows["is_example"].sum()),
+            raters=len(self.by_rater[scorer].columns),
+            alpha=alpha(self.by_rater[scorer]),
         )
 
-    def _best_value(self, table: pd.DataFrame) -> str | None:
+    @cached_property
+    def agreements(self) -> list[Agreement]:
+        return [self._agreement(scorer) for scorer in self.rated]
+
+    @cached_property
+    def ranking(self) -> list[Agreement]:
+        """The rivals, from the one that ranks answers most like the labels."""
+        known = [each for each in self.agreements if each.scorer in self.rivals and not math.isnan(each.spearman.value)]
+        return sorted(known, key=lambda each: -each.spearman.value)
+
+    @cached_property
+    def best_value(self) -> Agreement | None:
         """The cheapest judge that clearly agrees with people, and that the labels cannot tell from the best."""
-        rivals = table[table["scorer"].isin(self.rivals) & (table["spearman_low"] > 0)]
-        if rivals.empty:
-            return None
-        floor = rivals.sort_values("spearman")["spearman_low"].iloc[-1]
-        good = rivals[rivals["spearman"] >= floor].dropna(subset="cost_per_answer_usd")
-        good = good.sort_values(["cost_per_answer_usd", "spearman"], ascending=[True, False])
-        return str(good["scorer"].iloc[0]) if len(good) else None
+        agreeing = [each for each in self.ranking if each.spearman.low > 0 and not each.kappa.high < LEAST_KAPPA]
+        good = [each for each in agreeing if each.spearman.value >= agreeing[0].spearman.low]
+        priced = [each for each in good if not math.isnan(each.cost_per_answer_usd)]
+        return min(priced, key=lambda each: each.cost_per_answer_usd, default=None)
 
     @cached_property
     def rivals(self) -> list[str]:
@@ -223,6 +266,17 @@ class Calibrated:
     def teachable(self) -> list[str]:
         """The labelled scores that come from a judge with a rubric."""
         return [name for name in self.rated if kind(self.data, name) == "judge"]
+
+    def rater_disagreements(self) -> pd.DataFrame:
+        """The answers on which raters differ, the widest `spread` first, with each rater's label in `labels`."""
+        tables = {self.owners[scorer]: self.by_rater[scorer] for scorer in self.rated}
+        rows = []
+        for scorer, table in tables.items():
+            spreads = table.max(axis=1) - table.min(axis=1)
+            for answer, labels in table[spreads > 0].iterrows():
+                rows.append((*answer, scorer, labels.max() - labels.min(), labels.dropna().to_dict()))  # type: ignore[misc]
+        differing = pd.DataFrame(rows, columns=[*KEYS, "scorer", "spread", "labels"])
+        return differing.sort_values("spread", ascending=False, kind="stable", ignore_index=True)
 
     def disagreements(self, most: int | None = None) -> pd.DataFrame:
         """The largest gaps first, at most `most` for each scorer, with the texts."""

@@ -1,68 +1,33 @@
 """People's scores of answers: which answers to ask about, and which answer each label belongs to."""
 
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from evalkit.analysis.judges import KEYS, judges
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.scale import Scale
-from evalkit.core.text import digest, fold, nfc, plural, to_json
+from evalkit.core.text import digest, fold, nfc, plural
 from evalkit.core.transcript import Step, as_messages, as_script, as_transcript, steps_of
 from evalkit.data import storage
 from evalkit.data.storage import RunData
+from evalkit.data.storage.label_file import LABELS_FILE, Label, read_labels
 
-STORED = "calibration.json"
 _LEAST_LABELLED = 0.9  # If more than a tenth of the drawn answers are skipped, the sample is no longer random.
 
 
-class Label(NamedTuple):
-    case_id: str
-    variant: str
-    score: float  # 1 for a pass and 0 for a fail.
-    repeat: int | None = None
-    scorer: str | None = None
-    scale: str | None = None
-    output_hash: str | None = None
-    output: str | None = None
-    passed: bool | None = None  # Set where the label is pass or fail, and not a score on the scale.
-    comment: str | None = None
-    place: str = STORED
-
-    def to_stored(self) -> dict[str, Any]:
-        """The label in calibration.json. These keys are a stored format, and must outlive any renamed field."""
-        stored = {
-            "case_id": self.case_id,
-            "variant": self.variant,
-            "score": self.score,
-            "repeat": self.repeat,
-            "scorer": self.scorer,
-            "scale": self.scale,
-            "output_hash": self.output_hash,
-            "passed": self.passed,
-            "comment": self.comment,
-        }
-        return {key: value for key, value in stored.items() if value is not None}
-
-    @classmethod
-    def from_stored(cls, stored: dict[str, Any]) -> "Label":
-        return cls(
-            case_id=stored["case_id"],
-            variant=stored["variant"],
-            score=float(stored["score"]),
-            repeat=stored.get("repeat"),
-            scorer=stored.get("scorer"),
-            scale=stored.get("scale"),
-            output_hash=stored.get("output_hash"),
-            passed=stored.get("passed"),
-            comment=stored.get("comment"),
-        )
+class Matched(NamedTuple):
+    labels: list[Label]  # Those whose answer is in the run, each now with its repeat and hash.
+    notes: list[str]  # On the other labels.
+    outdated: set[str]  # The variants with a labelled answer that has changed, and has no new label.
 
 
 def hash_field(scale: Scale) -> str:
@@ -93,10 +58,22 @@ def draw(data: RunData, scorer: str) -> pd.DataFrame:
     return rows.assign(sort_key=sort_keys).sort_values("sort_key", ignore_index=True)
 
 
-def follows_draw(data: RunData, scorer: str, labelled: pd.DataFrame) -> bool:
-    """Whether these answers are the first of the draw, and so a random sample beyond doubt."""
-    places = draw(data, scorer).reset_index().merge(labelled[KEYS[:2]].drop_duplicates())["index"]
-    return bool(len(places) and len(places) >= _LEAST_LABELLED * (places.max() + 1))
+def with_draw_marked(data: RunData, labels: list[Label]) -> list[Label]:
+    """Mark a variant's labels as random if they are the first of the draw, or if they cover all its answers."""
+    main, groups = main_judge(data), defaultdict(list)
+    for label in labels:
+        groups[label.scorer if label.scorer in data.scales else main, label.variant].append(label)
+    draws = {scorer: draw(data, scorer) for scorer in {scorer for scorer, _ in groups}}
+    marked: list[Label] = []
+    for (scorer, variant), group in groups.items():
+        order = draws[scorer].loc[lambda rows, name=variant: rows["variant"] == name, "case_id"]
+        places = np.flatnonzero(order.isin({label.case_id for label in group if label.random is not False}))
+        if order.isin({label.case_id for label in group}).all():
+            group = [label._replace(random=True) for label in group]
+        elif len(places) and len(places) >= _LEAST_LABELLED * (places[-1] + 1):
+            group = [label._replace(random=label.random is not False) for label in group]
+        marked += group
+    return marked
 
 
 def answers(data: RunData, case_ids: Any) -> list[dict[Any, Any]]:
@@ -179,11 +156,8 @@ def _fitting_answers(label: Label, candidates: list[dict[Any, Any]]) -> list[dic
     return same_repeat or (fitting if label.output_hash else [])
 
 
-def match_labels(data: RunData, labels: list[Label]) -> tuple[list[Label], list[str]]:
-    """The labels whose answer is in the run, each now with its repeat and hash, and notes on the other labels.
-
-    A label that gives a hash or the output's text matches that exact output only.
-    """
+def match_labels(data: RunData, labels: list[Label]) -> Matched:
+    """A label that gives a hash or the output's text matches that exact output only."""
     variants, cases = data.variants, set(data["cases"]["case_id"].tolist())
     case_named, variant_named, scorer_named = map(name_finder, (cases, variants, data.scales))
     labels = [
@@ -219,29 +193,41 @@ def match_labels(data: RunData, labels: list[Label]) -> tuple[list[Label], list[
     for cause, unmatched in list(left_out.items())[:10]:
         first = f"{unmatched[0].place}, case '{unmatched[0].case_id}'"
         notes.append(f"{plural(len(unmatched), 'label')} left out (first at {first}): {cause}")
-    if not matched:
-        raise EvalkitError(f"no label belongs to an answer of this run. {' '.join(notes)}")
     if guessed:
         notes.append(
             f"{plural(guessed, 'label')} went to the first of several different answers to the case. "
             "If another was rated, add a 'repeat' column."
         )
-    return matched, notes
+    labelled = {(label.case_id, label.variant) for label in matched}
+    lost = [label for label in labels if label.case_id in cases and (label.case_id, label.variant) not in labelled]
+    return Matched(matched, notes, {label.variant for label in lost})
 
 
-def store_labels(data: RunData, labels: list[Label], scorer: str | None, random: bool | None) -> None:
-    """Keep the labels with the run, for its report and for any rescoring of it."""
-    assert data.folder is not None
-    rows = [label.to_stored() for label in labels]
-    storage.write_file(data.folder / STORED, to_json({"scorer": scorer, "random": random, "labels": rows}, 1) + "\n")
+def with_newer(data: RunData, earlier: list[Label], newer: list[Label]) -> tuple[list[Label], list[Label]]:
+    """Both lists as one, and the earlier labels that gave way to the same rater's newer label of the same answer."""
+    main = main_judge(data)
+
+    def subject(label: Label) -> tuple[str, str, int | None, str]:
+        return label.case_id, label.variant, label.repeat, label.scorer or main
+
+    renewed = {(subject(label), rater) for label in newer for rater in (label.rater, None)}
+    kept = [label for label in earlier if (subject(label), label.rater) not in renewed]
+    scores = {(subject(label), label.score) for label in (*kept, *newer)}
+    return [*kept, *newer], [label for label in earlier if (subject(label), label.score) not in scores]
 
 
-def stored_labels(data: RunData) -> tuple[list[Label], str | None, bool | None] | None:
-    if data.folder is None or not (data.folder / STORED).exists():
-        return None
+def take_over_labels(data: RunData, folder: Path) -> None:
+    """Give a run that is about to be stored the labels in its folder or, with none, the suite's latest labels."""
     try:
-        stored = json.loads((data.folder / STORED).read_bytes())
-        labels = [Label.from_stored(row) for row in stored["labels"]]
-        return labels, stored["scorer"] if stored["scorer"] in data.scales else None, stored["random"]
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise EvalkitError(f"{STORED} is damaged ({type(error).__name__}). Run `evalkit calibrate` again.") from None
+        data.labels, _ = with_newer(data, data.labels, read_labels(folder))
+    except EvalkitError as error:
+        data.labels_fault = str(error)
+    files = list(folder.parent.glob(f"[!.]*/{LABELS_FILE}")) if folder.parent.parent.name == "runs" else []
+    if data.labels or data.labels_fault or not files:
+        return
+    latest = max(files, key=lambda path: path.stat().st_mtime).parent
+    with suppress(EvalkitError):  # A fault of another run is for that run to report.
+        labels, scales = read_labels(latest), storage.read_info(latest).scales
+        same_scales = all(data.scales.get(name, scale) == scale for name, scale in scales.items())
+        if same_scales and main_judge(data) in scales and match_labels(data, labels).labels:
+            data.labels = labels

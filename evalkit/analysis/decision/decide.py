@@ -10,6 +10,7 @@ from evalkit.analysis.decision import soundness
 from evalkit.analysis.decision.check import Check
 from evalkit.analysis.decision.checks import MOST_NAMED, ScoreChecks, could_change
 from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.decision.label_checks import heed_labels
 from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, fell_far
 from evalkit.analysis.decision.rules import Gate, build_rules, check_thresholds
 from evalkit.analysis.decision.serving_checks import serving_checks
@@ -66,6 +67,7 @@ def _decide(gated: GatedRun, is_gate: bool) -> Decision:
             standing.changes += _metric_changes(gated, standing.variant)
             standing.doubts = [check for check in checks if check.advisory]
             standing.doubts += _doubts(paired, score_checks, standing)
+    heed_labels(gated, standings)
     checked = {check.scorer for standing in standings for check in standing.checks}
     return Decision(
         baseline=paired.baseline,

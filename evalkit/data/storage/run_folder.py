@@ -11,6 +11,7 @@ from typing import Any
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import shorten, to_json
 from evalkit.data.storage import case_files
+from evalkit.data.storage.label_file import LABELS_FILE, labels_text, read_labels
 from evalkit.data.storage.run_info import FINISHED, FORMAT, RunData, RunInfo
 from evalkit.data.storage.tables import ALWAYS_WRITTEN, SCHEMAS, arrow_schema
 
@@ -43,6 +44,10 @@ def read(folder: Path) -> RunData:
                 data.tables[name] = _with_every_column(name, pq.ParquetFile(path).read()).to_pandas()
             except (OSError, ValueError) as error:
                 raise EvalkitError(f"{path} is missing or damaged ({error}). Run the suite again.") from None
+    try:
+        data.labels = read_labels(folder)
+    except EvalkitError as error:  # The run still opens, and its decision tells of this.
+        data.labels_fault = str(error)
     return data
 
 
@@ -108,7 +113,7 @@ def write(data: RunData, folder: Path, pages: Mapping[str, str]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}-") as scratch:
             new = Path(scratch, "new")
-            if target.exists():  # Keep the user's other files in the folder, such as labels.
+            if target.exists():  # Keep the user's other files in the folder.
                 shutil.copytree(target, new, ignore=lambda parent, _: _RUN_FILES if Path(parent) == target else ())
             new.mkdir(exist_ok=True)
             case_files.copy_files(data, new)
@@ -118,6 +123,8 @@ def write(data: RunData, folder: Path, pages: Mapping[str, str]) -> None:
                 pq.write_table(columns.replace_schema_metadata(), new / f"{name}.parquet")
             for name, text in {**pages, "run.json": to_json(data.info.to_dict(), indent=2) + "\n"}.items():
                 (new / name).write_text(text, encoding="utf-8")
+            if data.labels:
+                (new / LABELS_FILE).write_text(labels_text(data.labels), encoding="utf-8")
             _swap_in(new, target)
     except OSError as error:
         raise EvalkitError(

@@ -1,12 +1,13 @@
 """run.json as a typed model, and a whole run in memory."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from evalkit.core.scale import Scale
+from evalkit.data.storage.label_file import Label
 from evalkit.data.storage.tables import table
 
 if TYPE_CHECKING:
@@ -141,6 +142,8 @@ class RunData:
     tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)
     folder: Path | None = None
     file_sources: dict[str, Path] = field(default_factory=dict)  # By hash, the cases' files that are not yet stored.
+    labels: list[Label] = field(default_factory=list)  # Some may be of answers that have changed since.
+    labels_fault: str | None = None  # Why the folder's labels could not be read.
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         return self.tables[name] if name in self.tables else table(name, [])
@@ -154,7 +157,8 @@ class RunData:
             for name, rows in self.tables.items()
         }
         changes: dict[str, Any] = {"held_out": [], "decided_on_held_out": False, "early_stop": None}
-        return RunData(self.info.model_copy(update=changes), tables, self.folder, self.file_sources)
+        labels = [label for label in self.labels if label.case_id not in self.info.held_out]
+        return replace(self, info=self.info.model_copy(update=changes), tables=tables, labels=labels)
 
     @property
     def variants(self) -> list[str]:

@@ -1,92 +1,120 @@
-"""Labels from a table as people fill it in: a row for each answer, or a row for each case as `export` writes it."""
+"""Labels from a sheet as people fill it in: one column of them, or one for each variant, criterion or rater."""
 
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 import pandas as pd
 
-from evalkit.analysis.calibration.labels import Label, main_judge, name_finder
-from evalkit.analysis.judges import judges
+from evalkit.analysis.calibration.labels import main_judge, name_finder
 from evalkit.core.errors import EvalkitError
-from evalkit.core.text import fold, plural, shorten, some
+from evalkit.core.text import plural, shorten, some
 from evalkit.data.files import Source
 from evalkit.data.files.columns import read_table
 from evalkit.data.score_values import as_labels, as_names, as_text, is_scores
 from evalkit.data.storage import RunData
+from evalkit.data.storage.label_file import Label
 from evalkit.data.storage.score_table import HEADERS, matching_headers
 from evalkit.scorers.judge_examples import COMMENT_HEADERS, VERDICT_HEADERS, plain_header, with_verdicts
 
-# In a table that holds both, `score` is the judge's and not the label.
-_HEADERS = HEADERS | {
-    "score": (
-        "human_score human_label human_rating human_grade human reviewer_score my_score my_label",
-        "score",
-        "label rating grade",
-        VERDICT_HEADERS,
-    ),
+_HEADERS = {role: HEADERS[role] for role in ("case_id", "variant", "scorer", "repeat")} | {
     "comment": tuple(COMMENT_HEADERS),
+    "rater": ("rater", "rater_id annotator annotator_id labeller labeler reviewer labelled_by labeled_by"),
     "output": ("output", "response"),
     "scale": ("scale",),
     "output_hash": ("output_hash",),
 }
-_KNOWN = {header for groups in _HEADERS.values() for header in " ".join(groups).split()}
+_LABEL_WORDS = ["score", "label", "rating", "grade", *VERDICT_HEADERS.split()]  # Of two columns, the earlier wins.
+_KNOWN = {*_LABEL_WORDS, *(header for groups in _HEADERS.values() for header in " ".join(groups).split())}
+_PERSON = re.compile(r"(human|my|rater|annotator|reviewer|labell?er)(_?\d+|_[a-z])?")
+_MACHINE = re.compile(r"(judge|llm|model|ai|auto)(_.*)?")
 _WAS_CUT = "[cut to fit a cell"
-Columns = dict[str, str]  # For each of a Label's fields, the header of the column that holds it.
 
 
-class _Source(NamedTuple):
-    """One column of labels. `fixed` has the fields that its header gives, for all its rows."""
+class _Column(NamedTuple):
+    """A header such as `v2 tone label (Ana)`, taken apart. A part that it lacks is empty."""
 
-    columns: Columns
-    fixed: dict[str, str]
-    is_judges: bool = False  # `export` filled it with the judge's scores, which were then typed over.
+    header: str
+    variant: str
+    scorer: str
+    word: str  # One of _LABEL_WORDS.
+    rest: str
+    is_judges: bool = False  # It was exported with the judge's scores, and some may have been typed over.
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """How surely it holds people's labels, the surest lowest: `human_score`, `tone`, `score`, then `Ana`."""
+        by_word = ["", *_LABEL_WORDS].index(self.word)
+        if self.rest:
+            return (0, by_word) if _PERSON.fullmatch(self.rest) else (3, 0)
+        return 2 if self.is_judges else 1, by_word
 
 
-def read_labels(source: Source, data: RunData) -> tuple[list[Label], list[str]]:
+def read_sheet(source: Source, rater: str, data: RunData, random: bool | None) -> tuple[list[Label], list[str]]:
     """The labels, and notes on how they were read. An empty cell is an answer that was not labelled."""
-    return _LabelTable(source, data).read()
+    sheet = _Sheet(source, data)
+    return sheet.labels(rater, random), sheet.notes
 
 
-class _LabelTable:
+def _take(text: str, names: Mapping[str, str]) -> tuple[str, str]:
+    """What the longest of the names in a plain header stands for, and the header without it."""
+    for name in sorted(names, key=len, reverse=True):
+        if f"_{name}_" in f"_{text}_":
+            return names[name], f"_{text}_".replace(f"_{name}_", "_", 1).strip("_")
+    return "", text
+
+
+class _Sheet:
     def __init__(self, source: Source, data: RunData) -> None:
+        self.notes: list[str] = []
         self._data = data
+        self._comments: set[str] = set()
         self._frame, self._place = read_table(source, _KNOWN)
-        self._headers = {plain_header(name): name for name in self._frame.columns}
-        self._notes: list[str] = []
+        self._variants = {plain_header(name): name for name in data.variants}
+        criteria = {name.removeprefix(f"{scale.scorer}."): name for name, scale in reversed(data.scales.items())}
+        self._scorers = {plain_header(short): name for short, name in criteria.items()}
+        self._scorers |= {plain_header(name): name for name in data.scales}
+        headers = {plain_header(name): name for name in self._frame.columns}
+        case_id = self._roles(headers, "case_id")
+        if not case_id:
+            raise self._refuse("the column 'case_id' is missing. Labels have case_id, variant and score.")
+        self._is_export = "variant" not in headers and any(f"{name}_output" in headers for name in self._variants)
+        # In an export, the dataset's own columns, such as `label` or `notes`, are not the reviewer's.
+        dataset = set(map(plain_header, data["cases"].columns)) if self._is_export else set()
+        self._headers = {name: header for name, header in headers.items() if name not in dataset}
+        self._shared = self._roles(self._headers, *_HEADERS) | case_id
+        if "variant" in self._shared and "variant" not in headers:
+            # A column such as `prompt` or `model` stands for the variant only if it names one.
+            names = as_names(self._frame[self._shared["variant"]]).dropna().unique()
+            if set(map(name_finder(data.variants), names)).isdisjoint(data.variants):
+                del self._shared["variant"]
+        self._used = set(self._shared.values())
 
-    def read(self) -> tuple[list[Label], list[str]]:
-        sources = self._sources()
-        labels = [label for source in sources for label in self._labels(source)]
+    def labels(self, rater: str, random: bool | None) -> list[Label]:
+        columns = self._label_columns()
+        per_subject = Counter((column.variant, column.scorer) for column in columns)
+        labels = []
+        for column in columns:
+            is_named = column.rest and (per_subject[column.variant, column.scorer] > 1 or column.rank[0])
+            read = list(self._read(column, column.rest if is_named else rater, random))
+            labels += self._typed_over(read, column) if column.is_judges else read
+        if not labels and self._is_export:
+            cure = f"Add a column such as '{self._data.variants[-1]} label', and fill it."
+            raise self._refuse(f"no label has been typed in. {cure}")
         if not labels:
-            raise EvalkitError("the labels hold no score. Fill in the 'score' column.")
-        if unused := self._unused(sources):
-            self._notes.append(
-                f"These columns are not used: {some(unused)}. To have one read, name it 'human_score' or 'comment', "
-                "after its variant's name if there is no column 'variant'."
-            )
-        return labels, self._notes
-
-    def _unused(self, sources: list[_Source]) -> list[str]:
-        """The columns that someone has filled in, that are not read, and that did not come from the run."""
-        data = self._data
-        from_run = {name for table in ("cases", "outputs", "scores") for name in data[table].columns}
-        from_run |= {"gap", "column_1"}  # That of `disagreements`, and the index that pandas writes.
-        per_variant = [f"{scorer} {part}" for scorer in data.scales for part in ("", "change", "reason", "error")]
-        per_variant += list(data["outputs"].columns)
-        from_run |= {f"{variant} {rest}" for variant in data.variants for rest in per_variant}
-        used = {header for source in sources for header in source.columns.values()}
-        expected = set(map(plain_header, from_run | used))
-        return [header for name, header in self._headers.items() if name not in expected and self._is_filled(header)]
-
-    def _is_filled(self, header: str) -> bool:
-        return bool(as_names(self._frame[header]).notna().any())
+            raise self._refuse("the labels hold no score. Fill in a column called 'human_score'.")
+        if guessed := [column.header for column in columns if column.rest and column.rank[0]]:
+            self.notes.append(f"Each of these columns is read as one rater's labels: {some(guessed)}.")
+        self._note_unused(labels)
+        return labels
 
     def _refuse(self, problem: str) -> EvalkitError:
         where = self._place(self._frame.index[0]).rpartition(", ")[0] or "the table"
-        return EvalkitError(f"{where}: {problem} Found: {shorten(', '.join(self._headers.values()), 300)}.")
+        return EvalkitError(f"{where}: {problem} Found: {shorten(', '.join(self._frame.columns), 300)}.")
 
-    def _roles(self, headers: dict[str, str], roles: list[str]) -> Columns:
+    def _roles(self, headers: Mapping[str, str], *roles: str) -> dict[str, str]:
         columns = {}
         for role in roles:
             matches = [headers[name] for name in matching_headers(_HEADERS[role], headers)]
@@ -96,175 +124,148 @@ class _LabelTable:
                 columns[role] = matches[0]
         return columns
 
-    def _headers_of(self, variant: str) -> dict[str, str]:
-        """The headers that hold the variant's name, by what is left of them."""
-        name = f"_{plain_header(variant)}_"
-        rests = {folded: f"_{folded}_".replace(name, "_", 1).strip("_") for folded in self._headers}
-        return {rest: self._headers[folded] for folded, rest in rests.items() if rest != folded}
+    def _is_filled(self, header: str) -> bool:
+        return bool(as_names(self._frame[header]).notna().any())
 
-    def _sources(self) -> list[_Source]:
-        data, headers = self._data, self._headers
-        case_id = self._roles(headers, ["case_id"])
-        if not case_id:
-            raise self._refuse("the column 'case_id' is missing. Labels have case_id, variant and score.")
-        is_export = "variant" not in headers and any("output" in self._headers_of(name) for name in data.variants)
-        # The dataset's own columns, such as `label` or `notes`, are not the reviewer's.
-        dataset = {fold(name) for name in data["cases"].columns}
-        reviewers = {folded: name for folded, name in headers.items() if fold(name) not in dataset}
-        headers = dict(reviewers if is_export else headers)
-        could_be_the_judges = "score" in headers and self._has_other_labels(reviewers)
-        if could_be_the_judges and self._is_copy(headers["score"], case_id["case_id"]):
-            del headers["score"]
-        columns = self._roles(headers, list(_HEADERS)) | case_id
-        judged = data.scales[main_judge(data)].judged(data.variants)
-        if "variant" in columns and len(judged) == 1 and self._is_about_something_else(columns["variant"]):
-            del columns["variant"]
-        if "variant" in columns and "score" in columns:
-            return [_Source(columns, {})]
-        if by_variant := list(self._by_variant(columns)):
-            return by_variant
-        if "score" in columns and len(judged) == 1:
-            return [_Source(columns | self._output_of(judged[0]), {"variant": judged[0]})]
-        if "score" in columns:
+    @cached_property
+    def _from_run(self) -> set[str]:
+        """The plain headers of the run's own tables and of its export."""
+        data = self._data
+        names = {name for table in ("cases", "outputs", "scores") for name in data[table].columns}
+        names |= {"gap", "column_1"}  # That of `disagreements`, and the index that pandas writes.
+        per_variant = [f"{scorer} {part}" for scorer in data.scales for part in ("", "change", "reason", "error")]
+        names |= {f"{variant} {rest}" for variant in data.variants for rest in (*per_variant, *data["outputs"].columns)}
+        return set(map(plain_header, names))
+
+    def _parse(self, name: str, header: str) -> _Column | None:
+        """None for a column that holds no labels."""
+        variant, rest = ("", name) if "variant" in self._shared else _take(name, self._variants)
+        is_exported = bool(variant) and name in self._from_run
+        is_word = rest in _LABEL_WORDS and not (is_exported and self._is_export)  # A scorer may be called `grade`.
+        scorer, rest = ("", rest) if is_word else _take(rest, self._scorers)
+        word, rest = _take(rest, {word: word for word in _LABEL_WORDS})
+        if (rest and name in self._from_run) or _MACHINE.fullmatch(rest) or not self._is_filled(header):
+            return None
+        is_scores_table = name == "score" and self._headers.keys() >= {"status", "detail"}
+        column = _Column(header, variant, scorer, word, rest, is_scores_table or (is_exported and bool(scorer)))
+        is_called_a_label = column.rank[0] == 0 or (word and not rest)
+        return column if is_called_a_label or is_scores(self._frame[header]) else None
+
+    def _label_columns(self) -> list[_Column]:
+        """For each variant and scorer, the columns that most surely hold people's labels."""
+        parsed = (self._parse(name, header) for name, header in self._headers.items() if header not in self._used)
+        columns = [column for column in parsed if column]
+        guesses = [column for column in columns if column.rank[0] == 3]
+        if len(guesses) == 1 and not guesses[0].word:  # One column of numbers could be anything.
+            columns.remove(guesses[0])
+        copies = [column for column in columns if column.word == "score" and not column.rest and self._is_copy(column)]
+        if any(column not in copies and not column.is_judges for column in columns):
+            columns = [column for column in columns if column not in copies]
+        sure = [column for column in columns if column.rank[0] < 2]
+        columns = sure or [column for column in columns if column.rest] or columns
+        if any(column.variant for column in columns):
+            columns = [column for column in columns if column.variant]
+        main = main_judge(self._data)
+        best: dict[tuple[str, str], tuple[int, int]] = {}
+        for column in sorted(columns, key=lambda column: column.rank):
+            best.setdefault((column.variant, column.scorer or main), column.rank)
+        return [column for column in columns if column.rank == best[column.variant, column.scorer or main]]
+
+    @cached_property
+    def _judges_scores(self) -> dict[tuple[str, str, str, int | None], float]:
+        """By case, variant, scorer and repeat. With no repeat, the mean, as `export` writes it."""
+        scores = self._data["scores"].set_index(["case_id", "variant", "scorer", "repeat"])["score"].round(6)
+        means = self._data["scores"].groupby(["case_id", "variant", "scorer"])["score"].mean().round(6)
+        return scores.to_dict() | {(*key, None): mean for key, mean in means.to_dict().items()}  # type: ignore[misc, return-value]
+
+    def _is_copy(self, column: _Column) -> bool:
+        """Whether the column holds nothing but scores that the run gave to those cases."""
+        in_run = {(key[0], score) for key, score in self._judges_scores.items()}
+        cells = as_names(self._frame[column.header]).dropna()
+        numbers = pd.to_numeric(cells.astype(object), errors="coerce").round(6)
+        ids = as_names(self._frame[self._shared["case_id"]]).fillna("")[cells.index]
+        return in_run.issuperset(zip(map(name_finder(self._data["cases"]["case_id"]), ids), numbers, strict=True))
+
+    def _typed_over(self, labels: list[Label], column: _Column) -> list[Label]:
+        """The cells that differ from the judge's score. Nobody may have looked at the others."""
+        case_named, main = name_finder(self._data["cases"]["case_id"]), main_judge(self._data)
+        typed = []
+        for label in labels:
+            judged = self._judges_scores.get(
+                (case_named(label.case_id), label.variant, label.scorer or main, label.repeat)
+            )
+            if label.passed is not None or round(label.score, 6) != judged:
+                typed.append(label._replace(random=False))
+        if 0 < len(typed) < len(labels):
+            self.notes.append(
+                f"{len(labels) - len(typed):,} of the {len(labels):,} cells in '{column.header}' equal the judge's "
+                f"score, and are not counted. To count those that you checked, use a column '{column.header} label'."
+            )
+        return typed
+
+    def _own_columns(self, column: _Column) -> tuple[str | None, dict[str, str]]:
+        """The variant of a whole column of labels, and by role the columns that go with it."""
+        judged = self._data.scales[main_judge(self._data)].judged(self._data.variants)
+        if "variant" in self._shared:
+            return None, self._shared
+        if not column.variant and len(judged) > 1:
             raise self._refuse(
-                f"which variant do the labels rate? Add the column 'variant', or rename '{columns['score']}' "
+                f"which variant do the labels rate? Add the column 'variant', or rename '{column.header}' "
                 f"to '{judged[-1]} label'."
             )
-        if typed_over := self._typed_over(columns):
-            return typed_over
-        if is_export:
-            raise self._refuse(f"no label has been typed in. Add a column such as '{judged[-1]} label', and fill it.")
-        raise self._refuse("the column 'score' is missing. Give that name to the column that holds the labels.")
+        variant = column.variant or judged[0]
+        parts = {header: _take(name, self._variants) for name, header in self._headers.items()}
+        own = self._roles({rest: header for header, (of, rest) in parts.items() if of == variant}, "comment", "output")
+        if self._data["scores"]["repeat"].any():  # `export` then joins several answers in one cell.
+            own.pop("output", None)
+        shared = {role: header for role, header in self._shared.items() if role != "output" or not column.variant}
+        return variant, shared | own
 
-    def _has_other_labels(self, headers: dict[str, str]) -> bool:
-        """Whether a column such as `label` or `verdict` is filled with labels."""
-        others = {folded: name for folded, name in headers.items() if folded != "score"}
-        candidates = [others[folded] for folded in matching_headers(_HEADERS["score"], others)]
-        return any(self._is_filled(header) and is_scores(self._frame[header]) for header in candidates)
-
-    def _is_copy(self, header: str, id_header: str) -> bool:
-        """Whether the column holds nothing but scores that the run gave to those cases."""
-        scores = self._data["scores"]
-        in_run = set(zip(scores["case_id"], scores["score"].round(6), strict=True))
-        cells = as_names(self._frame[header]).dropna()
-        numbers = pd.to_numeric(cells.astype(object), errors="coerce").round(6)
-        case_ids = map(name_finder(scores["case_id"]), as_names(self._frame[id_header]).fillna("")[cells.index])
-        return in_run.issuperset(zip(case_ids, numbers, strict=True))
-
-    def _is_about_something_else(self, header: str) -> bool:
-        """A column such as `prompt` or `model` stands for the variant only if it names one."""
-        names = as_names(self._frame[header]).dropna()
-        variants = self._data.variants
-        return fold(header) != "variant" and set(map(name_finder(variants), names.unique())).isdisjoint(variants)
-
-    def _output_of(self, variant: str) -> Columns:
-        """With repeats, `export` joins several answers in one cell, which then names none of them."""
-        headers = self._headers_of(variant)
-        is_one_answer = not self._data["scores"]["repeat"].any()
-        return {"output": headers["output"]} if "output" in headers and is_one_answer else {}
-
-    def _variant_columns(self, variant: str, shared: Columns) -> Columns:
-        kept = {role: header for role, header in shared.items() if role not in ("score", "variant", "output")}
-        return kept | self._roles(self._headers_of(variant), ["comment"]) | self._output_of(variant)
-
-    def _by_variant(self, shared: Columns) -> Iterator[_Source]:
-        """Columns such as `v2 label`, `Human score (v2)`, or just `v2`."""
-        scores = {fold(name) for name in self._data.scales}  # A scorer may be called `score` or `grade`.
-        for variant in self._data.variants:
-            headers = self._headers_of(variant)
-            if "output" in headers:
-                headers = {rest: header for rest, header in headers.items() if rest not in scores}
-            bare = {"score": headers[""]} if "" in headers and "score" not in shared else {}
-            if labels := self._roles(headers, ["score"]) or bare:
-                yield _Source(self._variant_columns(variant, shared) | labels, {"variant": variant})
-
-    def _typed_over(self, shared: Columns) -> list[_Source]:
-        """The columns of each judge in which at least one score has been changed."""
-        sources = []
-        for scorer in judges(self._data) or self._data.scales:
-            titles = {variant: fold(f"{variant} {scorer}") for variant in self._data.variants}
-            headers = {fold(name): name for name in self._frame.columns}
-            candidates = [
-                _Source(
-                    self._variant_columns(variant, shared) | {"score": headers[title]},
-                    {"variant": variant, "scorer": scorer},
-                    is_judges=True,
-                )
-                for variant, title in titles.items()
-                if title in headers
-            ]
-            sources += [source for source in candidates if not self._is_untouched(source)]
-        return sources
-
-    def _judges_scores(self, source: _Source) -> dict[str, float]:
-        scores = self._data["scores"]
-        rows = scores[(scores["variant"] == source.fixed["variant"]) & (scores["scorer"] == source.fixed["scorer"])]
-        return {str(case_id): mean for case_id, mean in rows.groupby("case_id")["score"].mean().dropna().items()}
-
-    def _unchanged(self, source: _Source, labels: list[Label]) -> list[bool]:
-        scores = self._judges_scores(source)
-        case_named = name_finder(scores)
-        before = [scores.get(case_named(label.case_id)) for label in labels]
-        return [
-            label.passed is None and score is not None and abs(label.score - score) < 1e-6
-            for label, score in zip(labels, before, strict=True)
-        ]
-
-    def _is_untouched(self, source: _Source) -> bool:
-        labels = self._filled_cells(source)
-        return all(self._unchanged(source, labels)) and len(labels) in (0, len(self._judges_scores(source)))
-
-    def _labels(self, source: _Source) -> list[Label]:
-        labels, header = self._filled_cells(source), source.columns["score"]
-        if comment_header := source.columns.get("comment"):
-            reasons = set(self._data["scores"]["reason"].dropna().tolist())  # The judge's own are no comments.
-            labels = [label._replace(comment=None) if label.comment in reasons else label for label in labels]
-            comments = as_names(self._frame[comment_header])
-            unused = comments.notna() & ~comments.isin(list(reasons)) & as_names(self._frame[header]).isna()
-            if unused.any():
-                self._notes.append(
-                    f"Left out for having no label in '{header}': {plural(int(unused.sum()), 'comment')}."
-                )
-        if not source.is_judges:
-            return labels
-        unchanged = self._unchanged(source, labels)
-        if any(label.passed is not None for label in labels):
-            return [label for label, is_judges in zip(labels, unchanged, strict=True) if not is_judges]
-        if any(unchanged):
-            self._notes.append(
-                f"{sum(unchanged):,} of the {len(labels):,} cells in '{header}' equal the judge's score, and count as "
-                "agreeing with it. Empty any that nobody checked."
-            )
-        return labels
-
-    def _filled_cells(self, source: _Source) -> list[Label]:
-        frame, header = self._frame, source.columns["score"]
+    def _read(self, column: _Column, rater: str, random: bool | None) -> Iterator[Label]:
+        variant, roles = self._own_columns(column)
+        self._used |= {column.header, *roles.values()}
         texts = {
-            role: (as_text if role in ("output", "comment") else as_names)(frame[name]).tolist()
-            for role, name in source.columns.items()
+            role: (as_text if role in ("output", "comment") else as_names)(self._frame[header]).fillna("").tolist()
+            for role, header in roles.items()
         }
-        values = with_verdicts(as_labels(frame[header], self._place), header)
-        labels = []
-        for number, (index, value) in enumerate(zip(frame.index, values, strict=True)):
+        values = with_verdicts(as_labels(self._frame[column.header], self._place), column.word or column.header)
+        reasons = set(self._data["scores"]["reason"].dropna())  # The judge's own are no comments.
+        for number, (index, value) in enumerate(zip(self._frame.index, values, strict=True)):
+            cells = {role: text for role, cells in texts.items() if (text := cells[number].strip())}
+            comment = None if cells.get("comment") in reasons else cells.get("comment")
+            if comment:
+                comment = re.sub(r"^'(?=[=+\-@])", "", comment)  # The quote keeps a spreadsheet from running it.
+                self._comments.add(comment)
             if value is None:
                 continue
-            cells = {role: column[number] for role, column in texts.items()}
-            fields: dict[str, Any] = {role: cell.strip() for role, cell in cells.items() if not pd.isna(cell)}
-            fields = {role: text for role, text in fields.items() if text} | source.fixed
-            if _WAS_CUT in fields.get("output", ""):
-                del fields["output"]
-            fields |= {"score": float(value), "passed": value if isinstance(value, bool) else None}
-            labels.append(_label(fields, self._place(index)))
-        return labels
+            place, repeat = self._place(index), cells.get("repeat", "").removesuffix(".0")
+            for role in ("case_id", "variant"):
+                if role in roles and role not in cells:
+                    raise EvalkitError(f"{place}: '{role}' is empty. Fill it in, or remove the row.")
+            if repeat and not (repeat.isdecimal() and len(repeat) < 10):
+                raise EvalkitError(f"{place}: the repeat '{repeat}' is not a whole number from 0 up.")
+            yield Label(
+                case_id=cells["case_id"],
+                variant=variant or cells["variant"],
+                score=float(value),
+                repeat=int(repeat) if repeat else None,
+                scorer=column.scorer or cells.get("scorer"),
+                scale=cells.get("scale"),
+                output_hash=cells.get("output_hash"),
+                output=None if _WAS_CUT in cells.get("output", "") else cells.get("output"),
+                passed=value if isinstance(value, bool) else None,
+                comment=comment,
+                rater=cells.get("rater", rater),
+                random=random,
+                place=place,
+            )
 
-
-def _label(fields: dict[str, Any], place: str) -> Label:
-    for role in ("case_id", "variant"):
-        if role not in fields:
-            raise EvalkitError(f"{place}: '{role}' is empty. Fill it in, or remove the row.")
-    repeat = fields.pop("repeat", "").removesuffix(".0")
-    if repeat and not (repeat.isdecimal() and len(repeat) < 10):
-        raise EvalkitError(f"{place}: the repeat '{repeat}' is not a whole number from 0 up.")
-    if "comment" in fields:  # The quote that keeps a spreadsheet from running it.
-        fields["comment"] = re.sub(r"^'(?=[=+\-@])", "", fields["comment"])
-    return Label(**fields, repeat=int(repeat) if repeat else None, place=place)
+    def _note_unused(self, labels: list[Label]) -> None:
+        if comments := self._comments - {label.comment for label in labels}:
+            self.notes.append(f"Left out for having no label: {plural(len(comments), 'comment')}.")
+        others = [header for name, header in self._headers.items() if name not in self._from_run]
+        if unused := [header for header in others if header not in self._used and self._is_filled(header)]:
+            self.notes.append(
+                f"These columns are not used: {some(unused)}. To have one read, name it 'human_score' or 'comment', "
+                "after its variant's name if there is no column 'variant'."
+            )

@@ -1,19 +1,26 @@
 """Judges against people's labels."""
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
+from evalkit.analysis.calibration.agreement import Estimate
 from evalkit.analysis.calibration.analysis import Calibrated
 from evalkit.analysis.calibration.corrected import Corrected
-from evalkit.analysis.calibration.labels import store_labels
+from evalkit.analysis.calibration.labels import with_newer
 from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError
+from evalkit.core.text import plural, some
+from evalkit.data import storage
 from evalkit.data.files import Source
 from evalkit.data.storage import RunData
+from evalkit.data.storage.label_file import LABELS_FILE, Label, labels_text, read_labels
+from evalkit.report import render_page, render_summary
 from evalkit.report.sections.calibration import render_html, render_text
-from evalkit.workflows.calibration.label_table import read_labels
+from evalkit.workflows.calibration.label_table import read_sheet
 
 if TYPE_CHECKING:
     from evalkit.models.model import ModelLike
@@ -29,7 +36,25 @@ class Calibration:
     @property
     def summary(self) -> pd.DataFrame:
         """One row for each judge: `n`, `spearman`, `kappa` and `bias` (judge minus people), intervals and price."""
-        return self._calibrated.summary.copy()
+        rows = []
+        for judge in self._calibrated.agreements:
+            row: dict[str, object] = {}
+            for name, value in judge._asdict().items():
+                is_estimate = isinstance(value, Estimate)
+                row |= zip((name, f"{name}_low", f"{name}_high"), value, strict=True) if is_estimate else {name: value}
+            rows.append(row | {"best_value": judge is self._calibrated.best_value})
+        return pd.DataFrame(rows)
+
+    @property
+    def labels(self) -> pd.DataFrame:
+        """The labels that were used, each with its `rater`."""
+        columns = ["case_id", "variant", "repeat", "scorer", "rater", "score", "comment", "random"]
+        return pd.DataFrame(self._calibrated.labels)[columns]
+
+    @property
+    def rater_disagreements(self) -> pd.DataFrame:
+        """The answers on which raters differ from each other, the widest `spread` first."""
+        return self._calibrated.rater_disagreements()
 
     @property
     def disagreements(self) -> pd.DataFrame:
@@ -39,12 +64,19 @@ class Calibration:
     @property
     def means(self) -> pd.DataFrame:
         """Each variant's mean as people would have scored it. Empty unless the labels are a random sample."""
-        return Corrected(self._calibrated).means
+        rows = [(*mean[:-1], *mean.estimate) for mean in Corrected(self._calibrated).means()]
+        return pd.DataFrame(rows, columns=["scorer", "variant", "n", "judge_mean", "estimate", "ci_low", "ci_high"])
 
     @property
     def differences(self) -> pd.DataFrame:
         """Each variant against the baseline as people would have scored it. Empty unless the labels are random."""
-        return Corrected(self._calibrated).differences
+        baseline = self._calibrated.paired.baseline
+        rows = [
+            (scorer, baseline, variant, n, judge_diff, *estimate, estimate.verdict)
+            for scorer, variant, n, judge_diff, estimate in Corrected(self._calibrated).differences()
+        ]
+        columns = ["scorer", "baseline", "variant", "n", "judge_diff", "estimate", "ci_low", "ci_high", "verdict"]
+        return pd.DataFrame(rows, columns=columns)
 
     @property
     def notes(self) -> list[str]:
@@ -75,13 +107,65 @@ class Calibration:
         return str(render_html(self._calibrated))
 
 
-def calibrate(data: RunData, labels: Source, scorer: str | None, random: bool | None) -> Calibration:
-    read, notes = read_labels(labels, data)
-    calibrated = Calibrated(Paired(data), read, scorer, random)
-    calibrated.notes += notes
-    if data.folder is not None:
-        try:
-            store_labels(data, calibrated.labels, scorer, random)
-        except EvalkitError as error:
-            calibrated.notes.append(f"The report will not show these labels: {error}")
+def calibrate(
+    data: RunData, labels: "Source | Sequence[Source] | None", scorer: str | None, random: bool | None, replace: bool
+) -> Calibration:
+    """Compare the judges with these labels, and add them to the run's. With none, compare with the run's own."""
+    if labels is None:
+        if not data.labels:
+            raise EvalkitError(data.labels_fault or "this run has no labels yet. Give some with --labels.")
+        return Calibration(Calibrated(Paired(data), data.labels, scorer))
+    given, notes = [], []
+    for rater, source in _by_rater(labels).items():
+        sheet, sheet_notes = read_sheet(source, rater, data, random)
+        given += sheet
+        notes += sheet_notes
+    calibrated = Calibrated(Paired(data), given, scorer)
+    calibrated.notes += [*notes, *_keep(data, calibrated.labels, replace)]
     return Calibration(calibrated)
+
+
+def _by_rater(labels: "Source | Sequence[Source]") -> dict[str, Source]:
+    """Each table under the rater of its labels, unless they name another: the file's name, or "table"."""
+    is_several = isinstance(labels, list | tuple) and labels and not isinstance(labels[0], Mapping)
+    sources = cast("list[Source]", labels if is_several else [labels])
+    paths = {Path(source) for source in sources if isinstance(source, str | os.PathLike)}
+    has_namesakes = len({path.stem for path in paths}) < len(paths)
+    by_rater = {}
+    for number, source in enumerate(sources, 1):
+        if isinstance(source, str | os.PathLike):
+            by_rater[str(source) if has_namesakes else Path(source).stem] = source
+        else:
+            by_rater["table" if len(sources) == 1 else f"table {number}"] = source
+    return by_rater
+
+
+def _keep(data: RunData, labels: list[Label], replace: bool) -> list[str]:
+    """Add the labels to the run's, and write its pages again. Gives notes on what became of the earlier labels."""
+    folder = data.folder
+    earlier = [] if replace else data.labels if folder is None else read_labels(folder)
+    data.labels, changed = with_newer(
+        data, earlier, [label._replace(drawn_from=len(data["cases"])) for label in labels]
+    )
+    data.labels_fault = None
+    notes = []
+    if others := data.labels[: -len(labels)]:
+        notes.append(
+            f"The run also keeps {plural(len(others), 'earlier label')}, which its report and decision use too. "
+            "To see them all, calibrate without labels; to drop them, pass --replace."
+        )
+    if changed:
+        raters = some(sorted({label.rater or "unnamed" for label in changed}))
+        notes.append(
+            f"These labels change {plural(len(changed), 'earlier label')} of the same rater ({raters}). "
+            "If another person gave those, calibrate with both files, under different names."
+        )
+    if folder is not None:
+        try:
+            storage.write_file(folder / LABELS_FILE, labels_text(data.labels))
+            stored = Paired(storage.read(folder))  # A later run may have taken the folder.
+            storage.write_file(folder / "report.html", render_page(stored))
+            storage.write_file(folder / "summary.md", render_summary(stored))
+        except EvalkitError as error:
+            notes.append(f"The run's folder does not show these labels: {error}")
+    return notes

@@ -161,7 +161,7 @@ def test_stored_labels_follow_a_rescoring_and_never_a_newer_answer():
     assert "(3 answers)" in page
     assert "Label the new one" in page
     Path("run/calibration.json").write_text("{")
-    assert "calibration.json is damaged" in newer.report().read_text()
+    assert "calibration.json is damaged" in ek.load("run").report().read_text()
 
 
 def test_labels_that_copy_the_judge_or_rate_another_response_are_pointed_out():

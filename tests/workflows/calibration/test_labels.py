@@ -1,5 +1,6 @@
 """Labels as people give them: pass or fail, with comments, in whatever table is at hand."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +84,7 @@ def test_the_exported_spreadsheet_comes_back_with_labels_typed_into_it():
 
     def typed(**columns):
         sheet.assign(**columns).to_excel("typed.xlsx", index=False)
-        return run.calibrate("typed.xlsx")
+        return run.calibrate("typed.xlsx", replace=True)
 
     added = typed(**{"v1 label": WORDS, "Human score (v2)": ["fail"] * 12, "v2 comment": "Rude"})
     assert added.summary[["n", "false_passes"]].values.tolist() == [[24, 6]]
@@ -91,6 +92,7 @@ def test_the_exported_spreadsheet_comes_back_with_labels_typed_into_it():
     typed_over = typed(**{"v2 quality": [1, *SCORES[1:]]})
     assert typed_over.disagreements[["case_id", "variant", "label"]].values.tolist() == [["c0", "v2", 1]]
     assert typed_over.disagreements.comment.isna().all()
+    assert typed_over.summary.n.item() == 1
     assert "11 of the 12 cells in 'v2 quality' equal the judge's" in typed_over.notes[0]
     assert typed(**{"v2 quality": ["fail", "fail", *SCORES[2:]]}).summary.n.item() == 2
     for columns, message in [
@@ -136,7 +138,7 @@ def test_a_column_that_is_not_read_is_named():
     labels = pd.DataFrame({"case_id": IDS, "score": 5, "label": WORDS, "Thoughts": "Too curt", "spare": None})
     assert "These columns are not used: label, Thoughts." in run.calibrate(labels).notes[-1]
     sheet = pd.read_csv(run.export("sheet.csv")).assign(**{"v1 label": WORDS})
-    assert run.calibrate(sheet).notes == []
+    assert run.calibrate(sheet, replace=True).notes == []
     assert "not used: v1 second opinion." in run.calibrate(sheet.assign(**{"v1 second opinion": WORDS})).notes[0]
 
 
@@ -165,3 +167,55 @@ def test_a_label_stays_with_a_whole_conversation_and_is_found_by_its_last_reply(
     assert run.calibrate(pd.read_csv(run.export("sheet.csv")).assign(label="fail")).summary["n"][0] == 1
     assert "Label the new one" not in conversation("No.").report().read_text()
     assert "Label the new one" in conversation("Refunded.").report().read_text()
+
+
+def test_a_sheet_has_a_column_for_each_criterion(server):
+    server.respond = lambda call: json.dumps({"accuracy": {"score": 9}, "tone": {"score": 4}})
+    judge = {"type": "judge", "model": "grader", "criteria": {"accuracy": "True.", "tone": "Kind."}}
+    run = scored("v1", "v2", scorers={"q": judge})
+    for columns in (
+        {"variant": "v2", "Accuracy": 9, "Tone": 6},
+        {"variant": "v2", "human_accuracy": 9, "accuracy": 1, "Tone score": 6},
+        {"v2 accuracy": 9, "Tone (v2)": 6},
+    ):
+        summary = run.calibrate(pd.DataFrame({"case_id": IDS} | columns)).summary
+        assert summary[["scorer", "bias"]].values.tolist() == [["q.accuracy", 0], ["q.tone", -2]], columns
+
+
+def test_a_persons_verdict_is_read_before_the_judges_score():
+    run = scored("v1")
+    for beside in ({}, {"score": SCORES}, {"quality": SCORES}, {"judge_score": SCORES}):
+        sheet = pd.DataFrame({"case_id": IDS, "human_verdict": 0} | beside)
+        assert agreement(run.calibrate(sheet)) == [[12, 0, 6, 0]], beside
+
+
+def test_a_table_of_the_runs_scores_counts_only_where_it_was_typed_over():
+    run = scored("v1")
+    assert run.calibrate(run.scores.assign(score=[1, *SCORES[1:]])).summary.n.item() == 1
+
+
+# Krippendorff (2011), "Computing Krippendorff's Alpha-Reliability": four observers of twelve units.
+OBSERVERS = [
+    [1, 2, 3, 3, 2, 1, 4, 1, 2, None, None, None],
+    [1, 2, 3, 3, 2, 2, 4, 1, 2, 5, None, 3],
+    [None, 3, 3, 3, 2, 3, 4, 2, 2, 5, 1, None],
+    [1, 2, 3, 3, 2, 4, 4, 1, 2, 5, 1, None],
+]
+
+
+@pytest.mark.parametrize(
+    "raters", [["ana", "ben", "chen", "dev"], ["rater_1", "rater_2", "rater_3", "rater_4"]], ids=["names", "numbers"]
+)
+def test_alpha_equals_the_published_example_and_the_raters_differences_are_listed(raters):
+    run = scored("v1")
+    wide = pd.DataFrame({"case_id": IDS} | dict(zip(raters, OBSERVERS, strict=True)))
+    for sheet in (wide, wide.melt("case_id", var_name="Annotator", value_name="score")):
+        calibration = run.calibrate(sheet)
+        assert calibration.summary[["raters", "alpha"]].round(3).values.tolist() == [[4, 0.849]]
+    differing = calibration.rater_disagreements
+    assert differing.case_id.tolist() == ["c5", "c1", "c7"]
+    assert differing.labels[0] == dict(zip(raters, [1, 2, 3, 4], strict=True))
+    for page in (repr(calibration), run.report().read_text()):
+        assert "alpha of 0.85" in page
+        assert f"c5, v1, quality: {raters[0]} 1, {raters[1]} 2" in page
+    assert raters[2] not in run.report(redact=True).read_text()
