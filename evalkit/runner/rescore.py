@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from evalkit.data.storage.case_files import files_by_case
 from evalkit.data.storage.tables import EXTRA_SCHEMAS
 from evalkit.models import BoundClient, Forecast, Scope
 from evalkit.runner.plan import Plan, bind_scorers
-from evalkit.runner.run import run_plan, save
+from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options, Session
 from evalkit.runner.stored import stored_settings, suite_root
 from evalkit.runner.units import Unit
@@ -83,6 +82,7 @@ def rescore(
         out = _beside(data.folder if data.folder.name == old.name else old)
 
     def carry_over(new: RunData, _: Session) -> None:
+        new.labels = data.labels
         # The answers were paid for by the old run: they keep their price, and this run is billed nothing for them.
         served = serving_calls(data).assign(from_cache=True, billed_usd=0.0)
         new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
@@ -91,13 +91,7 @@ def rescore(
             if len(rows):
                 new.tables[name] = pd.concat([rows, new[name]], ignore_index=True)
 
-    new = run_plan(plan, Options(cache), out, units=stored_units(data, plan), then=carry_over)
-    kept_files = [name for name in ["calibration.json"] if (old / name).exists()]
-    if kept_files and new.folder is not None:
-        for name in kept_files:
-            shutil.copyfile(old / name, new.folder / name)
-        save(new, new.folder)  # The report is made again, now that it can use those files.
-    return new
+    return run_plan(plan, Options(cache), out, units=stored_units(data, plan), then=carry_over)
 
 
 def _rows_of_answers(table: pd.DataFrame) -> pd.DataFrame:

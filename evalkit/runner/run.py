@@ -157,9 +157,11 @@ def _tell_of_end(plan: Plan, units: list[Unit], data: RunData, session: Session)
 
 def save(data: RunData, folder: Path, report: bool = True) -> None:
     """Write the run folder, with the pages that are made from its tables."""
+    from evalkit.analysis.calibration.labels import take_over_labels
     from evalkit.analysis.compare import Paired
     from evalkit.report import render_page, render_summary
 
+    take_over_labels(data, folder)
     paired = Paired(data)
     pages = {"report.html": render_page(paired), "summary.md": render_summary(paired)} if report else {}
     storage.write(data, folder, pages)
