@@ -9,8 +9,8 @@ import pandas as pd
 
 from evalkit.analysis import spend
 from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.list_prices import listed_rates
 from evalkit.data.storage import RunData
-from evalkit.models import Model, Usage, prices
 
 WhatIf = str | Mapping[str, str]
 
@@ -33,10 +33,8 @@ def listed_names(data: RunData) -> dict[str, str]:
 
 
 def _price(listed: str, input_tokens: float, output_tokens: float) -> float:
-    if math.isnan(input_tokens + output_tokens):
-        return math.nan
-    cost = prices.cost(Model(listed), Usage(int(input_tokens), int(output_tokens)), batch=False)
-    return math.nan if cost is None else cost
+    rates = None if math.isnan(input_tokens) else listed_rates(listed, int(input_tokens))
+    return math.nan if rates is None else rates[0] * input_tokens + rates[1] * output_tokens
 
 
 def with_what_if(data: RunData, what_if: WhatIf) -> RunData:

@@ -1,18 +1,12 @@
 """What one call costs. An unknown price is None, never 0."""
 
-import functools
-import math
-import time
-from typing import Any
-
+from evalkit.core.list_prices import STANDARD_TIER, listed_rates
 from evalkit.models.model import Model, Price
 from evalkit.models.request import Usage
 
 BATCH_DISCOUNT = 0.5
 _ANTHROPIC_WRITE = 1.25  # Times the price of input, for five minutes in its cache.
 _ANTHROPIC_WRITE_1H = 2
-_STANDARD_TIER = "default"
-_SIZE_STEP = 1000  # Every price tier in the table starts at a whole thousand of input tokens.
 
 
 def cost(model: Model, usage: Usage | None, batch: bool, service_tier: str | None = None) -> float | None:
@@ -29,9 +23,8 @@ def cost(model: Model, usage: Usage | None, batch: bool, service_tier: str | Non
     if price is not None:
         total = sum(count * rate for count, rate in zip(counts, _declared_rates(price, model.provider), strict=True))
         return total / 1e6 * (BATCH_DISCOUNT if batch else 1)
-    size = math.ceil(max(usage.input, 1) / _SIZE_STEP) * _SIZE_STEP
-    tier = str(service_tier or model.params.get("service_tier", _STANDARD_TIER))
-    rates = _listed_rates(model.model, model.base_url, batch, tier, size, int(time.time() // 60))
+    tier = str(service_tier or model.params.get("service_tier", STANDARD_TIER))
+    rates = listed_rates(model.model, usage.input, model.base_url, batch, tier)
     if rates is None:
         return None
     rates = [*rates, rates[0] * _ANTHROPIC_WRITE_1H]
@@ -50,40 +43,9 @@ def _declared_rates(price: Price, provider: str | None) -> list[float]:
 def ceiling(model: Model, input_tokens: int, output_tokens: int) -> float | None:
     """The most that a call of this size can cost: its input may all be written to the provider's cache."""
     batch = model.backend == "batch"
-    tier = _STANDARD_TIER if model.params.get("service_tier") == "flex" else None  # The discount may be refused.
+    tier = STANDARD_TIER if model.params.get("service_tier") == "flex" else None  # The discount may be refused.
     plain = cost(model, Usage(input_tokens, output_tokens), batch, tier)
     caches_for_an_hour = model.provider is not None and "'1h'" in str(model.params)
     for_an_hour = input_tokens if caches_for_an_hour else 0
     written = cost(model, Usage(input_tokens, output_tokens, 0, input_tokens, for_an_hour), batch, tier)
     return None if plain is None or written is None else max(plain, written)
-
-
-@functools.lru_cache(maxsize=4096)
-def _listed_rates(
-    name: str, address: str | None, batch: bool, tier: str, size: int, _minute: int
-) -> list[float] | None:
-    """Dollars a token for input, output, cache reads and cache writes, in a request of `size` input tokens.
-
-    A look-up in the table takes as long as the rest of a call's bookkeeping, so rates are kept for as long
-    as they cannot change: within one size step, and one minute of the clock.
-    """
-    import genai_prices
-
-    context: Any = {"processing": "batch"} if batch else {"service_tier": tier}
-    # The table matches loosely: a self-hosted `deepseek-r1:8b` would get the hosted model's price.
-    hosts = [address] if ":" in name and not name.startswith("ft:") else [address, None]
-    for host in hosts:
-
-        def price(host: str | None = host, **tokens: int) -> float:
-            usage = genai_prices.Usage(input_tokens=size, **tokens)
-            calculation = genai_prices.calc_price(usage, name, provider_api_url=host, price_context=context)
-            return float(calculation.total_price)
-
-        try:
-            plain = price()
-            totals = [plain, price(output_tokens=size) - plain]
-            totals += [price(cache_read_tokens=size), price(cache_write_tokens=size)]
-        except LookupError:
-            continue
-        return [total / size for total in totals]
-    return None

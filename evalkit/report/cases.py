@@ -17,8 +17,8 @@ from evalkit.analysis.noise import beyond_noise
 from evalkit.analysis.slices import Groups
 from evalkit.core.text import clean, fold, to_text
 from evalkit.core.transcript import Step
-from evalkit.data.cases import from_record
 from evalkit.data.storage import error_kinds
+from evalkit.data.storage.answers import passages
 from evalkit.report import chats
 from evalkit.report.summary import Summary
 from evalkit.report.thumbnails import thumbnails, without_base64
@@ -86,12 +86,6 @@ def _length_limit(lengths: NDArray[np.float64], weights: NDArray[np.float64], ro
         else:
             high = middle
     return low
-
-
-def passages(cell: Any) -> list[str]:
-    """A stored context: one passage, or a JSON list of them."""
-    context = from_record(cell)
-    return [context] if isinstance(context, str) else context or []
 
 
 def turns(messages: Any) -> list[tuple[str, str]]:

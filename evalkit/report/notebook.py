@@ -13,8 +13,9 @@ from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.text import clean, printable
+from evalkit.data.storage.answers import passages
 from evalkit.report import chats
-from evalkit.report.cases import passages, turns
+from evalkit.report.cases import turns
 from evalkit.report.diff import edits
 from evalkit.report.sections.parts import asset, fill
 from evalkit.report.summary import summarise

@@ -112,20 +112,10 @@ def _cases_needed(paired: Paired, decision: Decision) -> Iterator[str]:
     test = next((change.test for change in leader.changes if change.scorer == paired.headline), None)
     if test is None or test.verdict != "inconclusive" or leader.advice in ("ship", "hold"):
         return
-    span = paired.scales[paired.headline].span
-    if test.detectable < span:
-        reach = f"could reliably find only a difference of {number(test.detectable, decimals(test.detectable))} or more"
-    else:
-        reach = "cannot reliably find any difference"
-    is_slight = abs(test.mean) < _SMALL * span
-    target = min(5 * _SMALL * span, test.detectable / 2) if is_slight else abs(test.mean)
-    needed = max(paired.cases_needed(paired.headline, leader.variant, target), math.ceil(1.2 * test.n))
-    cases = f"about {float(f'{needed:.2g}'):,.0f} cases"
-    if is_slight:
-        cure = f"Finding one of {number(target, decimals(target))} would take {cases}."
-    else:
-        cure = f"If the {number(target, decimals((test.high - test.low) / 2))} is real, {cases} would show it."
-    yield f"{plural(test.n, 'case')} {reach}. {cure}"
+    if abs(test.mean) >= _SMALL * paired.scales[paired.headline].span:
+        needed = max(paired.cases_needed(paired.headline, leader.variant, abs(test.mean)), math.ceil(1.2 * test.n))
+        size = number(abs(test.mean), decimals((test.high - test.low) / 2))
+        yield f"If the change of {size} is real, about {float(f'{needed:.2g}'):,.0f} cases would show it."
 
 
 def _early_stop(paired: Paired) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Small pictures of the cases' images and PDFs, within a budget of bytes."""
 
 import base64
+import functools
 import io
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from evalkit.core.attachment import PDF, PDF_LOCK
 from evalkit.core.content import decode
-from evalkit.core.text import digest
+from evalkit.core.text import digest, notify
 from evalkit.data.storage import RunData
 from evalkit.data.storage.case_files import files_by_case
 
@@ -76,9 +77,9 @@ def _written_into(cell: str, column: str) -> Iterator[_File]:
 
 def _picture(file: _File) -> str | None:
     """A `data:` URL of the image, or of a PDF's first page, drawn afresh. None if the file cannot be opened."""
-    from PIL import Image, ImageOps
-
     try:
+        from PIL import Image, ImageOps
+
         if file.media_type == PDF:
             image = _first_page(file.source)
         else:
@@ -90,9 +91,17 @@ def _picture(file: _File) -> str | None:
                 image = ImageOps.exif_transpose(opened)
         picture = io.BytesIO()
         image.convert("RGBA").save(picture, "WEBP", quality=70, method=2)
+    except ImportError:
+        _ask_for_the_extra()
+        return None
     except Exception:  # A damaged file can raise anything in a decoder, and the report must still be made.
         return None
     return f"data:image/webp;base64,{base64.b64encode(picture.getvalue()).decode()}"
+
+
+@functools.cache  # Said once, however many files there are.
+def _ask_for_the_extra() -> None:
+    notify('To see pictures of the cases\' files: pip install "prompt-evalkit[media]"')
 
 
 def _first_page(source: Path | bytes) -> Any:

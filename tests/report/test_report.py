@@ -172,7 +172,7 @@ def test_repeats_tell_a_real_fall_from_a_noisy_one(browser):
 def test_an_inconclusive_verdict_says_what_would_settle_it(server):
     said = repr(shop(server, cases=questions(30)[10:]))
     assert "v2 against v1 is inconclusive" in said
-    assert re.search(r"20 cases could reliably find only a difference of .* about \d+ cases would show it", said)
+    assert re.search(r"If the change of 0\.7\d* is real, about \d+ cases would show it", said)
 
 
 def test_a_loss_on_another_scorer_is_said_with_its_size(server):

@@ -1,1 +1,1 @@
-"""Why cases fail: the failing and fallen cases, grouped by their scorers' reasons."""
+"""Why cases fail: the failing cases, grouped by their scorers' reasons."""

@@ -1,14 +1,11 @@
-"""Groups reasons by their words alone, and names each group by its telling phrases.
-
-Every report does this, so it leaves out scikit-learn, whose import takes longer than a small run.
-"""
+"""Groups reasons by their words alone."""
 
 import functools
 import math
 import random
 import re
 from collections import Counter, defaultdict
-from itertools import pairwise, permutations
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,19 +17,15 @@ from evalkit.core.text import shorten
 from evalkit.core.words import STOP_WORDS, split, stem
 
 MOST_PATTERNS = 20  # For one score. Smaller groups go to "other".
-LONGEST_NAME = 80
+LONGEST_NAME = 120
 _LONGEST_REASON = 600
 _MOST_SAMPLED = 600
 _MOST_COPIES = 5  # Of one reason in the sample, so that rarer ones get in.
-_LONGEST_PHRASE = 6
-_MOST_NAMED_FROM = 100
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"|“[^”]*”')
-# A scorer's tally, such as "2 claims: 1 supported, 1 contradicted." or ": neutral 98%, entailment 2%."
-_TALLY = re.compile(r"^\d+ \w+: \d+ \w+(?:, \d+ \w+)*\. (?=\S)|: \w+ \d+%(?:, \w+ \d+%)+")
 # How any judge speaks of any answer. These words say nothing of what went wrong.
 _JUDGES_WORDS = frozenset(["answer", "response", "reply", "output", "assistant", "because", "very", "just", "please"])
 _FILLER = STOP_WORDS | _JUDGES_WORDS
-# Judges word one problem with any of these. A name may hold them, but they do little to tell problems apart.
+# Judges word one problem with any of these. They do little to tell problems apart.
 _STOCK_STEMS = frozenset(
     map(stem, "fails mention omits provide give lacks leaves never not doesn state say user customer though".split())  # noqa: SIM905
 )
@@ -49,7 +42,7 @@ class Group(NamedTuple):
 
 
 def group_by_words(rows: pd.DataFrame) -> list[Group]:
-    """The groups among one score's `problems`, the largest first. Reasons that fit none are left out."""
+    """The groups among one score's `problems`, the largest first, each named by its most typical reason."""
     rows = rows[rows["reason"].str.strip() != ""].drop_duplicates(["case_id", "reason"])
     if rows["case_id"].nunique() < 2:
         return []
@@ -65,7 +58,7 @@ def _group(rows: tuple[tuple[str, str, str], ...]) -> list[Group]:
         inputs[reason] = "" if reason in inputs else case_input  # A reason that several cases have has no topic.
     reasons = sorted(cases)
     copies = [min(len(cases[reason]), _MOST_COPIES) for reason in reasons]
-    texts = [_TALLY.sub("", text) for text in _without_lone_quotes(reasons, cases)]
+    texts = _without_lone_quotes(reasons, cases)
     vectors = _vectors([_terms(text, inputs[reason]) for text, reason in zip(texts, reasons, strict=True)], copies)
     sample = [index for index, count in enumerate(copies) for _ in range(count)]
     numbers = cluster(vectors, sorted(random.Random(0).sample(sample, min(len(sample), _MOST_SAMPLED))))
@@ -76,10 +69,9 @@ def _group(rows: tuple[tuple[str, str, str], ...]) -> list[Group]:
     groups = [np.flatnonzero(numbers == number).tolist() for number in np.unique(numbers[numbers != NO_GROUP])]
     groups += [[index] for index in np.flatnonzero(numbers == NO_GROUP).tolist()]  # It may be many cases' reason.
     groups = sorted((members for members in groups if case_count(members) > 1), key=case_count, reverse=True)
-    groups = [_typical_first(members, vectors, copies) for members in groups[:MOST_PATTERNS]]
-    weighted = [[(texts[index], len(cases[reasons[index]])) for index in members] for members in groups]
-    names = _names(weighted)
-    return [Group(name, [reasons[index] for index in members]) for name, members in zip(names, groups, strict=True)]
+    del groups[MOST_PATTERNS:]
+    typical_first = ([reasons[index] for index in _typical_first(members, vectors, copies)] for members in groups)
+    return [Group(shorten(" ".join(each[0].split()).removesuffix("."), LONGEST_NAME), each) for each in typical_first]
 
 
 def _without_lone_quotes(reasons: list[str], cases: dict[str, set[str]]) -> list[str]:
@@ -135,69 +127,3 @@ def _typical_first(members: list[int], vectors: csr_array, copies: list[int]) ->
     rows = vectors[members]
     likeness = rows @ (rows.T @ np.array([copies[index] for index in members], dtype=float))
     return [members[place] for place in np.argsort(-likeness.round(9), kind="stable")]
-
-
-def _phrases(text: str) -> list[tuple[str, ...]]:
-    """The runs of words, within one clause, that begin and end with a word that carries meaning."""
-    phrases = {}
-    for clause in re.split(r"[.,;:!?…()\n]", text.casefold()):
-        words = re.findall(r"[^\W_]+(?:['’_-][^\W_]+)*", clause)
-        for start, first in enumerate(words):
-            for end in range(start + 1, min(start + _LONGEST_PHRASE, len(words)) + 1):
-                if first not in _FILLER and words[end - 1] not in _FILLER:
-                    phrases[tuple(words[start:end])] = True
-    return list(phrases)
-
-
-def _names(groups: list[list[tuple[str, int]]]) -> list[str]:
-    """A name for each group, which is given as its texts with their numbers of cases."""
-    shares: list[dict[tuple[str, ...], float]] = []
-    for members in groups:
-        spread = members[:: max(len(members) // _MOST_NAMED_FROM, 1)]
-        counts: Counter[tuple[str, ...]] = Counter()
-        for text, count in spread:
-            counts.update(dict.fromkeys(_phrases(text), count))
-        total = sum(count for _, count in spread)
-        shares.append({phrase: count / total for phrase, count in counts.items() if count > 1})
-    names = []
-    for members, share in zip(groups, shares, strict=True):
-        wordings: Counter[str] = Counter()
-        for text, count in members:
-            wordings[" ".join(re.sub(r"\d+(?:[.,]\d+)*", "…", text).split())] += count
-        wording, count = wordings.most_common(1)[0]
-        example = " ".join(members[0][0].split())
-        if 2 * count > wordings.total() and len(wording) <= LONGEST_NAME:  # Most reasons say just this.
-            name = (example if len(members) == 1 else wording).removesuffix(": …")
-        else:
-            phrases = _telling_phrases(share, [other for other in shares if other is not share])
-            name = _joined(phrases, example) or example
-        names.append(shorten(name.removesuffix("."), LONGEST_NAME))
-    return names
-
-
-def _telling_phrases(shares: dict[tuple[str, ...], float], others: list[dict[tuple[str, ...], float]]) -> list[str]:
-    """Up to three phrases that are common in this group and rare in the others. Longer ones say more."""
-
-    def worth(phrase: tuple[str, ...]) -> float:
-        elsewhere = max((other.get(phrase, 0) for other in others), default=0)
-        return (shares[phrase] - 0.7 * elsewhere) * sum(word not in _FILLER for word in phrase)
-
-    ranked = sorted(shares, key=worth, reverse=True)
-    chosen: list[str] = []
-    used: set[str] = set()
-    for phrase in ranked:
-        stems = {stem(word) for word in phrase if word not in _FILLER}
-        if len(chosen) == 3 or len(used) >= 5 or worth(phrase) <= max(worth(ranked[0]) / 3, 0):
-            break
-        if not stems & used:
-            chosen.append(" ".join(phrase))
-            used |= stems
-    return chosen
-
-
-def _joined(phrases: list[str], example: str) -> str:
-    """The phrases with commas between them, except that two which adjoin in the example become one."""
-    for first, second in permutations(phrases, 2):
-        if (both := f"{first} {second}") in example.casefold():
-            return _joined([both, *(phrase for phrase in phrases if phrase not in (first, second))], example)
-    return ", ".join(phrases)

@@ -3,17 +3,15 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.patterns.by_words import LONGEST_NAME, MOST_PATTERNS, Group, group_by_words
 from evalkit.analysis.patterns.problems import OTHER, problems
-from evalkit.core.text import digest, to_json
+from evalkit.core.text import shorten, to_json
 from evalkit.data import storage
-
-if TYPE_CHECKING:
-    from evalkit.analysis.patterns.by_words import Group
 
 STORED = "patterns.json"
 
@@ -27,7 +25,7 @@ class Pattern:
         example: A typical reason.
         cases: By variant, the ids of the cases that have this problem.
         brought: By variant, those of them that were scored in the baseline, and did not have it there.
-        cured: By variant, the cases that have it in the baseline, and here neither fail nor fall on that score.
+        cured: By variant, the cases that have it in the baseline, and here do not fail on that score.
     """
 
     holds_failed_cases: ClassVar[bool] = True  # So a try on them warns that such cases rebound by chance.
@@ -48,7 +46,7 @@ class Pattern:
 
 
 class Grouping(NamedTuple):
-    groups: dict[str, list["Group"]]  # By score.
+    groups: dict[str, list[Group]]  # By score.
     model: str | None = None  # The model that made them.
     notes: tuple[str, ...] = ()
 
@@ -62,33 +60,36 @@ def by_score(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     return ((str(scorer), part) for scorer, part in rows.groupby("scorer", sort=False))
 
 
-def _fingerprint(rows: pd.DataFrame) -> str:
-    return digest(sorted(set(zip(rows["scorer"], rows["reason"], strict=True))))
+def group_without_model(rows: pd.DataFrame) -> list[Group]:
+    """The groups among one score's `problems`: by the kind of mistake where that is known, and else by words."""
+    known = rows[rows["mistake"] != ""]
+    alike = [part for _, part in known.groupby(known["mistake"].str.casefold()) if part["case_id"].nunique() > 1]
+    groups = [
+        Group(shorten(part["mistake"].iloc[0], LONGEST_NAME), list(part["reason"].value_counts().index))
+        for part in sorted(alike, key=len, reverse=True)
+    ]
+    return [*groups, *group_by_words(rows[rows["mistake"] == ""])][:MOST_PATTERNS]
 
 
 def store(paired: Paired, rows: pd.DataFrame, grouping: Grouping) -> None:
     assert paired.data.folder is not None
-    stored = {"reasons": _fingerprint(rows), **grouping._asdict()}
-    storage.write_file(paired.data.folder / STORED, to_json(stored, 1) + "\n")
+    storage.write_file(paired.data.folder / STORED, to_json(grouping._asdict(), 1) + "\n")
 
 
-def stored_or_by_words(paired: Paired, rows: pd.DataFrame) -> Grouping:
-    """The model's grouping, if one was made of these very reasons."""
-    if not rows["reason"].any():
-        return Grouping({})
-    from evalkit.analysis.patterns.by_words import Group, group_by_words
-
+def _stored_or_new(paired: Paired, rows: pd.DataFrame) -> Grouping:
+    """The model's grouping, if one was made of this run's reasons."""
     notes: tuple[str, ...] = ()
     path = paired.data.folder and paired.data.folder / STORED
     if path and path.exists():
         try:
             stored = json.loads(path.read_bytes())
-            if stored["reasons"] == _fingerprint(rows):
-                groups = {scorer: [Group(*group) for group in listed] for scorer, listed in stored["groups"].items()}
+            groups = {scorer: [Group(*group) for group in listed] for scorer, listed in stored["groups"].items()}
+            reasons = {reason for listed in groups.values() for group in listed for reason in group.reasons}
+            if reasons <= set(paired.data["scores"]["reason"]):
                 return Grouping(groups, stored["model"], tuple(stored["notes"]))
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             notes = (f"{STORED} is damaged, and is not used. `evalkit patterns RUN --model MODEL` writes it again.",)
-    return Grouping({scorer: group_by_words(part) for scorer, part in by_score(rows)}, notes=notes)
+    return Grouping({scorer: group_without_model(part) for scorer, part in by_score(rows)}, notes=notes)
 
 
 def tally(paired: Paired, rows: pd.DataFrame, grouping: Grouping) -> list[Pattern]:
@@ -103,8 +104,8 @@ def tally(paired: Paired, rows: pd.DataFrame, grouping: Grouping) -> list[Patter
                 copy += 1
                 name = f"{base} ({copy})"
             names.add(name.casefold())
-            members = part[part["reason"].isin(group.reasons)]
-            patterns.append(Pattern(name, scorer, group.reasons[0], *_cases(paired, members, part)))
+            if len(members := part[part["reason"].isin(group.reasons)]):
+                patterns.append(Pattern(name, scorer, group.reasons[0], *_cases(paired, members, part)))
         leftovers.append(part[~part["reason"].isin([reason for group in groups for reason in group.reasons])])
     variants = paired.variants or [paired.baseline]
     patterns.sort(key=lambda each: (-max(len(each.cases[variant]) for variant in variants), -len(each.case_ids)))
@@ -141,5 +142,5 @@ def find_patterns(paired: Paired) -> tuple[list[Pattern], Grouping]:
     """Without calling a model."""
     paired = without_holdout(paired)
     rows = problems(paired)
-    grouping = stored_or_by_words(paired, rows)
+    grouping = _stored_or_new(paired, rows)
     return tally(paired, rows, grouping), grouping

@@ -16,10 +16,9 @@ from evalkit.core.templates import render
 from evalkit.core.text import digest, fold, to_text
 from evalkit.data.cases import from_record
 from evalkit.data.storage import RunData
-from evalkit.report.cases import passages
+from evalkit.data.storage.answers import passages, stored_answer
 from evalkit.report.sections.parts import Section, View, fill
 from evalkit.report.thumbnails import thumbnails
-from evalkit.runner.rescore import stored_answer
 
 _FEWEST_ANSWERS = 30  # However long they are.
 _MOST_ANSWERS = 100

@@ -43,12 +43,11 @@ def _counts(pattern: Pattern) -> str:
     return ", ".join(parts)
 
 
-def _method(paired: Paired, grouping: Grouping) -> str:
-    which = "fail, or score below the baseline" if paired.variants else "fail"
-    how = (
-        f"as {grouping.model} reads the scorers' reasons" if grouping.model else "by the words of the scorers' reasons"
-    )
-    return f"The cases that {which}, grouped {how}. This is a reading aid, and no verdict rests on it."
+def _method(patterns: list[Pattern], grouping: Grouping) -> str:
+    if not patterns:
+        return "No case fails, so there are no patterns."
+    how = f"as {grouping.model} reads the scorers' reasons" if grouping.model else "by the scorers' reasons"
+    return f"The cases that fail, grouped {how}. This is a reading aid, and no verdict rests on it."
 
 
 def notes_on(paired: Paired, patterns: list[Pattern], grouping: Grouping) -> list[str]:
@@ -64,7 +63,7 @@ def notes_on(paired: Paired, patterns: list[Pattern], grouping: Grouping) -> lis
 
 
 def render_text(paired: Paired, patterns: list[Pattern], grouping: Grouping) -> str:
-    lines = [_method(paired, grouping) if patterns else "No case fails or fell, so there are no patterns."]
+    lines = [_method(patterns, grouping)]
     for pattern in patterns:
         lines += ["", pattern.name, f"  {_counts(pattern)}"]
         if example := _example(pattern, redact=False):
@@ -105,7 +104,7 @@ def render_html(
         notes.append(f"`evalkit patterns` lists {plural(len(named) - _MOST_SHOWN, 'smaller pattern')} too.")
     return fill(
         "sections/patterns",
-        method=_method(paired, grouping) if patterns else "No case fails or fell, so there are no patterns.",
+        method=_method(patterns, grouping),
         variants=[paired.baseline, *paired.variants],
         rows=[row(place, pattern) for place, pattern in enumerate(listed, 1)],
         notes=notes,

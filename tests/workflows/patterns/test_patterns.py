@@ -1,4 +1,4 @@
-"""Failing and fallen cases, grouped by what went wrong."""
+"""Failing cases, grouped by what went wrong."""
 
 import json
 from pathlib import Path
@@ -74,13 +74,12 @@ def test_reasons_in_different_words_are_one_pattern_with_its_count_in_each_varia
     run = suite(40).run()
     calls = len(server.to("grader"))
     patterns = run.patterns()
-    assert counts(patterns) == [[0, 25], [5, 5], [6, 0], [0, 2]]
-    policy, invented, rude, other = patterns
-    assert policy.name == "omits the 30-day refund policy"
+    assert counts(patterns) == [[0, 25], [5, 5], [6, 0]]
+    policy, invented, rude = patterns
+    assert f"{policy.name}." == policy.example and "refund policy" in policy.name
     assert ("tracking number" in invented.name, "rude" in rude.name) == (True, True)
-    assert (other.name, list(other)) == ("other", ["c36", "c37"])
     rows = patterns.summary.query("variant == 'v2'")
-    assert (rows.brought.tolist(), rows.cured.tolist()) == ([25, 0, 0, 2], [0, 0, 6, 0])
+    assert (rows.brought.tolist(), rows.cured.tolist()) == ([25, 0, 0], [0, 0, 6])
     assert len(server.to("grader")) == calls
     assert json.loads(cli("patterns", run.folder, "--json").stdout)[1]["case_ids"] == [f"c{n}" for n in range(25)]
     assert "0 in v1, 25 in v2 (25 new)" in repr(patterns)
@@ -96,10 +95,7 @@ def test_one_problem_on_many_topics_stays_one_pattern():
 def test_rules_are_grouped_by_scorer_and_not_by_each_cases_own_value():
     scorers = {"same": {"type": "equals"}, "short": {"type": "length", "max": 2, "unit": "words"}}
     run = logged([f"{'very ' * n} long one" for n in range(1, 8)], scorers, expected=THINGS)
-    assert {pattern.name: len(pattern.case_ids) for pattern in run.patterns()} == {
-        "same: Differs from …": 7,
-        "short: … words": 7,
-    }
+    assert [(pattern.scorer, len(pattern.case_ids)) for pattern in run.patterns()] == [("same", 7), ("short", 7)]
 
 
 def test_a_missing_score_is_neither_a_problem_nor_a_cure(server):
@@ -156,7 +152,7 @@ def test_a_model_names_the_patterns_once_and_the_report_keeps_them(server):
     run = ek.Suite.from_yaml("suite.yaml").run()
     assert "Leaves out the policy" in cli("patterns", run.folder, "--model", "big").stdout
     calls = len(server.to("reader"))
-    assert counts(run.patterns("big")) == [[0, 25], [5, 5], [6, 0], [0, 2]]
+    assert counts(run.patterns("big")) == [[0, 25], [5, 5], [6, 0]]
     assert len(server.to("reader")) == calls
     assert "Leaves out the policy" in run.report().read_text()
     Path(run.folder, "patterns.json").write_text("{")
@@ -190,19 +186,36 @@ def test_a_batch_that_fails_is_named_and_the_budget_holds(server):
     server.sort = lambda call: {} if '"id": 20' in call.user else sort_well(call)
     patterns = run.patterns(READER)
     assert patterns["not sorted"].case_ids
-    assert patterns.summary["count"].sum() == 43
+    assert patterns.summary["count"].sum() == 41
     assert "did not sort 20 reasons" in patterns.notes[0]
 
 
-def test_a_scorers_tally_is_no_part_of_a_name():
-    reasons = [f"{n + 2} claims: {n + 1} supported, 1 contradicted. Contradicted: “{THINGS[n]}”" for n in range(4)]
-    reasons += [f"Says something else: neutral {90 + n}%, entailment {10 - n}%." for n in range(3)]
-    run = logged(reasons, {"q": lambda case, output: ek.Score(0, output)})
-    assert [pattern.name for pattern in run.patterns()] == ["Contradicted", "Says something else"]
+def test_a_classifiers_opposite_mistakes_are_two_patterns():
+    given, expected = ["spam"] * 3 + ["ham"] * 2 + ["ham"], ["ham"] * 3 + ["spam"] * 2 + ["ham"]
+    run = logged(given, {"kind": {"type": "classification"}}, expected=expected)
+    assert {pattern.name: len(pattern.case_ids) for pattern in run.patterns()} == {
+        "Expected “ham”, given “spam”": 3,
+        "Expected “spam”, given “ham”": 2,
+    }
 
 
-def test_an_acceptable_score_that_slips_a_little_is_no_problem():
-    cases = [{"input": f"q{n}", "old": "1", "new": "0.97" if n < 5 else "0.8"} for n in range(8)]
+def test_failed_answers_are_one_pattern(server):
+    respond = server.respond
+    server.respond = lambda call: "" if call.model == "bot" and "two" in call.system else respond(call)
+    assert [pattern.name for pattern in suite(4).run().patterns()] == ["Failed answer: the answer is empty"]
+
+
+def test_praise_for_a_score_that_fell_and_still_passes_is_no_problem():
+    cases = [{"input": f"q{n}", "old": "1", "new": "0.8" if n < 5 else "0.2"} for n in range(8)]
     variants = {name: ek.Column(column=name) for name in ("old", "new")}
-    scorers = {"q": lambda case, output: ek.Score(float(output), "Mostly backed.")}
-    assert counts(ek.Suite(cases=cases, variants=variants, scorers=scorers).run().patterns()) == [[0, 3]]
+    scorers = {"q": lambda case, output: ek.Score(float(output), "Wrong." if output == "0.2" else "Well done.")}
+    patterns = ek.Suite(cases=cases, variants=variants, scorers=scorers).run().patterns()
+    assert ([pattern.name for pattern in patterns], counts(patterns)) == (["Wrong"], [[0, 3]])
+
+
+def test_a_grouping_stored_with_reasons_that_no_longer_count_still_opens():
+    run = suite(40).run()
+    groups = [["Strays", STRAYS], ["Rude", [RUDE[1]]]]
+    stored = {"reasons": "a1b2", "groups": {"quality": groups}, "model": "big", "notes": []}
+    Path(run.folder, "patterns.json").write_text(json.dumps(stored))
+    assert [pattern.name for pattern in run.patterns()] == ["Rude", "other"]
