@@ -68,7 +68,9 @@ def unpack(step, server):
             assert cache_key([address, *rest]) == key
             cache.execute("UPDATE replies SET key = ? WHERE key = ?", (cache_key([server.url, *rest]), key))
     for path in stored.rglob("run.json"):
-        path.write_text(path.read_text("utf-8").replace(requests["address"], server.url), "utf-8")
+        text = path.read_text("utf-8").replace(requests["address"], server.url)
+        # A try keeps a short hash of each of its baseline's settings, the address among them.
+        path.write_text(text.replace(cache_key(requests["address"])[:12], cache_key(server.url)[:12]), "utf-8")
     return requests["sent"]
 
 
