@@ -8,8 +8,16 @@ if TYPE_CHECKING:
 
 
 def records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
-    """The rows, with None for a null."""
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+    """The rows as plain Python values, with None for a null. pandas' own `to_dict` is several times slower."""
+    import numpy as np
+
+    def plain(cell: Any) -> Any:
+        return cell.item() if isinstance(cell, np.generic) else cell
+
+    rows = frame.to_numpy(dtype=object, copy=True)
+    rows[frame.isna().to_numpy(dtype=bool)] = None
+    names = frame.columns.tolist()
+    return [dict(zip(names, map(plain, row), strict=True)) for row in rows.tolist()]
 
 
 def text_dtype() -> Any:
