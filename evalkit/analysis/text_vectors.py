@@ -1,12 +1,20 @@
 """Texts as vectors, from their words and spelling alone. It needs no model, key or download."""
 
+import functools
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import qr, svd
+from scipy.sparse import csr_array, diags_array, hstack
 
 _MOST_CHARACTERS = 2000  # Of a longer text, the start and the end are used.
 _MOST_FEATURES = 30_000
+_WORD = re.compile(r"\w+|[^\w\s]")
+_NGRAM_SIZES = (3, 4, 5)
+_SPARE_DIMENSIONS, _ROUNDS = 10, 4  # Of the randomised SVD. More of either makes it slower and more exact.
 
 
 def text_vectors(texts: Sequence[str], dimensions: int = 100, seed: int = 0) -> NDArray[np.float32]:
@@ -15,21 +23,46 @@ def text_vectors(texts: Sequence[str], dimensions: int = 100, seed: int = 0) -> 
     The rows are the TF-IDF of words and of character n-grams, reduced by SVD to at most `dimensions` columns.
     N-grams see through typing errors and word endings, and work in scripts without spaces. An empty text gives zeros.
     """
-    # scikit-learn takes a second to import, and most commands never need it.
-    from scipy.sparse import hstack
-    from sklearn.feature_extraction.text import TfidfVectorizer
-    from sklearn.preprocessing import normalize
-    from sklearn.utils.extmath import randomized_svd
-
     half = _MOST_CHARACTERS // 2
     texts = [text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} {text[-half:]}" for text in texts]
     if not any(text.strip() for text in texts):
         return np.zeros((len(texts), 1), dtype=np.float32)
-    shared = {"sublinear_tf": True, "max_features": _MOST_FEATURES, "dtype": np.float32}
-    words = TfidfVectorizer(token_pattern=r"\w+|[^\w\s]", **shared)
-    ngrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), **shared)
-    weights = hstack([words.fit_transform(texts), ngrams.fit_transform(texts)], format="csr")
-    left, strengths, _ = randomized_svd(weights, min(dimensions, *weights.shape), n_iter=4, random_state=seed)
-    vectors = normalize(left * strengths)
-    vectors[[not text.strip() for text in texts]] = 0  # Rounding leaves a trace, which normalising would blow up.
-    return np.asarray(vectors, dtype=np.float32)
+    texts = [text.lower() for text in texts]
+    ngrams_of = functools.cache(_ngrams)
+    words = _tf_idf([Counter(_WORD.findall(text)) for text in texts])
+    ngrams = _tf_idf([Counter(ngram for word in text.split() for ngram in ngrams_of(word)) for text in texts])
+    vectors = _reduced(csr_array(hstack([words, ngrams])), dimensions, seed)
+    is_filled = np.array([[bool(text.strip())] for text in texts])
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(np.divide(vectors, lengths, out=np.zeros_like(vectors), where=is_filled & (lengths > 0)))
+
+
+def _ngrams(word: str) -> list[str]:
+    padded = f" {word} "
+    return [padded[start : start + size] for size in _NGRAM_SIZES for start in range(len(padded) - size + 1)]
+
+
+def _tf_idf(counts: list[Counter[str]]) -> csr_array:
+    """Text by term, with rows of length 1. A term weighs more the more often a text has it, and the fewer others do."""
+    texts_with = Counter(term for terms in counts for term in terms)
+    column_of = {term: column for column, term in enumerate(texts_with)}
+    columns = np.array([column_of[term] for terms in counts for term in terms])
+    frequencies = np.array([count for terms in counts for count in terms.values()])
+    row_starts = np.cumsum([0, *map(len, counts)])
+    spread = np.array(list(texts_with.values()))
+    rarity = 1 + np.log((1 + len(counts)) / (1 + spread))
+    weights = csr_array(((1 + np.log(frequencies)) * rarity[columns], columns, row_starts))
+    weights = weights[:, np.argsort(-spread, kind="stable")[:_MOST_FEATURES]]
+    lengths = np.sqrt(weights.power(2).sum(axis=1))
+    return csr_array(diags_array(1 / np.maximum(lengths, 1)) @ weights, dtype=np.float32)
+
+
+def _reduced(weights: csr_array, dimensions: int, seed: int) -> NDArray[np.float32]:
+    """The rows along their strongest directions, by randomised SVD (Halko, Martinsson and Tropp, 2011)."""
+    shape = (weights.shape[0], min(dimensions + _SPARE_DIMENSIONS, *weights.shape))
+    basis = np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+    for _ in range(_ROUNDS):
+        basis, _ = qr(weights @ (weights.T @ basis), mode="economic")
+    projected = weights.T @ basis
+    directions, squares, _ = svd(projected.T @ projected)
+    return np.asarray((basis @ directions * np.sqrt(squares))[:, :dimensions], dtype=np.float32)

@@ -33,21 +33,17 @@ def media_type_of(content: bytes) -> str | None:
 
 def estimate_tokens(source: Path | bytes, media_type: str) -> int:
     """About how many input tokens a file takes. One that cannot be opened counts as one page or a large image."""
-    if media_type == PDF:
-        import pypdfium2
-
-        try:
-            with PDF_LOCK, pypdfium2.PdfDocument(source) as document:
-                return len(document) * _TOKENS_PER_PAGE
-        except pypdfium2.PdfiumError:
-            return _TOKENS_PER_PAGE
-    from PIL import Image
+    import imagesize
+    from pypdf import PdfReader
 
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-            tokens = image.width * image.height // _PIXELS_PER_TOKEN
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return MOST_IMAGE_TOKENS
+        stream = io.BytesIO(source if isinstance(source, bytes) else source.read_bytes())
+        if media_type == PDF:
+            return len(PdfReader(stream).pages) * _TOKENS_PER_PAGE
+        width, height = imagesize.get(stream)
+    except Exception:  # A damaged file can raise anything in a reader.
+        return _TOKENS_PER_PAGE if media_type == PDF else MOST_IMAGE_TOKENS
+    tokens = int(width * height) // _PIXELS_PER_TOKEN if width > 0 else MOST_IMAGE_TOKENS
     return min(max(tokens, _FEWEST_IMAGE_TOKENS), MOST_IMAGE_TOKENS)
 
 

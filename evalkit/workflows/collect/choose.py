@@ -1,6 +1,7 @@
 """Merges near-duplicates, then picks one request of each kind, so that a rare kind counts as much as a common one."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.vq import kmeans2
 
 from evalkit.analysis.text_vectors import text_vectors
 
@@ -20,6 +22,7 @@ _NEGATIONS = frozenset(["not", "no", "never", "t", "cannot", "without"])
 _NEIGHBOURS = 3  # A request is compared word by word with this many of the nearest.
 _MOST_ADDED, _MOST_REPLACED = 4, 3  # Words.
 _BLOCK = 500
+_TRIES, _ROUNDS = 6, 20  # Of k-means: the rows that are tried for each first centre, and the rounds after that.
 
 
 class Kind(NamedTuple):
@@ -114,7 +117,20 @@ def _is_misspelling(word: str, other: str) -> bool:
 def _clusters(vectors: Vectors, size: int) -> list[NDArray[np.intp]]:
     if len(vectors) <= size:
         return list(np.arange(len(vectors))[:, None])
-    from sklearn.cluster import KMeans
-
-    labels = KMeans(size, n_init=1, random_state=0).fit_predict(vectors)
+    with warnings.catch_warnings(action="ignore"):  # A group may end up empty, which only leaves one case fewer.
+        _, labels = kmeans2(vectors, _far_apart(vectors, size), iter=_ROUNDS, minit="matrix")
     return [np.flatnonzero(labels == label) for label in np.unique(labels)]
+
+
+def _far_apart(vectors: Vectors, size: int) -> Vectors:
+    """Centres to start from, by greedy k-means++: of a few rows far from those chosen, the one that serves most."""
+    rng = np.random.default_rng(0)
+    chosen = []
+    distances = np.full(len(vectors), 2.0)  # From the nearest centre, as 1 less the cosine.
+    for _ in range(size):
+        drawn = rng.choice(len(vectors), _TRIES, p=distances / distances.sum())
+        with_each = np.clip(1 - vectors[drawn] @ vectors.T, 1e-9, distances)
+        best = with_each.sum(axis=1).argmin()
+        chosen.append(drawn[best])
+        distances = with_each[best]
+    return vectors[chosen]
