@@ -1,10 +1,12 @@
 """One row of a dataset, and how its cells are read."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from evalkit.core.attachment import Attachment
 from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.opened import as_written
 from evalkit.core.text import fold, nfc, to_text
 
 
@@ -28,11 +30,25 @@ class Case(dict[str, Any]):
 
     place: str = "case"
     attached_files: tuple[Attachment, ...] = ()  # The images and PDFs that its `files` cell names.
+    # Where the input is an object such as {"question": "...", "plan": "gold"}: the names beside the question, and the
+    # cells that the case would have without them.
+    other_members: frozenset[str] = frozenset()
+    question_alone: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, cells: Any = (), /, **changes: Any) -> None:
         super().__init__(cells, **changes)
         if isinstance(cells, Case):
             self.place, self.attached_files = cells.place, cells.attached_files
+
+    def for_prompt(self, variables: Iterable[str]) -> "Case":
+        """A prompt that puts all the input's other members in their own places is sent only the question."""
+        if self.other_members and self.other_members <= set(map(fold, variables)):
+            return Case(self, **self.question_alone)
+        return self
+
+    def as_written(self) -> "Case":
+        """For the user's own application, which takes the input as the file has it."""
+        return Case(self, input=as_written(self["input"]))
 
     def __missing__(self, name: str) -> Any:
         wanted = fold(name)

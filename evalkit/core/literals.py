@@ -8,6 +8,7 @@ from typing import Any
 
 _LONGEST_LITERAL = 1_000_000
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_BETWEEN_ITEMS = re.compile(rf"({_QUOTED})|[\xa0\u202f]|,(?=\s*+(?:[\]}}]|\Z))")
 _NUMPY_ARRAY = re.compile(rf"\[(?:{_QUOTED})(?:\s++(?:{_QUOTED}))++\]")
 
 
@@ -28,9 +29,18 @@ def parse_collection(text: str) -> Any:
         try:
             return json.loads(text, strict=False)
         except ValueError:
-            return _python_literal(text.strip()) if len(text) <= _LONGEST_LITERAL else None
+            return _typed_literal(text.strip()) if len(text) <= _LONGEST_LITERAL else None
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
+
+
+def _typed_literal(text: str) -> Any:
+    """Between its items, a pasted list may have no-break spaces, and a comma after the last."""
+    text = _BETWEEN_ITEMS.sub(lambda match: match[1] or " ", text)
+    try:
+        return json.loads(text, strict=False)
+    except ValueError:
+        return _python_literal(text)
 
 
 def _python_literal(text: str) -> Any:

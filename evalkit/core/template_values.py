@@ -5,6 +5,7 @@ from typing import Any
 
 from evalkit.core.case import texts
 from evalkit.core.literals import Spelt, parse_collection
+from evalkit.core.opened import Opened
 
 
 class _Passages(list[str]):
@@ -110,7 +111,7 @@ def for_template(name: str, cell: Any) -> Any:
         scalar = _Decimal(value) if isinstance(value, float) else _Integer(value)
         scalar._text, scalar._value = str(cell), value
         return scalar
-    if isinstance(cell, str) and (items := parse_collection(cell)) is not None:
+    if isinstance(cell, str) and not isinstance(cell, Opened) and (items := parse_collection(cell)) is not None:
         collection = _Collection(cell)
         collection._items = items
         return collection

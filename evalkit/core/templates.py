@@ -14,6 +14,7 @@ from jinja2.visitor import NodeTransformer
 
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.opened import Opened, as_written
 from evalkit.core.template_limits import LimitedEnvironment, fill
 from evalkit.core.template_values import for_template, unwrapped
 from evalkit.core.text import clean, digest, to_json, to_text
@@ -63,11 +64,13 @@ class _KeysFirst(NodeTransformer):
 def _printed(value: Any) -> Any:
     if inspect.isroutine(value):
         raise ValueError(f"there is no key '{value.__name__}' to print")
+    if isinstance(value, Opened):
+        return to_text(value)
     return _dump(value) if type(value) in (list, dict) else value
 
 
 def _dump(value: Any, indent: int | None = None) -> str:
-    return to_json(None if isinstance(value, _Absent) else unwrapped(value), indent)
+    return to_json(None if isinstance(value, _Absent) else unwrapped(as_written(value)), indent)
 
 
 _ENVIRONMENT = LimitedEnvironment(undefined=_Undefined, finalize=_printed)

@@ -1,10 +1,12 @@
 """Adds cases to a dataset file. The rows that it has stay as they are, and so do their ids."""
 
+import codecs
 import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,6 @@ from evalkit.core.text import fold, to_json, to_text
 from evalkit.data.cases import KNOWN_HEADERS, USUAL_HEADERS, Dataset, read_cases, read_dataset
 from evalkit.data.files import read_text
 from evalkit.data.files.delimited import find_layout, split_lines
-from evalkit.data.storage import write_file
 
 Record = dict[str, Any]
 _DELIMITED = (".csv", ".tsv")
@@ -31,7 +32,8 @@ class CaseFile:
         if self._ending not in _ENDINGS:
             raise EvalkitError(f"{path}: cases are written as csv, tsv, jsonl or json. Give it one of those endings.")
         self._text = read_text(path) if path.exists() and path.stat().st_size else ""
-        dataset = read_dataset(path) if self._has_rows() else Dataset([], {}, {}, [])
+        self._line_end = "\r\n" if "\r\n" in self._text else "\n"
+        dataset = read_dataset(path) if self._has_rows() else Dataset([], {}, {}, [], {})
         self.cases: list[Case] = dataset.cases
         # A part that two columns share, as in "input or question", is written to the first.
         self._parts = {role: label.partition(" or ")[0] for role, label in dataset.parts.items()}
@@ -63,7 +65,13 @@ class CaseFile:
         text = self._with_rows(records) if self._ending in _DELIMITED else self._with_objects(records)
         # A crash must not leave half of the user's golden set.
         target = self.path.resolve()
-        write_file(target.with_name(f".{target.name}.new"), text).replace(target)
+        new = target.with_name(f".{target.name}.new")
+        try:
+            new.parent.mkdir(parents=True, exist_ok=True)
+            new.write_text(text, encoding="utf-8", newline="")
+            new.replace(target)
+        except OSError as error:
+            raise EvalkitError(f"cannot write {self.path}: {error.strerror}.") from None
 
     def _renamed(self, records: Sequence[Record], headers: Sequence[str]) -> list[Record]:
         """The records under the file's own names for their columns, such as `Question` for `input`."""
@@ -100,26 +108,43 @@ class CaseFile:
         headers = [name for record in self._json_records() for name in record]
         lines = [to_json(record) for record in self._renamed(records, headers)]
         old = self._text.rstrip() if self.cases else ""
+        end = self._line_end
         if self._ending != ".json":
-            return "".join(f"{line}\n" for line in [old, *lines] if line)
+            return "".join(line + end for line in [old, *lines] if line)
         opening = f"{old.removesuffix(']').rstrip()}," if old else "["
-        return f"{opening}\n  " + ",\n  ".join(lines) + "\n]\n"
+        return f"{opening}{end}  " + f",{end}  ".join(lines) + f"{end}]{end}"
 
     def _with_rows(self, records: Sequence[Record]) -> str:
         layout = find_layout(self._text, str(self.path), KNOWN_HEADERS)
         separator = layout.separator if layout else "\t" if self._ending == ".tsv" else ","
         header_line, header = layout.header if layout else (0, [])
-        old = list(split_lines(self._text, str(self.path), separator, bool(layout and layout.spaced)))
         records = self._renamed(records, header)
-        names = dict.fromkeys(name for record in records for name in record)
-        header = header + [name for name in names if name not in header]
-        rows = [fields for line, fields in old if line < header_line] + [header]
-        rows += [fields + [""] * (len(header) - len(fields)) for line, fields in old if line > header_line and fields]
-        rows += [[_cell(record.get(name)) for name in header] for record in records]
+        added = list(dict.fromkeys(name for record in records for name in record if name not in header))
         stream = io.StringIO()
-        csv.writer(stream, delimiter=separator, lineterminator="\r\n" if "\r\n" in self._text else "\n").writerows(rows)
+        writer = csv.writer(stream, delimiter=separator, lineterminator=self._line_end)
+        for line, text, fields in self._old_rows(separator, bool(layout and layout.spaced)):
+            if line == header_line:
+                text += "".join(separator + _quoted(name) for name in added)
+            elif line > header_line and fields:
+                text += separator * (len(header) + len(added) - len(fields))
+            stream.write(text + self._line_end)
+        if layout is None:
+            writer.writerow(added)
+        writer.writerows([_cell(record.get(name)) for name in header + added] for record in records)
         # The byte order mark tells Excel that the file is UTF-8.
-        return ("" if stream.getvalue().isascii() else "\ufeff") + stream.getvalue()
+        has_mark = bool(self._text) and self.path.read_bytes().startswith(codecs.BOM_UTF8)
+        return ("\ufeff" if has_mark or not stream.getvalue().isascii() else "") + stream.getvalue()
+
+    def _old_rows(self, separator: str, spaced: bool) -> Iterator[tuple[int, str, list[str]]]:
+        """Each row's first line, its text as it was typed, and its fields."""
+        lines = io.StringIO(self._text, newline="").readlines()
+        rows = list(split_lines(self._text, str(self.path), separator, spaced))
+        for (line, fields), (next_line, _) in pairwise([*rows, (len(lines) + 1, [])]):
+            yield line, "".join(lines[line - 1 : next_line - 1]).rstrip("\r\n"), fields
+
+
+def _quoted(name: str) -> str:
+    return name if name.isidentifier() else '"' + name.replace('"', '""') + '"'
 
 
 def _cell(value: Any) -> str:

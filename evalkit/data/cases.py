@@ -1,26 +1,26 @@
 """Rows become cases: usual headers are understood, and every case gets a stable id."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evalkit.core.case import Case, conversation, matches
 from evalkit.core.errors import EvalkitError, suggest
-from evalkit.core.text import digest, fold, nfc, notify, plural, to_text
+from evalkit.core.opened import opened
+from evalkit.core.text import digest, fold, nfc, notify, plural, shorten, to_text
 from evalkit.data.attachments import names_media
 from evalkit.data.files import Row, Source, read_rows
 from evalkit.data.files.cells import cell as as_cell
 from evalkit.data.headers import CASES, names_in
 from evalkit.data.headers import USUAL_HEADERS as USUAL_HEADERS
-from evalkit.data.messages import messages_in
-from evalkit.data.nested import is_broken_collection, texts_in
+from evalkit.data.messages import ROLES, messages_in
+from evalkit.data.nested import is_broken_collection, passages_in, texts_in
 from evalkit.data.nested import structured as structured
-from evalkit.data.roles import Column, Roles, Uses
+from evalkit.data.roles import Column, Roles
 
 KNOWN_HEADERS = {*names_in(CASES, "input", "context", "expected"), "case_id", "id"}
+OWN_COLUMNS = ("critical", "files", "turns", "tool_results")  # evalkit reads these itself.
 Selection = str | Iterable[str] | Mapping[str, Any]
 
 
@@ -31,6 +31,7 @@ class Dataset(NamedTuple):
     parts: dict[str, str]  # The column or path that plays each part.
     others: dict[str, set[str]]  # Each further column that has content, with the folded names that would use it.
     notes: list[str]
+    guessed: dict[str, set[str]]  # The folded names of each part that was found under another tool's header.
 
     def describe_parts(self) -> str:
         return ", ".join(
@@ -38,30 +39,28 @@ class Dataset(NamedTuple):
         )
 
 
-def read_cases(source: Source, columns: Mapping[str, str] | None = None, uses: Uses | None = None) -> list[Case]:
+def read_cases(source: Source, columns: Mapping[str, str | None] | None = None) -> list[Case]:
     """Every case has case_id, input, context, expected (None where absent) and all the user's columns."""
-    return read_dataset(source, columns, uses).cases
+    return read_dataset(source, columns).cases
 
 
-def read_dataset(source: Source, columns: Mapping[str, str] | None = None, uses: Uses | None = None) -> Dataset:
-    columns, uses = columns or {}, uses or Uses()
-    chosen_headers = {fold(name) for path in columns.values() for name in (path, path.split(".")[0])}
+def read_dataset(source: Source, columns: Mapping[str, str | None] | None = None) -> Dataset:
+    """`columns` gives the header or path of a part, or None for a part that no column plays."""
+    columns = columns or {}
+    chosen_headers = {name for path in columns.values() if path for name in (path, path.split(".")[0])}
     rows = _without_json_quotes(read_rows(source, KNOWN_HEADERS | chosen_headers))
-    uses = replace(uses, used_by_name=uses.used_by_name | _named_in_checks(rows, uses.check_columns))
-    roles = Roles(rows, columns, uses)
+    roles = Roles(rows, columns)
     cases = _cases(rows, roles)
     if "case_id" in roles.parts:
         _check_ids(cases)
     else:
         _hash_ids(cases)
-    others = _add_members(cases, roles, uses)
-    if answered := [case for case in cases if _ends_with_assistant(case)]:
-        notify(
-            f"Warning: {answered[0].place}: the conversation ends with the assistant's turn, which the model will see "
-            f"({plural(len(answered), 'such case')}). If that turn is the answer, move it to 'expected'."
-        )
+    others = _add_members(cases, roles)
+    _remember_objects(cases, roles)
+    for warning in _odd_conversations(cases):
+        notify(warning)
     parts = {role: roles.parts[role].label for role in (*USUAL_HEADERS, "rubric") if role in roles.parts}
-    return Dataset(cases, parts, others, [*roles.notes, *_broken_collections(rows, roles)])
+    return Dataset(cases, parts, others, [*roles.notes, *_broken_collections(rows, roles)], roles.guessed)
 
 
 def _without_json_quotes(rows: list[Row]) -> list[Row]:
@@ -75,32 +74,40 @@ def _without_json_quotes(rows: list[Row]) -> list[Row]:
 
 
 def _broken_collections(rows: list[Row], roles: Roles) -> Iterator[str]:
-    """A warning for each column that plays a part and has a list or an object that cannot be read."""
+    """A warning for each column that has a list or an object that cannot be read."""
     for column in roles.columns:
-        if column.label not in roles.taken and column not in roles.opened:
-            continue
         if broken := [row for row, cell in zip(rows, column.cells, strict=True) if is_broken_collection(cell)]:
             yield (
                 f"Warning: {broken[0].place}: '{column.label}' begins like a list or an object, but is not read as one "
-                f"({plural(len(broken), 'such case')}). Look for curly quotes, no-break spaces or a missing end."
+                f"({plural(len(broken), 'such case')}). Look for curly quotes, a missing comma or a missing end."
             )
-
-
-def _named_in_checks(rows: list[Row], check_columns: frozenset[str]) -> set[str]:
-    if not check_columns:
-        return set()
-    cells = (cell for row in rows for name, cell in row.cells.items() if fold(name) in check_columns)
-    return {fold(name) for cell in cells for name in re.findall(r"\{\{-?\s*(\w+)", to_text(cell))}
 
 
 def read_stored_cases(table: Source) -> list[Case]:
     """The cases of a stored run, whose parts were settled when it was made."""
-    return read_cases(table, {role: role for role in USUAL_HEADERS})
+    cases = read_cases(table, {role: role for role in USUAL_HEADERS})
+    for case in cases:  # An object that was opened is stored too, under its own header.
+        for whole in [cell for cell in map(structured, case.values()) if isinstance(cell, dict)]:
+            for role in ("input", "expected"):
+                if case[role] in map(as_cell, whole.values()):
+                    case[role] = opened(case[role], whole)
+    return cases
 
 
-def _ends_with_assistant(case: Case) -> bool:
-    turns = conversation(case)
-    return bool(turns and turns[-1]["role"] == "assistant")
+def _odd_conversations(cases: list[Case]) -> Iterator[str]:
+    conversations = [(case, turns) for case in cases if (turns := conversation(case))]
+    if answered := [case for case, turns in conversations if turns[-1]["role"] == "assistant"]:
+        yield (
+            f"Warning: {answered[0].place}: the conversation ends with the assistant's turn, which the model will see "
+            f"({plural(len(answered), 'such case')}). If that turn is the answer, move it to 'expected'."
+        )
+    unknown = [(case, turn["role"]) for case, turns in conversations for turn in turns if turn["role"] not in ROLES]
+    if unknown:
+        case, role = unknown[0]
+        yield (
+            f"Warning: {case.place}: a message has the role '{shorten(str(role), 40)}', which a model's server may "
+            f"refuse or ignore ({plural(len(unknown), 'such message')}). {suggest(str(role), ROLES)}"
+        )
 
 
 def _cases(rows: list[Row], roles: Roles) -> list[Case]:
@@ -125,9 +132,8 @@ def _cases(rows: list[Row], roles: Roles) -> list[Case]:
     return cases
 
 
-def _add_members(cases: list[Case], roles: Roles, uses: Uses) -> dict[str, set[str]]:
+def _add_members(cases: list[Case], roles: Roles) -> dict[str, set[str]]:
     """Let templates use the members of opened objects by name. Returns all that has content and plays no part."""
-    headers = {column.label for column in roles.columns}
     accounted_for = roles.taken | {column.label for column in roles.opened}
     others = {}
     for column in roles.columns:
@@ -139,16 +145,31 @@ def _add_members(cases: list[Case], roles: Roles, uses: Uses) -> dict[str, set[s
         is_sent_whole = container.label in roles.taken
         for member in container.members:
             name = fold(member.name)
-            is_wanted = name in uses.used_by_name or not (is_sent_whole or member.label in headers)
+            is_only_data = is_sent_whole and name in (*OWN_COLUMNS, "rubric", "goal")
             if is_sent_whole:
                 others.pop(member.label, None)
             elif member.is_filled and member.label not in roles.taken:
                 others[member.label] = {fold(container.name), fold(member.label)} | ({name} - names)
-            if is_wanted and name not in names:
+            if name not in names and not is_only_data:
                 names.add(name)
                 for case, cell in zip(cases, member.cells, strict=True):
                     case[member.name] = cell
     return others
+
+
+def _remember_objects(cases: list[Case], roles: Roles) -> None:
+    """Keep both readings of an object: as a whole, and as the question or answer in it."""
+    for role, cells in roles.objects.items():
+        for case, whole in zip(cases, map(structured, cells), strict=True):
+            if structured(case[role]) != whole:
+                case[role] = opened(case[role], whole)
+    if question := roles.question:
+        others = frozenset(map(fold, question.others))
+        for index, case in enumerate(cases):
+            parts = {"input": opened(question.text.cells[index], structured(case["input"])) or case["input"]}
+            if question.context and "context" not in roles.parts:
+                parts["context"] = texts_in(passages_in(question.context.cells[index]))
+            case.other_members, case.question_alone = others, parts
 
 
 def _check_ids(cases: list[Case]) -> None:
@@ -182,7 +203,7 @@ def _portable(cell: Any) -> Any:
 
 def as_record(case: Case) -> dict[str, str | None]:
     """The case as a row of cases.parquet: text, with lists and objects as JSON."""
-    return {name: None if value is None else to_text(value) for name, value in case.items()}
+    return {name: None if value is None else str(to_text(value)) for name, value in case.items()}
 
 
 def from_record(cell: Any) -> str | list[str] | None:

@@ -36,6 +36,7 @@ CASES: Names = {
     "outputs": ("outputs output",),  # An object that may be the expected answer.
     # The outputs beside one of these are a model's: it is LangSmith's table of results, or MLflow's of traces.
     "marks_results": ("execution_time reference_output reference_outputs trace trace_id assessments",),
+    "marks_examples": ("metadata dataset_id example_id",),  # LangSmith saves these with a dataset.
     # These are too vague for a column, but clear inside an object.
     "input_members": ("text message user_message",),
     "expected_members": ("output outputs response result text content message messages",),

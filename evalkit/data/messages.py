@@ -6,8 +6,9 @@ from evalkit.core.text import to_text
 from evalkit.core.transcript import Message
 from evalkit.data.nested import follow, structured
 
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")  # Those of Chat Completions.
 # A LangChain message names its speaker in `type`, or is a pair of the speaker and the text.
-_ROLES = {
+_SPEAKERS = {
     "human": "user",
     "user": "user",
     "ai": "assistant",
@@ -58,7 +59,7 @@ def lone_reply_in(cell: Any) -> Any:
 def standard_role(role: Any) -> str:
     """A role such as `SYSTEM`, `human` or Gemini's `model`, as Chat Completions spells it."""
     name = str(role).strip().lower()
-    return "assistant" if name == "model" else _ROLES.get(name, name)
+    return "assistant" if name == "model" else _SPEAKERS.get(name, name)
 
 
 def _message(item: Any) -> Message | None:
@@ -77,7 +78,7 @@ def _message(item: Any) -> Message | None:
     speaker = str(fields.get("type") or item.get("type"))
     if "lc" in item:  # A serialised message's id ends in its class, such as AIMessageChunk.
         speaker = str(follow(item, ["id", "-1"]) or speaker).partition("Message")[0].lower()
-    return _converted(_ROLES[speaker], fields) if speaker in _ROLES else None
+    return _converted(_SPEAKERS[speaker], fields) if speaker in _SPEAKERS else None
 
 
 def _is_chat_completions(item: Any) -> bool:

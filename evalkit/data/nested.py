@@ -6,6 +6,7 @@ from typing import Any
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.literals import parse_collection
+from evalkit.core.opened import Opened
 from evalkit.core.text import to_text
 from evalkit.data.files.cells import cell as as_cell
 from evalkit.data.files.cells import plain
@@ -17,6 +18,8 @@ _OPENS_WITH_A_QUOTE = re.compile(r"""\s*(?:[\[{]\s*){1,3}["'\u2018\u2019\u201c\u
 
 def structured(cell: Any) -> Any:
     """The list or object that a text cell spells, as JSON or as pandas writes it to CSV; else the cell."""
+    if isinstance(cell, Opened):
+        return cell.whole
     items = parse_collection(cell) if isinstance(cell, str) else None
     try:
         return cell if items is None else plain(items)

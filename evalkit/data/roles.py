@@ -1,9 +1,9 @@
-"""Which column plays which part: the id, the input, the context and the expected answer."""
+"""Which column plays which part: the id, input, context or expected answer. Only the file and `columns:` count."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from evalkit.core.case import texts
 from evalkit.core.errors import EvalkitError, suggest
@@ -12,22 +12,12 @@ from evalkit.data import nested
 from evalkit.data.files import Row
 from evalkit.data.files.cells import cell as as_cell
 from evalkit.data.files.grid import MAX_COLUMNS
-from evalkit.data.headers import USUAL_HEADERS, case_spellings, spelling
+from evalkit.data.headers import USUAL_HEADERS, case_spellings, is_named, spelling
 from evalkit.data.messages import lone_reply_in, messages_in, reply_in
 
 _PREFIXED = re.compile(r"(?i)(inputs?|outputs?|reference|expected|expectations)[._ ]\s*(.+)")
 # Beside any other name for the expected answer, `answer` is a model's reply.
 _VAGUE_EXPECTED = ("answer", "expected", "ideal", "reference", "target", "targets")
-
-
-@dataclass(frozen=True)
-class Uses:
-    """What a suite does with columns, by their folded names. It settles what the names alone leave open."""
-
-    used_by_name: frozenset[str] = frozenset()  # In a prompt or a rubric, or as a variant's answers.
-    whole: frozenset[str] = frozenset()  # Looked into by a template or by the user's code, so an object stays one.
-    check_columns: frozenset[str] = frozenset()  # These hold checks, whose templates use further columns.
-    expects_object: bool = False  # A scorer compares the expected answer field by field.
 
 
 @dataclass(eq=False)
@@ -48,8 +38,16 @@ class Column:
         return replace(self, cells=list(map(convert, self.cells)))
 
 
+class Question(NamedTuple):
+    """The members of an input that stays an object."""
+
+    text: Column
+    context: Column | None
+    others: list[str]
+
+
 def _named(columns: Iterable[Column], *fields: str) -> list[Column]:
-    """The columns that have one of the names in those fields of the table of tools, likeliest first."""
+    """The columns that have one of the names in those rows of `CASES`, likeliest first."""
     names = case_spellings(*fields)
     matches = [column for column in columns if spelling(column.name) in names]
     return sorted(matches, key=lambda column: names.index(spelling(column.name)))
@@ -75,28 +73,37 @@ def _open(column: Column) -> list[Column]:
 class Roles:
     """Finds each part. `parts` has the result, and `notes` the choices that the user should check."""
 
-    def __init__(self, rows: list[Row], chosen: Mapping[str, str], uses: Uses) -> None:
+    def __init__(self, rows: list[Row], chosen: Mapping[str, str | None]) -> None:
         headers = dict.fromkeys(name for row in rows for name in row.cells)
         self.columns = [Column(name, name, [row.cells.get(name) for row in rows]) for name in headers]
         self.parts: dict[str, Column] = {}
         self.opened: list[Column] = []  # Columns whose members are columns too.
         self.taken: set[str] = set()  # The labels of all that plays a part.
         self.notes: list[str] = []
-        self._uses, self._place = uses, rows[0].place
+        self.guessed: dict[str, set[str]] = {}  # The folded names of each part that has no usual header.
+        self.objects: dict[str, list[Any]] = {}  # For a part that was taken out of objects, each row's object.
+        self.question: Question | None = None
+        self._place = rows[0].place
         self._on_paths: list[Column] = []  # The columns that a path in `columns:` leads into.
         for role, path in chosen.items():
             if role not in (*USUAL_HEADERS, "rubric"):
                 raise EvalkitError(f"columns: unknown key '{role}'. {suggest(role, [*USUAL_HEADERS, 'rubric'])}")
-            self._assign(role, self._at_path(path))
+            if path is not None:
+                self._assign(role, self._at_path(path))
         # The input may hold another part, as with `columns: {expected: input.label}`, and still be the input.
-        spent = [column for column in self._on_paths if "input" in self.parts or not _named([column], "input")]
+        spent = [column for column in self._on_paths if "input" in chosen or not _named([column], "input")]
         self._candidates = [column for column in (*self.columns, *self._wrapped_columns()) if column not in spent]
         self._input_members: list[Column] = []
         self._is_input_opened = False
-        self._find_input()
-        self._find_context()
-        self._find_expected()
-        self._find_id()
+        finders = {
+            "input": self._find_input,
+            "context": self._find_context,
+            "expected": self._find_expected,
+            "case_id": self._find_id,
+        }
+        for role, find in finders.items():
+            if role not in chosen:
+                find()
         self.opened = list(dict.fromkeys(self.opened + self._on_paths))
 
     def _assign(self, role: str, column: Column | None) -> None:
@@ -124,11 +131,7 @@ class Roles:
     def _wrapped_columns(self) -> list[Column]:
         """The members of an object that holds the whole row."""
         wrappers = [] if _named(self.columns, "input") else _named(self.columns, "rows")
-        if not wrappers:
-            return []
-        # Where a template uses the object by name, only an expected answer inside shows that it is a whole row.
-        signs = ("input", "input_members", "expected") if self._is_free(wrappers[0]) else ("expected",)
-        if not _named(_open(wrappers[0]), *signs):
+        if not wrappers or not _named(_open(wrappers[0]), "input", "input_members", "expected"):
             return []
         self.opened.append(wrappers[0])
         return wrappers[0].members
@@ -138,11 +141,7 @@ class Roles:
         groups: dict[str, dict[str, Column]] = {}
         for column in self.columns:
             match = _PREFIXED.fullmatch(column.name)
-            if (
-                match
-                and spelling(match[1]) in case_spellings(*fields)
-                and not _named([column], "bookkeeping", "context")
-            ):
+            if match and is_named(match[1], *fields) and not _named([column], "bookkeeping", "context"):
                 groups.setdefault(match[1], {})[match[2]] = column
         if not groups:
             return None
@@ -153,24 +152,12 @@ class Roles:
         return group
 
     def _is_free(self, column: Column) -> bool:
-        """A column that the suite shows under its own name has a job already: `target` may be a language."""
-        return column.label not in self.taken and not {fold(column.name), fold(column.label)} & self._uses.used_by_name
-
-    def _is_looked_into(self, role: str, column: Column) -> bool:
-        return not self._uses.whole.isdisjoint([role, fold(column.name)])
+        return column.label not in self.taken
 
     def _choose(self, role: str, columns: list[Column], *fields: str) -> Column | None:
         """The column that plays the part: its own name first, then a usual header, then another tool's."""
-        named = [column for column in _named(columns, role, *fields) if column.label not in self.taken]
-        has_own_name = any(fold(column.name) == role for column in named)
-        candidates = [
-            column
-            for column in named
-            if fold(column.name) == role
-            or self._is_free(column)
-            or (column.parent is not None and role != "expected")
-            or (_is_usual(column, role) and not has_own_name)
-        ]
+        candidates = list(filter(self._is_free, _named(columns, role, *fields)))
+        has_own_name = any(fold(column.name) == role for column in candidates)
         if role == "expected" and any(spelling(column.name) not in _VAGUE_EXPECTED for column in candidates):
             candidates = [column for column in candidates if spelling(column.name) != "answer"]
         candidates.sort(key=lambda column: not _is_usual(column, role))
@@ -186,9 +173,9 @@ class Roles:
         return self._settle(role, first, rivals)
 
     def _settle(self, role: str, first: Column, rivals: list[Column]) -> Column:
-        """A rival that fills only the rows that `first` leaves empty joins it. One that differs gets a note."""
+        """Merge two columns if each is empty wherever the other is filled. Two that differ get a note."""
         first = first.converted(nested.joined_facts) if _named([first], "facts") else first
-        for rival in filter(self._is_free, rivals):
+        for rival in rivals:
             cells = map(nested.joined_facts, rival.cells) if _named([rival], "facts") else rival.cells
             pairs = list(zip(first.cells, cells, strict=True))
             both = [pair for pair in pairs if all(map(nested.has_content, pair))]
@@ -215,22 +202,20 @@ class Roles:
         self._assign(role, replace(member, cells=cells))
 
     def _find_input(self) -> None:
-        if "input" in self.parts:
-            return
         column = self._choose("input", self._candidates)
         if column is None and self.opened:
             column = self._choose("input", self.opened[0].members, "input_members")
-        group = self._gathered("input") if column is None else None
-        if group is not None:
-            column = None if any(fold(member.label) in self._uses.used_by_name for member in group.members) else group
+        has_usual_header = column is not None and _is_usual(column, "input")
+        column = column or self._gathered("input")
         if column is None:
             return
-        if not self._is_looked_into("input", column):
-            arguments = column.converted(nested.call_arguments)
-            column = arguments if arguments.cells != column.cells else column
+        if has_usual_header:
+            self.objects["input"] = column.cells
+        arguments = column.converted(nested.call_arguments)
+        column = arguments if arguments.cells != column.cells else column
         members = _open(column)
         question = self._choose("input", members, "input_members")
-        if not _is_usual(column, "input") or column is group:
+        if not has_usual_header:
             if column.members and not members:  # Objects with nothing in them.
                 return
             question = question or (members[0] if len(members) == 1 else None)
@@ -246,28 +231,27 @@ class Roles:
 
     def _stays_whole(self, column: Column, members: list[Column], question: Column) -> bool:
         """Whether an object under a usual header is meant as it is, because opening it would lose something."""
-        if self._is_looked_into("input", column):
-            return True
         has_reference = any(other.is_filled for other in _named(self._candidates, "expected"))
         would_leak = _named(members, "expected") and not has_reference
         if would_leak or any(map(messages_in, question.cells)):
             return False
-        placed = [question.label, *(member.label for member in _named(members, "context"))]
-        unplaced = [member.name for member in members if member.label not in placed and self._is_free(member)]
+        contexts = _named(members, "context")
+        unplaced = [member.name for member in members if member not in (question, *contexts) and self._is_free(member)]
         if unplaced:
+            self.question = Question(question, next(iter(contexts), None), unplaced)
             self.notes.append(
                 f"Note: '{column.label}' stays a JSON object, because it also holds {some(unplaced)}. "
-                f"To send only its text, write cases: {{path: ..., columns: {{input: {question.label}}}}}."
+                f"To use only its text, write cases: {{path: ..., columns: {{input: {question.label}}}}}."
             )
         return bool(unplaced)
 
     def _find_context(self) -> None:
-        if "context" in self.parts:
-            return
         column = self._choose("context", self._candidates) or self._choose("context", self._input_members)
         if column is None:
             return
         if not _is_usual(column, "context"):
+            if column.parent is None:
+                self.guessed["context"] = {fold(column.name)}
             column = column.converted(nested.passages_in)
         headers = {spelling(other.name) for other in self.columns}
         if headers >= {spelling("actual_output"), spelling("expected_output")}:  # DeepEval joins passages with bars.
@@ -275,18 +259,14 @@ class Roles:
         self._assign("context", column)
 
     def _find_expected(self) -> None:
-        if "expected" in self.parts:
-            return
-        column = self._choose("expected", self._candidates, "facts")
+        column, outputs = self._choose("expected", self._candidates, "facts"), None
         if column is not None:
             if column.label == "answer" and any(fold(other.name) == "contexts" for other in self.columns):
                 self.notes.append(
                     "Note: 'answer' is used as the expected answer. If it is a model's reply, as in Ragas's files, "
                     "rename it."
                 )
-            if self._is_looked_into("expected", column):
-                self._assign("expected", column)
-            elif _is_usual(column, "expected") and not self._is_input_opened:
+            if _is_usual(column, "expected") and not self._is_input_opened:
                 self._assign("expected", column.converted(lone_reply_in))
             else:
                 self._take_answer(column, is_wrapper=False)
@@ -297,20 +277,38 @@ class Roles:
             self._take_answer(outputs, is_wrapper=True)
         else:
             self._assign("expected", self._choose("expected", self._input_members))
+        found = self.parts.get("expected")
+        if found is not None and not (column and _is_usual(column, "expected")):
+            names = [outputs.name, *(member.label for member in outputs.members)] if outputs else [found.name]
+            self.guessed["expected"] = set(map(fold, [*names, found.label])) - {"expected"}
 
     def _outputs(self) -> Column | None:
         """Beside an input that is an object, an object of outputs is the reference. Plain text may be a model's."""
         holds_results = bool(_named(self.columns, "marks_results"))
         if any(_open(column) for column in _named(self.columns, "input")):
-            objects = [column for column in _named(self.columns, "outputs") if _open(column)]
-            return None if holds_results else next(filter(self._is_free, objects), None)
+            objects = [column for column in _named(self.columns, "outputs") if _open(column) and self._is_free(column)]
+            return None if holds_results or not objects or self._is_mlflows_answer(objects[0]) else objects[0]
         group = self._gathered("expected") or (None if holds_results else self._gathered("outputs"))
         is_export = group and self._gathered("input") and not _named(self.columns, "input")
         return group if group and is_export and all(map(self._is_free, group.members)) else None
 
+    def _is_mlflows_answer(self, outputs: Column) -> bool:
+        """MLflow's `outputs` hold the app's `response`. LangSmith's are the reference, and come with `metadata`."""
+        if fold(outputs.name) != "outputs" or _named(self.columns, "marks_examples"):
+            return False
+        is_response = any(fold(member.name) == "response" for member in outputs.members)
+        self.notes.append(
+            "Note: 'outputs' is taken for a model's answers, as in MLflow. If it is the reference, "
+            "write cases: {path: ..., columns: {expected: outputs.response}}."
+            if is_response
+            else "Note: 'outputs' is used as the expected answer, as in LangSmith. If it is a model's, "
+            "write cases: {path: ..., columns: {expected: null}}."
+        )
+        return is_response
+
     def _take_answer(self, column: Column, is_wrapper: bool) -> None:
         """A wrapper is an object only because its tool requires one. Any other may be the answer as a whole."""
-        members = [] if self._uses.expects_object else _open(column.converted(reply_in))
+        members = _open(column.converted(reply_in))
         answer = next(iter(_named(members, "expected", "expected_members")), None)
         if len(members) == 1 and is_wrapper:
             answer = members[0]
@@ -318,11 +316,10 @@ class Roles:
             self._assign("expected", column.converted(reply_in))
             self.taken |= {member.label for member in column.members}
         else:
+            self.objects["expected"] = list(map(reply_in, column.cells))
             self._take_member("expected", replace(column, members=members), answer.converted(reply_in))
 
     def _find_id(self) -> None:
-        if "case_id" in self.parts:
-            return
         usual = [column for column in self.columns if _is_usual(column, "case_id")]
         # Ids that were left blank are refused later. Null ones are what a tool writes where there is no id.
         blank = next((column for column in usual if any(cell is not None for cell in column.cells)), None)

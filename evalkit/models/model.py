@@ -1,6 +1,7 @@
 """A model's settings, and the scope in which a suite's names and paths are looked up."""
 
 import functools
+import io
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -169,7 +170,11 @@ class Scope:
     @functools.cached_property
     def environment(self) -> dict[str, str]:
         """The process's variables, over .env beside the suite, over .env in the working directory."""
-        layers = (dotenv_values(".env"), dotenv_values(self.root / ".env"), os.environ)
+        files = [path for path in (Path(".env"), self.root / ".env") if path.is_file()]
+        layers: list[Mapping[str, str | None]] = [
+            *(dotenv_values(stream=io.StringIO(read_text(path))) for path in files),
+            os.environ,
+        ]
         environment = {name: value for layer in layers for name, value in layer.items() if value}
         protect_environment(environment)
         return environment

@@ -11,7 +11,6 @@ from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.text import plural, shorten
 from evalkit.data.cases import read_cases
 from evalkit.data.files import read_text
-from evalkit.data.roles import Uses
 from evalkit.models import Scope
 from evalkit.runner.git import Commit
 from evalkit.runner.suite_file import SuiteFile
@@ -75,9 +74,7 @@ class SuiteAtRef:
                 )
         return variant
 
-    def changes(
-        self, suite: SuiteFile, cases: Sequence[Case], scorers: Mapping[str, BuiltInScorer], uses: Uses
-    ) -> list[str]:
+    def changes(self, suite: SuiteFile, cases: Sequence[Case], scorers: Mapping[str, BuiltInScorer]) -> list[str]:
         """Sentences about whatever makes today's test easier than the one at the ref, or another test."""
         source, rules = self.suite.cases, suite.gate
         notes = list(self._scorer_changes(scorers))
@@ -86,9 +83,7 @@ class SuiteAtRef:
         old_cases = cases
         if isinstance(source.path, str | Path):
             try:
-                old_cases = self.commit.read(
-                    self.root / source.path, partial(read_cases, columns=source.columns, uses=uses)
-                )
+                old_cases = self.commit.read(self.root / source.path, partial(read_cases, columns=source.columns))
             except EvalkitError:
                 notes.append(f"The cases could not be read at {self.commit.ref}, so removed ones would go unnoticed.")
         asked_for = [rule.scorer for rule in (*self.suite.gate, *rules)]

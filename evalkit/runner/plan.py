@@ -12,18 +12,21 @@ from evalkit.analysis.decision.rules import Gate, check_cases, check_thresholds
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located
+from evalkit.core.text import fold
 from evalkit.data.attachments import attach_files, files_note
 from evalkit.data.cases import read_dataset
 from evalkit.data.holdout import Holdout, held_out_ids
 from evalkit.data.storage.run_info import GitBaseline
 from evalkit.models import Model, Scope
 from evalkit.runner.baseline import resolve_same_as
-from evalkit.runner.column_use import ColumnUse
+from evalkit.runner.column_notes import check_guesses, column_notes
 from evalkit.runner.suite_file import Settings, SuiteFile
 from evalkit.scorers import BuiltInScorer, Item
 from evalkit.scorers.base import score_parents
 from evalkit.variants import BuiltInVariant
 from evalkit.variants.conversations.host import Host
+
+MOST_UNITS = 1_000_000  # Cases times repeats. A run is held in memory.
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,14 @@ class Plan:
     held_out: frozenset[str] = frozenset()  # The ids of the suite's held-out cases.
     host: Host = field(default_factory=Host)
     column_notes: str = ""  # How the columns were read, to be shown before any call.
+
+    def __post_init__(self) -> None:
+        repeats = self.settings.repeats
+        if repeats > 1 and len(self.cases) * repeats > MOST_UNITS:
+            raise EvalkitError(
+                f"{len(self.cases):,} cases with {repeats:,} repeats are over the limit of {MOST_UNITS:,} answers "
+                "for each variant. Lower `repeats`, or split the cases."
+            )
 
     def visible(self) -> "Plan":
         """The plan without its held-out cases. Every feature that helps to edit the prompt must start from this."""
@@ -114,18 +125,18 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
             variants[name] = variant.bind(scope)
     scorers = bind_scorers(suite.scorers, scope)
 
-    column_use = ColumnUse(suite, variants, scorers)
-    uses = column_use.uses()
     source = root / suite.cases.path if isinstance(suite.cases.path, str | os.PathLike) else suite.cases.path
-    dataset = read_dataset(source, suite.cases.columns, uses)
+    dataset = read_dataset(source, suite.cases.columns)
+    check_guesses(dataset, variants)
     cases = dataset.cases
     folder = source.parent if isinstance(source, Path) else root
-    attach_files(cases, folder, [root / named for named in suite.cases.files_from], "files" in uses.used_by_name)
+    prints_files = any("files" in map(fold, variant.variables()) for variant in variants.values())
+    attach_files(cases, folder, [root / named for named in suite.cases.files_from], prints_files)
 
     _check_gate(suite.gate, scorers, len(variants), cases)
     run_info = {}
     if suite_at_ref is not None:
-        changes = suite_at_ref.changes(suite, cases, scorers, uses)
+        changes = suite_at_ref.changes(suite, cases, scorers)
         run_info["baseline"] = GitBaseline(ref=suite_at_ref.commit.ref, commit=suite_at_ref.commit.id, changes=changes)
     cluster = _cluster(suite.cluster, cases)
     with located("holdout"):
@@ -144,7 +155,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         holdout=suite.holdout,
         held_out=held_out,
         host=Host.of(suite.simulated_user).bind(scope, variants, cases),
-        column_notes=column_use.notes(dataset) + files_note(cases),
+        column_notes=column_notes(dataset, suite, variants, scorers) + files_note(cases),
     )
 
 

@@ -38,7 +38,7 @@ class CaseFile(Spec):
     """The long form of the `cases` key."""
 
     path: Any
-    columns: dict[str, str] = Field(default_factory=dict)
+    columns: dict[str, str | None] = Field(default_factory=dict)
     files_from: list[Path] = Field(default_factory=list)  # Folders outside the dataset's that its files may lie in.
 
     @field_validator("files_from", mode="before")

@@ -163,7 +163,7 @@ def test_a_code_page_is_never_assumed_silently(capsys):
         ("c.csv", "| id | input |\n|---|---|\n| a | b |\n", "line 2 is the rule of a Markdown table"),
         ("c.csv", "id,input\na,b\n".encode("utf-16-le"), "Save the file as UTF-8"),
         ("c.csv", b"input\n\x81\xff\n", "not text in a known encoding"),
-        ("c.csv", b"PK\x03\x04", "looks like a .xlsx file"),
+        ("c.csv", b"PK\x03\x04\x14\x00\x00\x00\x8d\x81", "give it its right ending"),
         ("c.xlsx", "id,input\n", "cannot read c.xlsx as a workbook"),
         ("c.parquet", "id,input\n", "cannot read c.parquet as parquet"),
         ("c.docx", "id,input\n", "cannot read this kind of file"),

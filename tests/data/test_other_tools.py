@@ -94,23 +94,65 @@ def test_each_row_may_give_its_reference_in_another_way():
     assert [case["expected"] for case in read_cases(rows)] == ["a", "b\nc"]
 
 
-def test_a_column_that_the_suite_shows_by_name_keeps_its_job(sent):
-    model, judge = sent([{"input": "Hello", "target": "French"}], system="Translate into {{ target }}.")
+def test_a_guessed_part_that_a_variant_uses_must_be_settled(sent):
+    rows = [{"input": "Hello", "target": "French"}]
+    with pytest.raises(ek.EvalkitError, match=r"uses 'target'.*columns: {expected: null}"):
+        sent(rows, system="Translate into {{ target }}.")
+    model, judge = sent({"path": rows, "columns": {"expected": None}}, system="Translate into {{ target }}.")
     assert (model.system, judge.block("expected")) == ("Translate into French.", None)
-    _, judge = sent([{"input": "Hello", "target": "Salut"}], judge={"rubric": "Like {{ target }}"})
-    assert judge.block("expected") is None
+    logged = [{"inputs": {"question": "q"}, "outputs": {"answer": "said"}}]
+    with pytest.raises(ek.EvalkitError, match="uses 'outputs'"):  # It would be compared with itself.
+        suite(cases=logged, variants={"v": {"column": "outputs"}}).estimate()
 
 
-def test_an_object_that_is_meant_whole_stays_whole(sent, capsys):
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"input": {"question": "q"}, "expected": {"answer": "a"}},
+        {"input": {"question": "q", "plan": "gold"}, "expected": {"answer": "a"}},
+        {"input": {"args": ["q"], "kwargs": {}}, "expected_output": {"answer": "a"}},
+        {"input": {"messages": [{"role": "user", "content": "q"}]}, "expected": {"answer": "a"}},
+        {"inputs": {"question": "q"}, "outputs": {"answer": "a", "pages": 3}},
+    ],
+)
+def test_a_case_is_the_same_whatever_stands_beside_it(row, server):
+    alone = suite(cases=[row], variants={"v": {"model": "bot"}}, scorers={"any": ek.Length(min=1)})
+    variants = {
+        "v": {"model": "bot"},
+        "code": lambda case: "x",
+        "other": {"model": "bot", "user": "{{ expected.answer }}"},
+    }
+    crowded = suite(cases=[row], variants=variants, scorers={"own": lambda case, answer: 1, "fields": ek.Fields()})
+    pd.testing.assert_frame_equal(alone.cases, crowded.cases)
+    assert alone.preview()["v"] == crowded.preview()["v"]
+
+
+def test_an_object_with_other_members_is_sent_whole_unless_the_prompt_places_them(sent, capsys):
     order = {"query": "pans", "filters": {"size": 3}}
     model, judge = sent([{"input": order, "expected": {"answer": "a"}}])
     assert (json.loads(model.user), json.loads(judge.block("expected"))) == (order, {"answer": "a"})
     assert "'input' stays a JSON object, because it also holds filters." in capsys.readouterr().err
-    model, judge = sent([{"input": {"question": "q"}}], user="{{ input.question }}?")
-    assert (model.user, judge.block("input")) == ("q?", '{"question": "q"}')
-    variants = {"v": lambda case: case.input["question"]}
+    model, _ = sent([{"input": order}], system="Size {{ filters.size }}")
+    assert (model.system, model.user) == ("Size 3", "pans")
+
+
+@pytest.mark.parametrize("as_cell", [dict, json.dumps])
+def test_templates_and_scorers_can_look_into_an_object_that_was_opened(as_cell, sent):
+    rows = [{"input": as_cell({"question": "q"}), "expected": as_cell({"answer": "a"})}]
+    model, _ = sent(rows, user="{{ input }} {{ input.question }} {{ input | tojson }}")
+    assert model.user == 'q q {"question": "q"}'
+
+    def own(case, answer):
+        return case["input"]["question"] == case.input == "q" and case["expected"] == {"answer": "a"}
+
+    run = suite(cases=rows, variants={"v": {"model": "bot"}}, scorers={"own": own}).run()
+    assert run.scores["score"].tolist() == run.rescore({"own": own}).scores["score"].tolist() == [1]
+
+
+def test_a_function_gets_the_input_as_the_file_has_it(server):
+    variants = {"v": lambda case: json.dumps(case["input"])}
     run = suite(cases=[{"input": {"question": "q"}}], variants=variants, scorers={"any": ek.Length(min=1)}).run()
-    assert run.outputs["output"].tolist() == ["q"]
+    assert run.outputs["output"].tolist() == ['{"question": "q"}']
 
 
 def test_a_reference_inside_the_input_is_kept_from_the_model(sent):
@@ -122,6 +164,8 @@ def test_a_reference_inside_the_input_is_kept_from_the_model(sent):
     "row",
     [
         {"inputs": {"question": "q"}, "outputs": "said"},
+        {"inputs": {"question": "q"}, "outputs": {"response": "said"}},
+        {"inputs": {"question": "q"}, "outputs": {"answer": "said"}, "trace_id": "tr-1"},
         {"input": "q", "output": "said", "output_tokens": 3},
         {"inputs": {"question": "q"}, "outputs": {"answer": "said"}, "reference_outputs": ""},
         {"inputs.question": "q", "outputs.answer": "said", "execution_time": 1.2},
@@ -186,7 +230,13 @@ def test_a_null_member_is_an_empty_cell():
 
 @pytest.mark.parametrize(
     ("cell", "context"),
-    [("['a\xa0b', \"c\"]", ["a\xa0b", "c"]), ("['a', '']", ["a", ""]), ("['a' 'b', 'c']", "['a' 'b', 'c']")],
+    [
+        ("['a\xa0b', \"c\"]", ["a\xa0b", "c"]),
+        ("['a', '']", ["a", ""]),
+        ('["a",\xa0"b, ]",\xa0]', ["a", "b, ]"]),
+        ('["a", "b"],', ["a", "b"]),
+        ("['a' 'b', 'c']", "['a' 'b', 'c']"),
+    ],
 )
 def test_a_python_list_that_was_edited_by_hand(cell, context):
     assert read_cases([{"input": "q", "context": cell}])[0]["context"] == context
@@ -381,7 +431,7 @@ def test_a_conversational_golden_is_played_by_a_simulated_user(server):
     ("column", "whole", "broken"),
     [
         ("context", '["a", "b"]', "[\u201ca\u201d, \u201cb\u201d]"),
-        ("ground_truths", "['a', 'b']", "['a',\u00a0'b']"),
+        ("ground_truths", "['a', 'b']", "['a', 'b'"),
         ("expectations", '{"expected_response": "a"}', '{"expected_response": "a'),
     ],
 )
@@ -396,3 +446,20 @@ def test_a_list_of_people_with_roles_is_no_conversation():
     people = [{"name": "Ann", "role": "admin"}]
     _, user = suite(cases=[{"input": people}]).preview()["v1"]
     assert (user["role"], json.loads(user["content"])) == ("user", people)
+
+
+def test_a_garbled_role_gets_a_warning(capsys):
+    read_cases([{"input": [{"role": "systme", "content": "Be brief."}, {"role": "user", "content": "q"}]}])
+    assert "row 1: a message has the role 'systme'" in capsys.readouterr().err
+
+
+def test_a_row_of_units_gets_a_warning(capsys):
+    Path("c.csv").write_text("input,expected\n(text),(days)\nHow long?,30\n")
+    read_cases("c.csv")
+    assert "line 2 looks like a row of units" in capsys.readouterr().err
+
+
+def test_a_no_break_space_between_the_items_of_a_yaml_list_is_refused():
+    Path("c.yaml").write_text('- {input: q, expected: ["a",\xa0"b"]}', "utf-8")
+    with pytest.raises(ek.EvalkitError, match=r"line 1.*no-break space"):
+        read_cases("c.yaml")

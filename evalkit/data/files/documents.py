@@ -21,6 +21,7 @@ _VALUE_SIZE = 50  # Each YAML value counts as this many characters more than it 
 _MAX_ALIASED = 1_000_000 * _VALUE_SIZE
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _TAG = "tag:yaml.org,2002:"
+_AFTER_A_SIGN = re.compile(r"\A(?:[\w-]+:|-)?\xa0")  # YAML takes a no-break space there for part of the text.
 _JSON_SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -46,7 +47,7 @@ def read_text(path: Path) -> str:
         raise EvalkitError(f"cannot read {path}: {error.strerror}.") from None
     decoded = min(valid, key=lambda match: match.encoding == "cp1252", default=None)
     if decoded is None:
-        raise EvalkitError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+        raise EvalkitError(f"{path} is not text in a known encoding. Save it as UTF-8, or give it its right ending.")
     if decoded.encoding == "cp1252":
         notify(f"Warning: {path} is not UTF-8, and was read as Windows-1252. If letters look wrong, save it as UTF-8.")
     return str(decoded).lstrip("\ufeff")
@@ -128,8 +129,8 @@ def _check_shape(text: str) -> None:
         if isinstance(event, yaml.ScalarEvent):
             sizes[event.anchor] = size = _VALUE_SIZE + len(event.value)
             total += size
-            if re.match(r"[\w-]+:\xa0", event.value) and not event.style:
-                problem = "a no-break space follows the colon"
+            if _AFTER_A_SIGN.search(event.value) and not event.style:
+                problem = "a no-break space follows a colon, a comma or a dash"
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, total))
             total += _VALUE_SIZE

@@ -14,6 +14,10 @@ MAX_CELLS = 50_000_000
 TOP = 30  # The header is among this many rows.
 _TOTAL = re.compile(r"(?i)((grand |sub)?totals?|sum|summe|gesamt|average|avg|mean):?")
 _RULE = re.compile(r" *(:?-{3,}:? *)?")
+_UNIT = re.compile(
+    r"(?i)[-–%$€£]?|[(\[][\w%$€£°/ –-]{1,15}[)\]]|m?s|secs?|min|h|k?g|[kcm]?m|usd|eur|pts|points|tokens|[01][-–]\d+"
+    r"|text|string|number"
+)
 _FIGURE = re.compile(r"[-+$€£%.,\d\s]*")
 
 Line = tuple[int, list[str]]  # The number of a line or row, and its fields.
@@ -72,7 +76,7 @@ def check_names(names: Sequence[str], place: str) -> None:
     seen = set()
     for name in names:
         if "\x00" in name:
-            raise EvalkitError(f"{place}: the header is not text. Save the file as UTF-8.")
+            raise EvalkitError(f"{place}: the header is not text. Save the file as UTF-8, or give it its right ending.")
         if fold(name) in seen:
             raise EvalkitError(f"{place}: two columns are named '{shorten(name, 60)}'. Rename or remove one.")
         seen.add(fold(name))
@@ -116,6 +120,8 @@ def grid_rows(lines: Iterable[Line], name: str, unit: str, known: Collection[str
         for row in rows:
             if all(title == cell.strip() for title, cell in row.cells.items()):
                 raise EvalkitError(f"{row.place} repeats the header. Remove it.")
+    if len(rows) > 1 and len(columns) > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in rows[0].cells.values()):
+        notify(f"Warning: {rows[0].place} looks like a row of units, and is read as data. If it is one, remove it.")
     if len(rows) > 1 and is_total(list(rows[-1].cells.values())):
         notify(f"Note: {rows.pop().place} is a row of totals, and is left out.")
     return rows

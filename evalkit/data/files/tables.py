@@ -70,12 +70,6 @@ def _file_rows(path: Path, known: Collection[str]) -> list[Row]:
 
 def table_text(path: Path) -> str:
     """The file's text, without the code fence that a table copied from a chat often has."""
-    check_file(path)
-    if os.access(path, os.R_OK):
-        with path.open("rb") as stream:
-            if kind := {b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xls", b"PAR1": "parquet"}.get(stream.read(4)):
-                cure = "Save it as .xlsx." if kind == "xls" else "Give it that ending."
-                raise EvalkitError(f"{path} is not text: it looks like a .{kind} file. {cure}")
     text = read_text(path)
     fenced = _FENCED.fullmatch(text) if "```" in text[:100] else None
     return fenced[1] if fenced else text
@@ -167,7 +161,7 @@ def read_parquet(path: Path) -> "pd.DataFrame":
     try:
         meta = pq.read_metadata(path)
         size = sum(meta.row_group(index).total_byte_size for index in range(meta.num_row_groups))
-        if size > _MAX_UNPACKED or meta.num_rows * meta.num_columns > MAX_CELLS:
+        if size > _MAX_UNPACKED or meta.num_rows * meta.num_columns > MAX_CELLS or _is_too_repetitive(path, meta):
             raise EvalkitError(f"{path} is over the limit of {MAX_CELLS:,} cells or {_MAX_UNPACKED / 1e9:.0f} GB.")
         table = pq.ParquetFile(path).read()
         check_names(table.column_names, str(path))
@@ -178,6 +172,29 @@ def read_parquet(path: Path) -> "pd.DataFrame":
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
         raise EvalkitError(f"cannot read {path} as parquet: {error}") from None
     return named_frame(frame, str(path))
+
+
+def _is_too_repetitive(path: Path, meta: Any) -> bool:
+    """Parquet stores a repeated text once, so a small file can stand for gigabytes."""
+    import pyarrow.parquet as pq
+
+    texts = [column.path for column in meta.schema if column.physical_type == "BYTE_ARRAY"]
+    stored = pq.ParquetFile(path, read_dictionary=texts)
+    groups = (stored.read_row_group(index) for index in range(meta.num_row_groups))
+    return sum(_text_bytes(chunk) for group in groups for column in group for chunk in column.chunks) > _MAX_UNPACKED
+
+
+def _text_bytes(array: Any) -> int:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_struct(array.type):
+        return sum(map(_text_bytes, array.flatten()))
+    if pa.types.is_nested(array.type):
+        return _text_bytes(array.values)
+    if pa.types.is_dictionary(array.type) and not pa.types.is_primitive(array.type.value_type):
+        return int(pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0)
+    return 0
 
 
 def _nested_cell(value: Any, arrow_type: Any) -> Any:

@@ -9,6 +9,7 @@ import yaml
 from evalkit.core.literals import Spelt
 from evalkit.core.text import fold, plural, to_json, to_text
 from evalkit.data.cases import USUAL_HEADERS, structured
+from evalkit.data.headers import is_named
 from evalkit.runner.suite_file import Settings
 from evalkit.workflows.promptfoo.cases import CHECKS
 from evalkit.workflows.promptfoo.providers import Provider, read_embedder, read_providers
@@ -50,8 +51,13 @@ def _cases_key(rows: list[dict[str, Any]]) -> Any:
     """Variables such as `question` and `query` would both be taken for the input: name the first."""
     names = list(dict.fromkeys(fold(name) for row in rows for name in row))
     rivals = {role: [name for name in names if name in usual] for role, usual in USUAL_HEADERS.items()}
-    columns = {role: headers[0] for role, headers in rivals.items() if len(headers) > 1 and role not in names}
+    columns: dict[str, str | None] = {
+        role: headers[0] for role, headers in rivals.items() if len(headers) > 1 and role not in names
+    }
     columns |= {role: role for role, headers in rivals.items() if headers and role in names and role != "case_id"}
+    for role in ("context", "expected"):  # A variable such as `target` is only a variable.
+        if role not in names and not rivals[role] and any(is_named(name, role) for name in names):
+            columns[role] = None
     for row in rows:  # An object goes into the prompt whole, as in promptfoo.
         for name, cell in row.items():
             if fold(name) in ("input", *USUAL_HEADERS["input"]) and isinstance(structured(cell), dict):

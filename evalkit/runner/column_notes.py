@@ -1,0 +1,213 @@
+"""What the user is told about the columns before any call. Nothing here changes a case."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evalkit.core.case import Case
+from evalkit.core.content import texts_in
+from evalkit.core.errors import EvalkitError
+from evalkit.core.opened import Opened
+from evalkit.core.spec import Spec
+from evalkit.core.templates import variables
+from evalkit.core.text import fold, some
+from evalkit.data.cases import OWN_COLUMNS, Dataset
+from evalkit.data.headers import is_named, spelling
+from evalkit.data.nested import has_content, key_paths, structured
+from evalkit.runner.suite_file import SuiteFile
+from evalkit.scorers import BuiltInScorer
+from evalkit.scorers.checks import Checks
+from evalkit.scorers.judge import Judge
+from evalkit.scorers.pairwise import Pairwise
+from evalkit.variants.column import Column
+from evalkit.variants.prompt import Prompt
+
+# What evalkit writes into the golden sets that it makes, by the column that shows such a set.
+_WRITTEN_COLUMNS = {"logged_output": ("count", "logged_tool_calls"), "tests_line": ("verified", "source")}
+_CONDITIONS = ("when", "where", "route", "holdout", "critical")  # The keys of a condition are columns.
+_TEMPLATES = ("system", "user", "content", "rubric", "goal", "value")
+_MOST_NAMES = 30
+_LIKE_A_REFERENCE = re.compile(r"(?i)answer|expect|gold|truth|solution|reference|label|output")
+_SURELY_A_REFERENCE = re.compile(
+    r"(?:gold|golden|true|correct|right|expected)(?:answers?|labels?|outputs?|responses?)|gold|truth"
+)
+
+_JINJA = re.compile(r"(?s)\{%-?\s*raw\b.*?(?:endraw|\Z)|\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)|\{#.*?(?:#\}|\Z)")
+_PRINTED_WHOLE = re.compile(r"\{\{-?\s*+(\w++)\s*+(?:-?\}\}|\|\s*+(?:tojson|dump|string|trim|safe)\b)")
+_NAME = r"([^\W\d][\w.-]{0,80}(?: \w{1,40}){0,3}?)"
+_PLACEHOLDER = re.compile(
+    "|".join(
+        [
+            rf"\$?\{{ ?\$?{_NAME}(?:![rsa])?(?::[<>^,.\d]+[a-z%]?)? ?\}}",  # {plan}, ${plan}, {$PLAN}, {price:.2f}
+            r"\$([^\W\d]\w*)",
+            rf"%\({_NAME}\)[sdf]",
+            rf"\[\[ ?{_NAME} ?\]\]",
+            rf"<< ?{_NAME} ?>>",
+        ]
+    )
+)
+
+
+def check_guesses(dataset: Dataset, variants: Mapping[str, Spec]) -> None:
+    """Refuse a guess that a variant speaks against: with `Translate into {{ target }}`, `target` is no reference."""
+    for spec in (spec for variant in variants.values() for spec in variant.walk()):
+        if isinstance(spec, Column):
+            names, parts = {spec.column}, ["expected"]
+        elif isinstance(spec, Prompt):  # Without a `user` template, the context would be sent a second time.
+            names, parts = spec.variables(), ["expected"] if spec.user else ["expected", "context"]
+        else:
+            continue
+        for part in parts:
+            if used := dataset.guessed.get(part, set()).intersection(map(fold, names)):
+                raise EvalkitError(
+                    f"a variant uses '{min(used)}', which by its name is also each case's {part}. If it is not, "
+                    f"write cases: {{path: ..., columns: {{{part}: null}}}}. If it is, put '{min(used)}' for null."
+                )
+
+
+def column_notes(
+    dataset: Dataset, suite: SuiteFile, variants: Mapping[str, Spec], scorers: Mapping[str, BuiltInScorer]
+) -> str:
+    """How the columns were read, which of them go unused, and what looks like a mistake."""
+    settings: dict[str, Any] = {f"variants.{name}": variant.describe() for name, variant in variants.items()}
+    settings |= {f"scorers.{name}": scorer.describe() for name, scorer in scorers.items()}
+    settings["suite"] = suite.model_copy(update=dict.fromkeys(("cases", "models", "variants", "scorers"))).describe()
+    judges = [
+        name for name, scorer in scorers.items() if any(isinstance(spec, Judge | Pairwise) for spec in scorer.walk())
+    ]
+
+    used = _named_columns(settings) | _implied_columns(dataset.cases, scorers)
+    if judges:
+        used.add("rubric")
+    if suite.simulated_user is not None:
+        used.add("goal")
+    unused = [label for label, names in dataset.others.items() if not names & used]
+
+    line = f"Columns: {dataset.describe_parts() or 'none has a standard name'}."
+    if unused:
+        line += f" No prompt or scorer uses{_proviso(settings)}: {some(unused, _MOST_NAMES)}."
+    warnings = [
+        *_missing_reference(dataset, unused, judges),
+        *_leaks(dataset, variants),
+        *_better_reference(dataset, unused),
+        *_placeholders(dataset.cases, settings),
+        *_promptfoo_assertions(unused),
+    ]
+    return "\n".join([line, *dataset.notes, *(f"Warning: {warning}" for warning in warnings)])
+
+
+def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in some settings, with the key that it stands under."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            if key in _CONDITIONS:
+                yield "column", str(name)
+            yield from _texts(item, str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item, key)
+
+
+def _named_columns(settings: Any) -> set[str]:
+    names = set()
+    for key, text in set(_texts(settings)):
+        if key in ("column", "cluster"):
+            names.add(text)
+        elif "{" in text:
+            names |= variables(text)
+    return set(map(fold, names))
+
+
+def _implied_columns(cases: list[Case], scorers: Mapping[str, BuiltInScorer]) -> set[str]:
+    """The columns that are read though no setting names them."""
+    names = set(OWN_COLUMNS)
+    for sign, written in _WRITTEN_COLUMNS.items():
+        if sign in cases[0]:
+            names |= {sign, *written}
+    for scorer in scorers.values():
+        names.update(scorer.default_columns())
+        if isinstance(scorer, Checks):
+            names |= {"rubric", *_named_columns([structured(case.get(scorer.column)) for case in cases])}
+    return names
+
+
+def _proviso(settings: Any) -> str:
+    has_own_code = any(key == "function" or (key == "type" and ":" in text) for key, text in _texts(settings))
+    return ", unless your own code reads them" if has_own_code else ""
+
+
+def _missing_reference(dataset: Dataset, unused: list[str], judges: list[str]) -> Iterator[str]:
+    suspects = [label for label in unused if not is_named(label, "bookkeeping") and not label.startswith("__")]
+    suspects.sort(key=lambda label: not _LIKE_A_REFERENCE.search(label))
+    if judges and suspects and not any(has_content(case["expected"]) for case in dataset.cases):
+        yield (
+            f"the judge ({some(judges)}) gets no reference answer. If one is in {some(suspects)}, "
+            f"name its column: cases: {{path: ..., columns: {{expected: {suspects[0]}}}}}."
+        )
+
+
+def _sent_whole(prompt: Prompt) -> set[str]:
+    """The columns that the model gets with all that they hold."""
+    templates = texts_in([prompt.system, prompt.user, prompt.messages])
+    printed = {name for template in templates for name in _PRINTED_WHOLE.findall(template)} & prompt.variables()
+    return printed if prompt.user else printed | {"input"}
+
+
+def _leaks(dataset: Dataset, variants: Mapping[str, Spec]) -> Iterator[str]:
+    """Where a model is sent the expected answer, or a member of an object that is named like one."""
+    prompts = [spec for variant in variants.values() for spec in variant.walk() if isinstance(spec, Prompt)]
+    reference = fold(dataset.parts.get("expected", ""))
+    leaks = []
+    for name in sorted({name for prompt in prompts for name in _sent_whole(prompt)} - {"expected"}):
+        label = dataset.parts.get(name, name)
+        if fold(label) == reference:
+            leaks.append(label)
+        objects = (structured(cell) for case in dataset.cases if not isinstance(cell := case.get(name), Opened))
+        for path in sorted({path for members in objects for path in key_paths(members)}):
+            member = ".".join([label, *path])
+            if is_named(path[-1], "expected", "facts") or _is_surely_a_reference(path[-1]) or fold(member) == reference:
+                leaks.append(member)
+    if leaks:
+        yield (
+            f"the model is sent {some(leaks)}, which may be the reference answer. "
+            "If so, write a `user` template that names only what the model should see."
+        )
+
+
+def _is_surely_a_reference(name: str) -> bool:
+    return bool(_SURELY_A_REFERENCE.fullmatch(spelling(name)))
+
+
+def _better_reference(dataset: Dataset, unused: list[str]) -> Iterator[str]:
+    """Beside a column such as `gold` or `true_answer`, `answer` is likely to be a model's."""
+    rivals = list(filter(_is_surely_a_reference, unused))
+    if rivals and fold(dataset.parts.get("expected", "")) == "answer":
+        yield (
+            f"'{dataset.parts['expected']}' is used as the expected answer. If it is a model's reply, "
+            f"name the right column: cases: {{path: ..., columns: {{expected: {rivals[0]}}}}}."
+        )
+
+
+def _placeholders(cases: list[Case], settings: Mapping[str, Any]) -> Iterator[str]:
+    """Placeholders in another tool's syntax that name a column. Any other braces are plain text."""
+    templates = [(place, *setting) for place, keys in settings.items() for setting in _texts(keys)]
+    for place, key, text in dict.fromkeys(templates):
+        matches = _PLACEHOLDER.finditer(_JINJA.sub("\n", text)) if key in _TEMPLATES else ()
+        for placeholder, path in {match[0]: match[match.lastindex or 0] for match in matches}.items():
+            column, dot, members = path.partition(".")
+            if any(case.get(column) is not None for case in cases):
+                name = column if column.isidentifier() else fold(column)
+                yield (
+                    f"{place}: {key} holds {placeholder}, which is sent as it stands. To fill in that "
+                    f"column, write {{{{ {name}{dot}{members} }}}}. If it is meant, put it inside {{% raw %}}."
+                )
+
+
+def _promptfoo_assertions(unused: list[str]) -> Iterator[str]:
+    if assertions := [label for label in unused if label.startswith("__expected")]:
+        yield (
+            f"promptfoo's assertions in {some(assertions)} are not checked. "
+            "To keep them, run `evalkit import promptfoo` on the config that names this file."
+        )
