@@ -38,7 +38,7 @@ def comment(
     notice: Annotated[str, typer.Option(hidden=True)] = "",  # The action's words for a job that has no run.
 ) -> None:
     """Print the pull request comment, in Markdown. In a GitHub job, also post it."""
-    from evalkit.report.comment import marker
+    from evalkit.report.markdown import marker
     from evalkit.workflows.github import publish
 
     body = f"\n### evalkit: not evaluated\n\n{notice}\n" if notice else ek.load(run).comment(report_url)

@@ -10,6 +10,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+from evalkit.core.numbers import decimals
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _RUNNER_COMMAND = re.compile(r"(?m)^(\s*:)(?=:)|(##)(?=\[)")
@@ -78,11 +80,10 @@ def duration(seconds: float) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None or math.isnan(amount):
         return "unknown"
-    if amount == 0:
-        return "$0"
-    if amount >= 0.995:
+    if abs(amount) >= 0.0995:
         return f"${amount:,.2f}"
-    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+    # Smaller amounts get two significant figures, such as $0.0031, and no needless zero: $0.05.
+    return f"${amount:.{decimals(abs(amount))}f}".rstrip("0").removesuffix(".")
 
 
 def printable(text: str) -> str:

@@ -3,8 +3,7 @@
 from urllib.parse import quote
 
 from evalkit.analysis.compare import Paired
-from evalkit.core.text import shorten
-from evalkit.report.comment import marker
+from evalkit.core.text import digest, shorten
 from evalkit.report.markdown_blocks import byte_size, fold_out, inline, join_lines, table, take_fitting
 from evalkit.report.moves import Move
 from evalkit.report.scoreboard import as_cells
@@ -15,6 +14,11 @@ LIMIT = 65_536  # GitHub's limit is in characters. We count bytes, which are nev
 _CELL = 600
 _ICONS = {"passed": "✅", "failed": "❌", "undecided": "⚠️"}
 _RECHECKS = {"confirmed": ", a confirmed break", "cleared": ", did not hold on fresh samples", "accepted": ", accepted"}
+
+
+def marker(key: str) -> str:
+    """The hidden first line by which a comment is found again."""
+    return f"<!-- evalkit {digest(key)[:12]} -->"
 
 
 def render_summary(paired: Paired) -> str:

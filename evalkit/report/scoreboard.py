@@ -121,7 +121,7 @@ def as_cells(entries: list[Entry]) -> list[list[str]]:
             first = row is entry.rows[0]
             not_paired = "" if entry is entries[0] else "not paired"
             line = {
-                "variant": entry.variant if first else "",
+                "variant": entry.variant,
                 "advice": entry.advice if first else "",
                 "scorer": row.scorer,
                 "mean": row.level,

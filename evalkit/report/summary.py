@@ -89,9 +89,10 @@ def _size(data: RunData) -> str:
 
 
 def _objections(decision: Decision) -> list[str]:
-    """One message for each kind of rule that failed, or else the most important open question."""
+    """A message for each kind of rule that failed, or else the main open question; and what the labels say."""
     leader, by_rule = decision.leader, dict[str, str]()
-    for check in leader.failed or leader.open_questions[:1]:
+    of_labels = [check for check in leader.checks if check.rule == "labels"]
+    for check in [*(leader.failed or leader.open_questions[:1]), *of_labels]:
         by_rule.setdefault(check.rule, check.message)
     by_rule.pop("regression", None)  # The sentence and the scoreboard both say it already.
     return list(by_rule.values())

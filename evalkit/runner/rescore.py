@@ -1,7 +1,6 @@
 """Stored outputs scored again, as a new run."""
 
 import itertools
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,14 +10,14 @@ import pandas as pd
 
 from evalkit.analysis.spend import serving_calls
 from evalkit.core import templates
-from evalkit.core.answer import Answer, failed_answer
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, NotRun, located
 from evalkit.core.frames import records
-from evalkit.core.transcript import as_transcript
 from evalkit.data import storage
-from evalkit.data.cases import from_record, read_stored_cases
+from evalkit.data.cases import read_stored_cases
 from evalkit.data.storage import RunData, RunInfo
+from evalkit.data.storage.answers import stored_answer
 from evalkit.data.storage.case_files import files_by_case
 from evalkit.data.storage.tables import EXTRA_SCHEMAS
 from evalkit.models import BoundClient, Forecast, Scope
@@ -168,18 +167,3 @@ def stored_units(data: RunData, plan: Plan) -> list[Unit]:
             error = error_class.from_stored(row["error"])
         unit.answers[row["variant"]] = stored_answer(row, error)
     return list(units.values())
-
-
-def stored_answer(row: Mapping[Any, Any], error: Failure | None = None) -> Answer:
-    """A row of the outputs table as the Answer that it was made from."""
-    return Answer(
-        output=row["output"] or "",
-        messages=row["messages"] and json.loads(row["messages"]),
-        tool_calls=row["tool_calls"] and json.loads(row["tool_calls"]),
-        transcript=as_transcript(row["transcript"] or row["output"]) or [],
-        context=from_record(row["context"]),
-        finish_reason=row["finish_reason"],
-        latency_s=row["latency_s"],
-        error=error,
-        failure=row["failure"] and failed_answer(row["failure"]),
-    )

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalkit as ek
+from evalkit.core.text import dollars
 
 from helpers import cli, command, kinds, suite, write_suite
 from server import PRICE, Raw, completion, default, tokens, verdict
@@ -58,7 +59,7 @@ def test_an_unknown_price_is_null_and_a_reported_one_wins(server):
 def test_a_total_names_its_unpriced_calls(server, capsys):
     server.respond = lambda call: completion(verdict(9), usage=tokens(10_000, 300, cached=6000))
     suite(1, variants={"v": {"model": "house-9b"}}).run()
-    assert "$0.0134 + 1 unpriced call" in capsys.readouterr().err
+    assert "$0.013 + 1 unpriced call" in capsys.readouterr().err
 
 
 def test_the_monthly_projection_leaves_judging_out(server):
@@ -156,7 +157,7 @@ def test_the_daily_budget_caps_all_runs_that_share_a_cache(server, capsys):
         thread.join()
     assert runs[2].run().status == "partial"
     assert 0.085 < server.billed <= 0.1
-    assert f"${server.billed:.4f} of $0.1000 today" in capsys.readouterr().err
+    assert f"{dollars(server.billed)} of $0.10 today" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("moment", [7, 80])

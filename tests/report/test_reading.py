@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import evalkit as ek
+from evalkit.core.text import dollars
 
 from browser import chromium, opened
 from helpers import cli, logged, questions, suite
@@ -115,7 +116,7 @@ def test_a_report_of_two_runs_counts_all_their_spend_and_can_be_redacted(server,
         suite(cases=cases, variants=variants).run(out=name, cache=False)
     cli("compare", "monday", "friday", "-o", "both.html", "--redact")
     with opened("both.html", browser=browser) as page:
-        assert f"Spent ${server.billed:.4f} on 48 calls" in page.locator("#spend").inner_text()
+        assert f"Spent {dollars(server.billed)} on 48 calls" in page.locator("#spend").inner_text()
         assert "private question" not in page.content()
 
 

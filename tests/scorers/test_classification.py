@@ -116,7 +116,7 @@ def test_an_edit_that_raises_accuracy_and_loses_the_rare_classes_is_held():
     assert "gets no case right of 5 labels that v1 did: rare_0" in repr(run)
     rows = json.loads(cli("compare", run.folder, "--json").stdout)
     assert [(row["scorer"], row["verdict"]) for row in rows] == [("intent", "better"), (METRIC, "worse")]
-    assert r"| intent.macro\_f1 | v2 | 0.567 |" in run.comment()
+    assert r"| v2 |  | intent.macro\_f1 | 0.567 |" in run.comment()
     cli("gate", run.folder, exits=1)
 
 

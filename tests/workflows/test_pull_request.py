@@ -271,7 +271,7 @@ def test_a_fork_without_secrets_gets_a_notice(repository, github, server, monkey
 
 
 def test_a_suite_that_cannot_run_replaces_an_earlier_verdict(repository, github, monkeypatch):
-    from evalkit.report.comment import marker
+    from evalkit.report.markdown import marker
 
     monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
     publish(f"{marker('my evals/suite.yaml')}\ngate passed")

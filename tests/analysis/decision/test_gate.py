@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 import evalkit as ek
+from evalkit.core.text import dollars
 
 from helpers import ROOT, cli, keys, questions, suite, write_suite
 from server import PRICE, completion, default, tokens, verdict
@@ -88,7 +89,7 @@ def test_rechecks_are_stable_free_on_a_rerun_and_no_part_of_an_answers_cost(serv
     answer_cost = (4 * PRICE["input"] + PRICE["output"]) / 1e6
     assert first.calls["billed_usd"].sum() == pytest.approx(server.billed)
     assert first.projection(1)["per_answer_usd"].tolist() == pytest.approx([answer_cost] * 2)
-    assert f"is ${answer_cost:.6f} from v2 and ${answer_cost:.6f} from v1" in str(first.gate())
+    assert f"is {dollars(answer_cost)} from v2 and {dollars(answer_cost)} from v1" in str(first.gate())
     paid = len(server.requests)
     assert str(suite(6, gate=gate).run().gate()) == str(first.gate())
     assert len(server.requests) == paid
