@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+from evalkit.core.case import is_of_case
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.templates import fence
 from evalkit.core.text import nfc, notify, plural, shorten, to_text
@@ -12,7 +13,6 @@ from evalkit.data.headers import EXAMPLES, VERDICTS, matching_headers, names_in,
 
 # Its keys are those of EXAMPLES. `score` is a number, "pass" or "fail". It is plain data, as run.json keeps it.
 Example = dict[str, Any]
-COMMENT_HEADERS, VERDICT_HEADERS = EXAMPLES["comment"], VERDICTS
 MOST_EXAMPLES = 200
 _LONGEST_TEXT = 4000
 _MANY_SHARING = 3  # Examples of this many cases with one input are worth a note.
@@ -99,21 +99,6 @@ def _checked(example: Example, place: str, scale: tuple[float, float], criteria:
     if criterion not in criteria:
         raise EvalkitError(f"{place}: the judge has no criterion '{named}'. {suggest(named, criteria)}")
     return example | {"criterion": criterion}
-
-
-def _plain(cell: Any) -> str:
-    """Text without what a spreadsheet or an editor changes: spacing, letter case, and a quote before a formula."""
-    return " ".join(nfc(to_text(cell or "")).casefold().removeprefix("'").split())
-
-
-def is_of_case(example: Example, case_id: str, case_input: Any, context: Any) -> bool:
-    """Whether the example answers this case, under its id or as the same question under another."""
-    if _plain(example.get("case_id")) in (_plain(case_id), f"{_plain(case_id)}.0"):
-        return True
-    if "input" not in example or _plain(example["input"]) != _plain(case_input):
-        return False
-    # One instruction, such as "Summarise this", is a new question with each document.
-    return "context" not in example or _plain(example["context"]) == _plain(context)
 
 
 def label_text(example: Example, pass_at: float) -> str:

@@ -9,27 +9,21 @@ from typing import NamedTuple
 import pandas as pd
 
 from evalkit.analysis.calibration.labels import main_judge, name_finder
-from evalkit.core.errors import EvalkitError
+from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import plural, shorten, some
 from evalkit.data.files import Source
 from evalkit.data.files.columns import read_table
 from evalkit.data.score_values import as_labels, as_names, as_text, is_scores
 from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import Label
-from evalkit.data.storage.score_table import HEADERS, matching_headers
-from evalkit.scorers.judge_examples import COMMENT_HEADERS, VERDICT_HEADERS, plain_header, with_verdicts
+from evalkit.data.headers import LABELS, find_columns, names_in, plain_header
+from evalkit.scorers.judge_examples import with_verdicts
 
-_HEADERS = {role: HEADERS[role] for role in ("case_id", "variant", "scorer", "repeat")} | {
-    "comment": tuple(COMMENT_HEADERS),
-    "rater": ("rater", "rater_id annotator annotator_id labeller labeler reviewer labelled_by labeled_by"),
-    "output": ("output", "response"),
-    "scale": ("scale",),
-    "output_hash": ("output_hash",),
-}
-_LABEL_WORDS = ["score", "label", "rating", "grade", *VERDICT_HEADERS.split()]  # Of two columns, the earlier wins.
-_KNOWN = {*_LABEL_WORDS, *(header for groups in _HEADERS.values() for header in " ".join(groups).split())}
+_ROLES = [role for role in LABELS if role != "score"]
+_LABEL_WORDS = [word for group in LABELS["score"][1:] for word in group.split()]  # Of two columns, the earlier wins.
 _PERSON = re.compile(r"(human|my|rater|annotator|reviewer|labell?er)(_?\d+|_[a-z])?")
 _MACHINE = re.compile(r"(judge|llm|model|ai|auto)(_.*)?")
+_PEOPLES, _PLAIN, _JUDGES, _GUESSED = range(4)  # As in `human_score`, `tone`, an export's `v2 tone`, and `Ana`.
 _WAS_CUT = "[cut to fit a cell"
 
 
@@ -45,11 +39,15 @@ class _Column(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, int]:
-        """How surely it holds people's labels, the surest lowest: `human_score`, `tone`, `score`, then `Ana`."""
+        """How surely it holds people's labels, the surest lowest."""
         by_word = ["", *_LABEL_WORDS].index(self.word)
         if self.rest:
-            return (0, by_word) if _PERSON.fullmatch(self.rest) else (3, 0)
-        return 2 if self.is_judges else 1, by_word
+            return (_PEOPLES, by_word) if _PERSON.fullmatch(self.rest) else (_GUESSED, 0)
+        return _JUDGES if self.is_judges else _PLAIN, by_word
+
+    @property
+    def kind(self) -> int:
+        return self.rank[0]
 
 
 def read_sheet(source: Source, rater: str, data: RunData, random: bool | None) -> tuple[list[Label], list[str]]:
@@ -71,7 +69,8 @@ class _Sheet:
         self.notes: list[str] = []
         self._data = data
         self._comments: set[str] = set()
-        self._frame, self._place = read_table(source, _KNOWN)
+        self._frame, self._place = read_table(source, names_in(LABELS))
+        self._name = self._place(self._frame.index[0]).rpartition(", ")[0] or "the table"
         self._variants = {plain_header(name): name for name in data.variants}
         criteria = {name.removeprefix(f"{scale.scorer}."): name for name, scale in reversed(data.scales.items())}
         self._scorers = {plain_header(short): name for short, name in criteria.items()}
@@ -84,7 +83,7 @@ class _Sheet:
         # In an export, the dataset's own columns, such as `label` or `notes`, are not the reviewer's.
         dataset = set(map(plain_header, data["cases"].columns)) if self._is_export else set()
         self._headers = {name: header for name, header in headers.items() if name not in dataset}
-        self._shared = self._roles(self._headers, *_HEADERS) | case_id
+        self._shared = self._roles(self._headers, *_ROLES) | case_id
         if "variant" in self._shared and "variant" not in headers:
             # A column such as `prompt` or `model` stands for the variant only if it names one.
             names = as_names(self._frame[self._shared["variant"]]).dropna().unique()
@@ -97,7 +96,7 @@ class _Sheet:
         per_subject = Counter((column.variant, column.scorer) for column in columns)
         labels = []
         for column in columns:
-            is_named = column.rest and (per_subject[column.variant, column.scorer] > 1 or column.rank[0])
+            is_named = column.kind == _GUESSED or (column.rest and per_subject[column.variant, column.scorer] > 1)
             read = list(self._read(column, column.rest if is_named else rater, random))
             labels += self._typed_over(read, column) if column.is_judges else read
         if not labels and self._is_export:
@@ -105,24 +104,17 @@ class _Sheet:
             raise self._refuse(f"no label has been typed in. {cure}")
         if not labels:
             raise self._refuse("the labels hold no score. Fill in a column called 'human_score'.")
-        if guessed := [column.header for column in columns if column.rest and column.rank[0]]:
+        if guessed := [column.header for column in columns if column.kind == _GUESSED]:
             self.notes.append(f"Each of these columns is read as one rater's labels: {some(guessed)}.")
         self._note_unused(labels)
         return labels
 
     def _refuse(self, problem: str) -> EvalkitError:
-        where = self._place(self._frame.index[0]).rpartition(", ")[0] or "the table"
-        return EvalkitError(f"{where}: {problem} Found: {shorten(', '.join(self._frame.columns), 300)}.")
+        return EvalkitError(f"{self._name}: {problem} Found: {shorten(', '.join(self._frame.columns), 300)}.")
 
     def _roles(self, headers: Mapping[str, str], *roles: str) -> dict[str, str]:
-        columns = {}
-        for role in roles:
-            matches = [headers[name] for name in matching_headers(_HEADERS[role], headers)]
-            if len(matches) > 1:
-                raise self._refuse(f"both '{matches[0]}' and '{matches[1]}' could be the {role}. Rename one '{role}'.")
-            if matches:
-                columns[role] = matches[0]
-        return columns
+        with located(self._name):
+            return {role: headers[name] for role, name in find_columns(LABELS, headers, roles).items()}
 
     def _is_filled(self, header: str) -> bool:
         return bool(as_names(self._frame[header]).notna().any())
@@ -148,20 +140,20 @@ class _Sheet:
             return None
         is_scores_table = name == "score" and self._headers.keys() >= {"status", "detail"}
         column = _Column(header, variant, scorer, word, rest, is_scores_table or (is_exported and bool(scorer)))
-        is_called_a_label = column.rank[0] == 0 or (word and not rest)
+        is_called_a_label = column.kind == _PEOPLES or (word and not rest)
         return column if is_called_a_label or is_scores(self._frame[header]) else None
 
     def _label_columns(self) -> list[_Column]:
         """For each variant and scorer, the columns that most surely hold people's labels."""
         parsed = (self._parse(name, header) for name, header in self._headers.items() if header not in self._used)
         columns = [column for column in parsed if column]
-        guesses = [column for column in columns if column.rank[0] == 3]
+        guesses = [column for column in columns if column.kind == _GUESSED]
         if len(guesses) == 1 and not guesses[0].word:  # One column of numbers could be anything.
             columns.remove(guesses[0])
         copies = [column for column in columns if column.word == "score" and not column.rest and self._is_copy(column)]
         if any(column not in copies and not column.is_judges for column in columns):
             columns = [column for column in columns if column not in copies]
-        sure = [column for column in columns if column.rank[0] < 2]
+        sure = [column for column in columns if column.kind in (_PEOPLES, _PLAIN)]
         columns = sure or [column for column in columns if column.rest] or columns
         if any(column.variant for column in columns):
             columns = [column for column in columns if column.variant]

@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.rechecks import RecheckSamples, Suspect, fell_far
 from evalkit.analysis.decision.rules import build_rules
 from evalkit.analysis.independence import Independence
 from evalkit.analysis.merge import settings
 from evalkit.analysis.stats import Interval
 from evalkit.core.text import digest
-from evalkit.data.storage import RunData
+from evalkit.data.storage import RunData, read
+from evalkit.data.storage.label_file import LABELS_FILE
 from evalkit.workflows.editing.past import PastRun
 
 Floats = NDArray[np.float64]
@@ -131,6 +133,14 @@ def _cleared(run: PastRun, scorer: str, suspects: list[Suspect]) -> set[Suspect]
     return {suspect for suspect in rechecked if fresh.state(suspect, scale) == "cleared"}
 
 
+def _with_labels(run: PastRun, scorer: str) -> dict[str, Interval]:
+    """By variant, the change that a labelled run was decided on. People's labels may have overruled the judge."""
+    if not (run.folder / LABELS_FILE).exists():
+        return {}
+    standings = decision_of(Paired(read(run.folder))).candidates
+    return {each.variant: change.test for each in standings for change in each.changes if change.scorer == scorer}
+
+
 def compare_within_run(points: list[Point], scorer: str, independence: Independence) -> None:
     """Give each variant the verdict and the breaks that the run's Decision gave it."""
     baseline, *others = points
@@ -141,8 +151,9 @@ def compare_within_run(points: list[Point], scorer: str, independence: Independe
     paired = Paired(RunData(run.info))
     paired.means = {scorer: pd.DataFrame({point.variant: point.scores for point in points}, index=ids)}
     paired.independence, paired.metrics = independence, {}
+    decided = _with_labels(run, scorer)
     for point in others:
-        if (change := paired.test(scorer, point.variant)).n:
+        if (change := decided.get(point.variant) or paired.test(scorer, point.variant)).n:
             point.baseline, point.change = baseline.version, change
         if scale.unit != "answer":
             continue
