@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from evalkit.analysis.calibration.agreement import corrected_mean, kappa, spearman
+from evalkit.analysis.calibration.agreement import alpha, corrected_mean, kappa, spearman
 from evalkit.analysis.calibration.health import health
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.stats import padded_t
@@ -46,7 +46,18 @@ def agreement(people, judge, labels, draws):
     return np.mean(held, axis=0)
 
 
+def raters(ratings):
+    """By criterion: the three raters' alpha, and each judge's kappa against their mean."""
+    rows = {}
+    for criterion, stories in ratings.groupby("criterion"):
+        people = stories["people"].round().to_numpy()
+        kappas = {judge: kappa(stories[judge].round().to_numpy(), people).value for judge in JUDGES}
+        rows[criterion] = {"alpha": alpha(stories[["human_1", "human_2", "human_3"]])} | kappas
+    return pd.DataFrame(rows).round(2)
+
+
 def main(folder):
+    print(raters(hanna(folder / "likert_hanna.csv")))
     rows = []
     for _, stories in hanna(folder / "likert_hanna.csv").groupby("criterion"):
         people = stories["people"].to_numpy()

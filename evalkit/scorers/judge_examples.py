@@ -7,7 +7,7 @@ from typing import Any
 from evalkit.core.case import is_of_case
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.templates import fence
-from evalkit.core.text import nfc, notify, plural, shorten, to_text
+from evalkit.core.text import notify, plural, shorten, to_text
 from evalkit.data.files import Row, Source, read_rows
 from evalkit.data.headers import EXAMPLES, VERDICTS, matching_headers, names_in, plain_header
 

@@ -13,10 +13,10 @@ from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import plural, shorten, some
 from evalkit.data.files import Source
 from evalkit.data.files.columns import read_table
+from evalkit.data.headers import LABELS, find_columns, names_in, plain_header
 from evalkit.data.score_values import as_labels, as_names, as_text, is_scores
 from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import Label
-from evalkit.data.headers import LABELS, find_columns, names_in, plain_header
 from evalkit.scorers.judge_examples import with_verdicts
 
 _ROLES = [role for role in LABELS if role != "score"]
