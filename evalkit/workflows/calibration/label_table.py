@@ -1,6 +1,7 @@
 """Labels from a sheet as people fill it in: one column of them, or one for each variant, criterion or rater."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -68,6 +69,7 @@ class _Sheet:
     def __init__(self, source: Source, data: RunData) -> None:
         self.notes: list[str] = []
         self._data = data
+        self._raters: dict[str, str] = {}
         self._comments: set[str] = set()
         self._frame, self._place = read_table(source, names_in(LABELS))
         self._name = self._place(self._frame.index[0]).rpartition(", ")[0] or "the table"
@@ -247,10 +249,14 @@ class _Sheet:
                 output=None if _WAS_CUT in cells.get("output", "") else cells.get("output"),
                 passed=value if isinstance(value, bool) else None,
                 comment=comment,
-                rater=cells.get("rater", rater),
+                rater=self._first_spelling(cells.get("rater", rater)),
                 random=random,
                 place=place,
             )
+
+    def _first_spelling(self, rater: str) -> str:
+        """`Ana`, `ANA` and `Ana.` are one person."""
+        return self._raters.setdefault(unicodedata.normalize("NFKC", rater).casefold().rstrip("."), rater)
 
     def _note_unused(self, labels: list[Label]) -> None:
         if comments := self._comments - {label.comment for label in labels}:

@@ -194,6 +194,11 @@ def test_a_table_of_the_runs_scores_counts_only_where_it_was_typed_over():
     assert run.calibrate(run.scores.assign(score=[1, *SCORES[1:]])).summary.n.item() == 1
 
 
+def test_a_raters_name_may_be_typed_in_several_ways():
+    sheet = pd.DataFrame({"case_id": IDS[:3], "Rater": ["Ana", "ANA", "Ana."], "score": 5})
+    assert set(scored("v1").calibrate(sheet).labels.rater) == {"Ana"}
+
+
 # Krippendorff (2011), "Computing Krippendorff's Alpha-Reliability": four observers of twelve units.
 OBSERVERS = [
     [1, 2, 3, 3, 2, 1, 4, 1, 2, None, None, None],
