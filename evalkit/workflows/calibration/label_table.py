@@ -20,7 +20,9 @@ from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import Label
 from evalkit.scorers.judge_examples import with_verdicts
 
-_ROLES = [role for role in LABELS if role != "score"]
+_RATERS = "rater_id annotator annotator_id labeller labeler reviewer labelled_by labeled_by"
+_HEADERS = {**LABELS, "rater": ("rater", _RATERS)}
+_ROLES = [role for role in _HEADERS if role != "score"]
 _LABEL_WORDS = [word for group in LABELS["score"][1:] for word in group.split()]  # Of two columns, the earlier wins.
 _PERSON = re.compile(r"(human|my|rater|annotator|reviewer|labell?er)(_?\d+|_[a-z])?")
 _MACHINE = re.compile(r"(judge|llm|model|ai|auto)(_.*)?")
@@ -116,7 +118,7 @@ class _Sheet:
 
     def _roles(self, headers: Mapping[str, str], *roles: str) -> dict[str, str]:
         with located(self._name):
-            return {role: headers[name] for role, name in find_columns(LABELS, headers, roles).items()}
+            return {role: headers[name] for role, name in find_columns(_HEADERS, headers, roles).items()}
 
     def _is_filled(self, header: str) -> bool:
         return bool(as_names(self._frame[header]).notna().any())
