@@ -1,5 +1,7 @@
 """What blame found."""
 
+import textwrap
+
 import pandas as pd
 
 from evalkit.api.run import Run
@@ -44,9 +46,6 @@ class Blame:
 
     def __repr__(self) -> str:
         blocks = [self.summary, listing(self._data)]
-        blocks += [f"The {key} prompt with that reverted:\n\n{_indented(text)}" for key, text in self.prompt.items()]
+        for key, text in self.prompt.items():
+            blocks += [f"The {key} prompt with that reverted:", textwrap.indent(text.rstrip("\n"), "    ")]
         return printable("\n\n".join(filter(None, blocks)))
-
-
-def _indented(text: str) -> str:
-    return "\n".join(f"    {line}" for line in text.rstrip("\n").split("\n"))

@@ -29,7 +29,6 @@ class _Refused(EvalkitError):
         super().__init__(
             f"GitHub refused the comment ({status}: {message}). {_CURES.get(status, 'Run the job again.')}"
         )
-        self.status = status
 
 
 def publish(body: str, create: bool = True) -> None:
