@@ -19,7 +19,6 @@ from evalkit.data import storage
 from evalkit.data.files import Source
 from evalkit.data.storage import RunData
 from evalkit.report import figures
-from evalkit.report.saving import save_report
 from evalkit.workflows.coverage.result import CoverageResult
 
 if TYPE_CHECKING:
@@ -78,7 +77,7 @@ class Run(Results):
         paired = self._paired
         falls = [with_texts(with_noise(paired.changed(-1, scorer), paired), paired) for scorer in paired.scales]
         table = pd.concat([fell for fell in falls if len(fell)] or falls, ignore_index=True)
-        spans = table["scorer"].map({scorer: scale.span for scorer, scale in paired.scales.items()})
+        spans = table["scorer"].map({scorer: scale.span for scorer, scale in paired.scales.items()}).astype(float)
         return table.sort_values("diff", key=lambda diff: diff / spans, kind="stable", ignore_index=True)
 
     @property
@@ -141,38 +140,8 @@ class Run(Results):
         """`variants` against `baseline`; by default all the others against the first."""
         return Comparison(Paired(self._data, baseline, variants))
 
-    def report(
-        self,
-        path: str | os.PathLike[str] | None = None,
-        *,
-        title: str | None = None,
-        note: str | None = None,
-        redact: bool = False,
-        answers_per_day: float | None = None,
-        brief: bool = False,
-        what_if: str | Mapping[str, str] | None = None,
-    ) -> Path:
-        """Write one self-contained HTML file, by default report.html in the run's folder.
-
-        `brief` writes one page for stakeholders instead, brief.html. `redact` leaves out inputs, outputs and reasons,
-        and adds -redacted to the default name. `answers_per_day` is the traffic of the monthly projection.
-        `what_if` adds the prices of `Run.what_if`.
-        """
-        paired = self._paired
-        if what_if is not None:
-            from evalkit.analysis.what_if import with_what_if
-
-            paired = Paired(with_what_if(self._data, what_if))
-        return save_report(
-            paired,
-            path,
-            self.folder,
-            title=title,
-            note=note,
-            redact=redact,
-            answers_per_day=answers_per_day,
-            brief=brief,
-        )
+    def _report_folder(self) -> Path:
+        return self.folder
 
     def what_if(self, listed: str | Mapping[str, str] | None = None, *, answers_per_day: float = 1000) -> pd.DataFrame:
         """By variant, what the run's tokens would cost at another model's list price.

@@ -4,7 +4,7 @@ import pytest
 
 import evalkit as ek
 
-from helpers import logged, suite
+from helpers import suite
 
 
 def rating(case, answer):
@@ -29,6 +29,11 @@ def test_every_variant_and_scorer_is_listed_by_the_share_of_the_scale_lost(repea
     assert ("beyond_noise" in run.regressions) == (repeats > 1)
 
 
-def test_a_run_of_one_variant_has_none():
-    regressions = logged(["no"], {"polite": ek.Contains(value="thanks")}).regressions
+@pytest.mark.parametrize("repeats", [1, 2])
+@pytest.mark.parametrize("names", [["old"], ["old", "new"]])
+def test_a_run_in_which_nothing_fell_has_none(names, repeats):
+    variants = {name: {"column": "input"} for name in names}
+    regressions = (
+        suite(variants=variants, scorers={"polite": {"type": "length", "max": 9}}).run(repeats=repeats).regressions
+    )
     assert regressions.empty and {"case_id", "variant", "scorer", "diff"} <= set(regressions)
