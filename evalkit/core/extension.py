@@ -26,7 +26,7 @@ class Extension(Spec):
         def __new__(cls, /, *_arguments: Any, **_keys: Any) -> Self:
             if cls.__abstractmethods__:
                 method = min(cls.__abstractmethods__)
-                parameters = ", ".join(inspect.signature(getattr(cls, method)).parameters)
+                parameters = ", ".join(inspect.getfullargspec(getattr(cls, method)).args)
                 raise EvalkitError(f"{cls.__name__} needs a method {method}({parameters}).")
             instance = super().__new__(cls)
             if cls.__init__ is not Extension.__init__:
@@ -42,8 +42,7 @@ class Extension(Spec):
             vars(self).update(attributes)
 
         def __setattr__(self, name: str, value: Any) -> None:
-            is_built_in = type(self).__module__.startswith("evalkit.")
-            if is_built_in or name in self.__private_attributes__:
+            if is_built_in(type(self)) or name in self.__private_attributes__:
                 super().__setattr__(name, value)
             else:
                 self.__dict__[name] = value
@@ -73,6 +72,23 @@ def describe_extension(function: object) -> dict[str, Any]:
     if instance is None:
         return {}
     return {"function": import_name(type(instance)), "settings": masked_settings(instance.describe())}
+
+
+def is_built_in(code: Callable[..., Any]) -> bool:
+    """False for a class or method that the user wrote, also where it extends a built-in."""
+    return code.__module__.startswith("evalkit.")
+
+
+def takes_ask(function: Callable[..., Any]) -> bool:
+    """Whether the user's function has the parameter `ask`, through which it calls models."""
+    try:
+        if "ask" not in inspect.signature(function).parameters:
+            return False
+    except ValueError:  # Some functions that are written in C have no signature.
+        return False
+    if not any(map(inspect.iscoroutinefunction, (function, inspect.unwrap(function), type(function).__call__))):
+        raise EvalkitError(f"'{import_name(function)}' takes ask, so write it with `async def`, and `await ask(...)`.")
+    return True
 
 
 def accepts(function: Callable[..., Any], *arguments: Any, **keys: Any) -> bool:

@@ -58,6 +58,7 @@ class Forecast:
     likely: float = 1.0
     unpaid: list[Planned] = field(default_factory=list)
     cached: list[float] = field(default_factory=list)  # For each cache hit, the dollars that are still owed.
+    unforeseen: set[str] = field(default_factory=set)  # The user's scorers and variants that take `ask`, by name.
 
     def booked_to(self, **changes: Any) -> Self:
         """A copy with other labels, whose calls go on the same lists."""
@@ -91,23 +92,11 @@ class Forecast:
         """One after the other, as nothing here waits."""
         return [await job for job in jobs]
 
-    def call(self, request: Request, *, likely: float = 1.0, sample: str = "") -> Reply:
-        """The cached reply, or filler of a plausible length whose `finish_reason` is UNWRITTEN."""
-        key = request.key(self.sample + sample)
-        if (reply := self._cached_reply(key)) is not None:
-            return reply
-        planned = Planned(request, key, self._role(request), self.stage, likely * self.likely)
-        self.unpaid.append(planned)
-        return Reply(filler(self.length(planned), key), finish_reason=UNWRITTEN)
-
-    def look_up(self, request: Request) -> Reply | None:
-        """The cached reply. Where there is none, no call is listed."""
-        return self._cached_reply(request.key(self.sample))
-
     def expect(self, request: Request, series: CallCount) -> None:
-        """List a series of calls that starts with this one."""
+        """List a series of calls that starts with this one, in place of that call alone."""
         if series.most:
             key = request.key(self.sample)
+            self.unpaid[:] = [call for call in self.unpaid if call.key != key or call.series]
             self.unpaid.append(Planned(request, key, self._role(request), self.stage, series.usual, series))
 
     def _role(self, request: Request) -> str:

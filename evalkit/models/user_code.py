@@ -7,9 +7,9 @@ import inspect
 import os
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, asynccontextmanager
 from time import perf_counter
 from typing import Any
 
@@ -45,8 +45,29 @@ def _on_worker(_token: str, function: Any, arguments: tuple[Any, ...], keys: Map
     return value, perf_counter() - start
 
 
+@asynccontextmanager
+async def supervised(timeout: float) -> AsyncIterator[asyncio.Timeout]:
+    """Limits the time of the user's code, and turns its exceptions into Failures that hold no key."""
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            yield limit
+    except Failure:  # One of its calls to a model failed.
+        raise
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():  # The run is being stopped.
+            raise
+        if limit.expired():
+            raise Failure("timeout", f"the function took over {timeout:g} s; raise its timeout") from None
+        if isinstance(error, SystemExit | Exited):
+            cure = "return an answer, or raise an exception"
+            raise Failure(FUNCTION_EXIT, f"the function called sys.exit({error}); {cure}") from None
+        protect_environment(os.environ)  # The user's code may have loaded further keys.
+        cause = scrub(f"{type(error).__name__}: {error}")
+        raise Failure("function_error", clean(shorten(cause, 1000))) from None
+
+
 class UserCode:
-    """Calls users' functions with a limit on concurrency and time, and keeps keys out of their errors."""
+    """Calls users' functions with a limit on concurrency and time."""
 
     def __init__(
         self,
@@ -73,21 +94,8 @@ class UserCode:
         `here` keeps it off the executor, for a function that changes objects of this process.
         """
         with self._busy():
-            async with self._slots:
-                try:
-                    async with asyncio.timeout(timeout) as limit:
-                        return await self._run(function, arguments, keys or {}, here)
-                except (Exception, SystemExit, asyncio.CancelledError) as error:
-                    if (task := asyncio.current_task()) and task.cancelling():  # The run is being stopped.
-                        raise
-                    if limit.expired():
-                        raise Failure("timeout", f"the function took over {timeout:g} s; raise its timeout") from None
-                    if isinstance(error, SystemExit | Exited):
-                        cure = "return an answer, or raise an exception"
-                        raise Failure(FUNCTION_EXIT, f"the function called sys.exit({error}); {cure}") from None
-                    protect_environment(os.environ)  # The user's code may have loaded further keys.
-                    cause = scrub(f"{type(error).__name__}: {error}")
-                    raise Failure("function_error", clean(shorten(cause, 1000))) from None
+            async with self._slots, supervised(timeout):
+                return await self._run(function, arguments, keys or {}, here)
 
     async def _run(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], keys: Mapping[str, Any], here: bool

@@ -1,7 +1,9 @@
 """The unit of work, one case and repeat with all its variants, and the rows that it leaves."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from evalkit.core.answer import Answer, Rows
@@ -9,7 +11,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import Failure, NotRun, located
 from evalkit.core.scale import infer_bounds
 from evalkit.core.text import digest, to_json, to_text
-from evalkit.models import Asker, Forecast
+from evalkit.models import Asker, Forecast, rehearse
 from evalkit.runner.plan import Plan
 from evalkit.scorers import Item, Outcome, Score
 from evalkit.scorers.base import LOWEST_INFERRED, part_name
@@ -49,22 +51,25 @@ class Counts(Protocol):
 
 async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = None) -> None:
     """The job of one unit: every variant answers, then every scorer scores. A rehearsal leaves the unit as it was."""
-    if isinstance(llm, Forecast):
-        return forecast(plan, unit, llm)
     case = unit.case
+    place: Callable[[str], AbstractContextManager[object]] = nullcontext
+    if isinstance(llm, Forecast):  # This is also where a case that a template or scorer cannot use is refused.
+        unit, place = replace(unit, answers=dict(unit.answers), outcomes={}), located
 
     async def generate(name: str) -> None:
         variant = plan.variants[name]
-        try:
-            unit.answers[name] = await plan.host.generate_answer(variant, case, llm.booked_to(variant=name))
-        except Failure as failure:
-            unit.answers[name] = Answer(messages=variant.preview(case), error=failure)
+        with place(f"variants.{name}"):
+            try:
+                unit.answers[name] = await plan.host.generate_answer(variant, case, llm.booked_to(variant=name))
+            except Failure as failure:
+                unit.answers[name] = Answer(messages=variant.preview(case), error=failure)
         if counts:
             counts.answered += 1
 
     async def score(name: str, items: list[Item]) -> None:
-        if (scorer := plan.scorers[name]).applies(case):
-            unit.outcomes[name] = await scorer.score_case(items, llm.booked_to(stage="judge", scorer=name))
+        with place(f"scorers.{name}"):
+            if (scorer := plan.scorers[name]).applies(case):
+                unit.outcomes[name] = await scorer.score_case(items, llm.booked_to(stage="judge", scorer=name))
         if counts:
             counts.scored += 1
 
@@ -75,17 +80,8 @@ async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = N
 
 
 def forecast(plan: Plan, unit: Unit, dry_run: Forecast) -> None:
-    """Note the unit's calls in `dry_run`. This is also where a case that a template or scorer cannot use is refused."""
-    answers = dict(unit.answers)
-    for name, variant in plan.variants.items():
-        if name not in answers:
-            with located(f"variants.{name}"):
-                answers[name] = plan.host.forecast(variant, unit.case, dry_run.booked_to(variant=name))
-    items = plan.items(unit.case, answers)
-    for name, scorer in plan.scorers.items():
-        with located(f"scorers.{name}"):
-            if scorer.applies(unit.case):
-                scorer.forecast_case(items, dry_run.booked_to(stage="judge", scorer=name))
+    """List the unit's calls in `dry_run`."""
+    rehearse(run_unit(plan, unit, dry_run))
 
 
 def tabulate(plan: Plan, units: list[Unit], unfinished: Failure, lowest_scores: dict[str, float]) -> Rows:

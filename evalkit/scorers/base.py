@@ -1,19 +1,22 @@
-"""What the engine asks of a scorer, and how one is built from the suite file's keys."""
+"""What a suite does with a scorer, besides calling its `score`."""
 
-import asyncio
+import functools
+import inspect
 import math
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import AfterValidator
 
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, Failure
+from evalkit.core.loop import block_on
 from evalkit.core.scale import Scale, default_pass_mark
-from evalkit.models import BoundClient, Forecast, Scope
+from evalkit.models import Asker, Forecast, Reply, Scope
+from evalkit.models.ask import Ask, as_case, outside_a_run
+from evalkit.models.forecast import Unwritten
 from evalkit.scorers.scorer import Score, Scorer
 
 
@@ -42,6 +45,34 @@ class Item:
         return self.case["context"] if self.answer.context is None else self.answer.context
 
 
+@dataclass
+class ScorerAsk(Ask):
+    """A scorer's `ask`, which also tells what the suite knows beyond the case and the answer.
+
+    Attributes:
+        task: The suite's `task`.
+        baseline: The baseline's answer to this case, whose `messages` hold its prompt. None outside a suite.
+        variables: The columns that the suite's prompts use.
+    """
+
+    task: str | None = None
+    baseline: Answer | None = None
+    variables: tuple[str, ...] = ()
+
+    @classmethod
+    def about(cls, item: Item, llm: Asker, scope: Scope | None = None) -> Self:
+        return cls(llm, scope, task=item.task, baseline=item.baseline or item.answer, variables=item.variables)
+
+    def item(self, case: Case, answer: Answer) -> Item:
+        baseline = None if self.baseline is answer else self.baseline
+        return Item(case, self.llm.variant, answer, self.task, baseline, self.variables)
+
+    def _text(self, reply: Reply) -> str:
+        """An empty or blocked reply is a failed measurement, which the scorer must not take for a verdict."""
+        reply.check(whole=False)
+        return reply.text
+
+
 # Stands for the low end of a scale that is known only once every score is in.
 LOWEST_INFERRED = -math.inf
 
@@ -54,15 +85,13 @@ ScorerLike = Scorer | Callable[..., Any] | Mapping[str, Any]
 
 
 class BuiltInScorer(Scorer):
-    """A scorer as the engine sees it: it can forecast its calls, ask a model, and see all the answers to a case.
+    """A scorer that a suite can run as it is. A user's Scorer runs inside a FunctionScorer, which checks its results.
 
-    A subclass sets `kind` and defines `score_item`. A user's Scorer runs inside a FunctionScorer.
+    A subclass sets `kind` and defines `score`: a plain method, or under `@asks_models` an async one that takes `ask`.
+    The estimate rehearses that same method. All the other methods have defaults.
     """
 
     kind: ClassVar[str]
-
-    def score(self, case: Case, answer: Answer) -> Any:
-        raise EvalkitError(f"{type(self).__name__} scores only inside a suite. Add it to `scorers`.")
 
     def bind(self, scope: Scope) -> Self:
         """A copy with names, files and models looked up. Only a bound scorer is ever run."""
@@ -73,7 +102,7 @@ class BuiltInScorer(Scorer):
         return (0.0, 1.0)
 
     def parts(self) -> list[str]:
-        """The names of its several scores, where `score_item` gives a dict. The part "" has the scorer's own name."""
+        """The names of its several scores, where `score` gives a dict. The part "" has the scorer's own name."""
         return []
 
     def may_give(self, part: str) -> bool:
@@ -98,7 +127,7 @@ class BuiltInScorer(Scorer):
     def applies(self, case: Case) -> bool:
         return self.when is None or matches(case, self.when)
 
-    def score_failure(self, item: Item) -> Score | None:
+    def score_failure(self, item: Item) -> Score | dict[str, Score] | None:
         """The score that a failed answer settles without any call, or None if the answer must be scored."""
         failure = item.answer.failure
         if failure is None or self.failed_answers == "score":
@@ -107,11 +136,7 @@ class BuiltInScorer(Scorer):
         lowest = LOWEST_INFERRED if bounds is None else bounds[0]
         return Score(lowest, f"Failed answer: {failure.message}.")
 
-    def forecast_case(self, items: list[Item], dry_run: Forecast) -> None:
-        """Tell `dry_run` of each call that `score_case` could make."""
-        self.forecast_all([item for item in items if self.score_failure(item) is None], dry_run)
-
-    async def score_case(self, items: list[Item], llm: BoundClient) -> dict[str, Outcome]:
+    async def score_case(self, items: list[Item], llm: Asker) -> dict[str, Outcome]:
         """The outcome of each variant's answer to one case, by variant, failed answers included."""
         outcomes: dict[str, Outcome] = {item.variant: self.score_failure(item) for item in items}
         unsettled = [item for item in items if outcomes[item.variant] is None]
@@ -119,37 +144,71 @@ class BuiltInScorer(Scorer):
             outcomes[item.variant] = outcome
         return outcomes
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        """Tell `dry_run` of each call that `score_item` could make, and raise EvalkitError if the case is unfit."""
+    async def score_all(self, items: list[Item], llm: Asker) -> list[Outcome]:
+        """The outcomes of several variants' answers to one case."""
+        if _takes_ask(type(self)):
+            return await llm.together(self._ask_about(item, llm.booked_to(variant=item.variant)) for item in items)
+        if isinstance(llm, Forecast):  # There is no call to list, so a rehearsal only checks that the case is fit.
+            for item in items[:1]:
+                self._apply_to(item.case, Answer())
+            return [Unwritten() for _ in items]
+        return [self._apply_to(item.case, item.answer) for item in items]
 
-    def cached(self, item: Item, dry_run: Forecast) -> Outcome:
-        """The outcome, if the cache already tells it."""
-        return None
+    def _apply_to(self, case: Case, answer: Answer) -> Outcome:
+        try:
+            outcome: Outcome = self.score(case, answer)
+        except Failure as failure:
+            return failure
+        return outcome
 
-    def forecast_all(self, items: list[Item], dry_run: Forecast) -> None:
-        for item in items:
-            self.forecast(item, dry_run.booked_to(variant=item.variant))
-
-    @abstractmethod
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        """The outcome of one answer. It may raise a Failure as well as return one."""
-
-    async def score_all(self, items: list[Item], llm: BoundClient) -> list[Outcome]:
-        """Score several variants' answers to one case."""
-
-        async def attempt(item: Item) -> Outcome:
-            try:
-                return await self.score_item(item, llm.booked_to(variant=item.variant))
-            except Failure as failure:
-                return failure
-
-        return await asyncio.gather(*map(attempt, items))
+    async def _ask_about(self, item: Item, llm: Asker) -> Outcome:
+        try:
+            outcome: Outcome = await self.score(item.case, item.answer, ScorerAsk.about(item, llm))
+        except Failure as failure:
+            return failure
+        return outcome
 
     def describe(self) -> dict[str, Any]:
         settings = {"type": self.kind, **super().describe()}
         if self.failed_answers == "lowest":  # Runs stored without this key must still have the same scorer.
             del settings["failed_answers"]
         return settings
+
+
+@functools.cache
+def _takes_ask(scorer: type[BuiltInScorer]) -> bool:
+    return "ask" in inspect.signature(scorer.score).parameters
+
+
+S = TypeVar("S", bound=BuiltInScorer)
+
+
+def as_answer(answer: Answer | str) -> Answer:
+    if not isinstance(answer, Answer | str):
+        raise EvalkitError(f"score takes the answer as text or as an evalkit.Answer, not {answer!r:.40}.")
+    return Answer(answer) if isinstance(answer, str) else answer
+
+
+def asks_models(score: Callable[[S, Case, Answer, ScorerAsk], Awaitable[Outcome]]) -> Callable[..., Any]:
+    """For a built-in's `score(case, answer, ask)`. Users may then call it with a dict and a text.
+
+    Given their own scorer's `ask`, it is awaited. With none, it waits for the score and uses the usual cache.
+    `baseline` is the answer that a pairwise scorer compares with.
+    """
+
+    @functools.wraps(score, assigned=("__name__", "__qualname__", "__doc__"))
+    def public(self: S, case: Any, answer: Any, ask: ScorerAsk | None = None, *, baseline: Any = None) -> Any:
+        async def with_ask(ask: ScorerAsk, scope: Scope) -> Outcome:
+            other = ask.baseline if baseline is None else as_answer(baseline)
+            own = ScorerAsk(ask.llm, task=ask.task, baseline=other, variables=ask.variables)
+            with ask.waiting():
+                return await score(self.bind(scope), as_case(case), as_answer(answer), own)
+
+        if ask is None:
+            return block_on(outside_a_run(lambda llm, scope: with_ask(ScorerAsk(llm), scope)))
+        return score(self, case, answer, ask) if ask.scope is None else with_ask(ask, ask.scope)
+
+    return public
 
 
 def part_name(name: str, part: str) -> str:

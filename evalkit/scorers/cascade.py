@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import Field, field_validator
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, Failure, NotRun
 from evalkit.core.text import digest
-from evalkit.models import BoundClient, Forecast, Model, Scope
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerLike
+from evalkit.models import Asker, Model, Scope
+from evalkit.models.forecast import Unwritten
+from evalkit.scorers import catalog
+from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, ScorerLike, asks_models
 from evalkit.scorers.scorer import Score
 
 if TYPE_CHECKING:
@@ -45,9 +48,8 @@ class Cascade(BuiltInScorer):
     @classmethod
     def _tier(cls, tier: Any) -> BuiltInScorer:
         tier = {"model": tier} if isinstance(tier, str | Model) else tier
-        from evalkit.scorers.kinds import build_scorer
-
-        return build_scorer({"type": "judge", **tier} if isinstance(tier, Mapping) else tier)
+        keys = {"type": "judge", **tier} if isinstance(tier, Mapping) else tier
+        return catalog.build(keys, [*catalog.SCORERS, Cascade])
 
     def bind(self, scope: Scope) -> Self:
         cheap, strong = self.cheap.bind(scope), self.strong.bind(scope)
@@ -73,25 +75,14 @@ class Cascade(BuiltInScorer):
         """Drawn by a hash of the case's id, so that every run audits the same cases."""
         return int(digest(["audit", self.seed, case["case_id"]])[:8], 16) < self.audit * 16**8
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        self.forecast_all([item], dry_run)
+    @asks_models
+    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
+        [outcome] = await self.score_all([ask.item(case, answer)], ask.llm)
+        if isinstance(outcome, Failure):
+            raise outcome
+        return outcome
 
-    def forecast_all(self, items: list[Item], dry_run: Forecast) -> None:
-        if not items:
-            return
-        likely = 1.0
-        if not self._routed(items[0].case):
-            self.cheap.forecast_all(items, dry_run)
-            if not self._audited(items[0].case):
-                known = [self.cheap.cached(item, dry_run) for item in items]
-                likely = _GUESSED_ESCALATION if None in known else float(self._doubt(known) is not None)
-        if likely:
-            self.strong.forecast_all(items, dry_run.booked_to(round=1, likely=likely))
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        return (await self.score_all([item], llm))[0]
-
-    async def score_all(self, items: list[Item], llm: BoundClient) -> list[Outcome]:
+    async def score_all(self, items: list[Item], llm: Asker) -> list[Outcome]:
         if not items:
             return []
         case = items[0].case
@@ -99,6 +90,9 @@ class Cascade(BuiltInScorer):
         why = "routed"
         if not self._routed(case):
             cheap_outcomes = await self.cheap.score_all(items, llm)
+            if any(isinstance(outcome, Unwritten) for outcome in cheap_outcomes):
+                likely = 1.0 if self._audited(case) else _GUESSED_ESCALATION
+                return await self.strong.score_all(items, llm.booked_to(round=1, likely=likely))
             if not_run := next((outcome for outcome in cheap_outcomes if isinstance(outcome, NotRun)), None):
                 return [not_run] * len(items)
             why = self._doubt(cheap_outcomes) or ("audit" if self._audited(case) else "")

@@ -1,15 +1,15 @@
 """Checks that each case brings with it."""
 
-import asyncio
 from typing import Any, ClassVar, Self
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, located, suggest
 from evalkit.core.spec import default
 from evalkit.data.cases import structured
 from evalkit.data.files import parse_yaml
-from evalkit.models import BoundClient, Forecast, OptionalModelRef, Scope
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome
+from evalkit.models import OptionalModelRef, Scope
+from evalkit.scorers.base import BuiltInScorer, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.rules import Contains, Equals, Json, Length, Regex
 from evalkit.scorers.scorer import Score
@@ -86,17 +86,18 @@ class Checks(BuiltInScorer):
             raise EvalkitError(f"pass_at must be above {low:g} and at most {high:g}.")
         return check
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        for check in self._checks(item.case):
-            check.forecast(item, dry_run)
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        checks = self._checks(item.case)
-        outcomes = await asyncio.gather(*(check.score_all([item], llm) for check in checks))
+    @asks_models
+    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
+        checks = self._checks(case)
+        if not checks:
+            return None
+        outcomes = await ask.llm.together(check.score_all([ask.item(case, answer)], ask.llm) for check in checks)
         results = []
         for check, [outcome] in zip(checks, outcomes, strict=True):
-            if outcome is None or isinstance(outcome, Failure):
-                return outcome
+            if isinstance(outcome, Failure):
+                raise outcome
+            if outcome is None:
+                return None
             mark = check.scale_for("", check.bounds() or (0, 1)).pass_at
             results += [
                 {"type": check.kind, "passed": score.value >= mark, "score": score.value, "reason": score.reason}

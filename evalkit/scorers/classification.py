@@ -1,19 +1,26 @@
 """Is the answer the expected label?"""
 
-from typing import ClassVar
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case, require, texts
-from evalkit.core.class_labels import label_key, read_label
+from evalkit.core.class_labels import USUAL_NAMES, label_key
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
-from evalkit.models import BoundClient, Forecast
-from evalkit.scorers import BuiltInScorer, Item, Outcome, Score
-from evalkit.scorers.json_answer import answer_text, last_object
+from evalkit.models.ask import as_case
+from evalkit.scorers import BuiltInScorer, Item, Score
+from evalkit.scorers.base import as_answer
+from evalkit.scorers.json_answer import ABSENT, answer_text, field_at, last_object
 
 _LONGEST_LABEL = 200
+_FENCE = re.compile(r"\A```(?:\w*\r?\n)?(.*)```\Z", re.DOTALL)
+_TAGS = re.compile(r"\A<(\w+)>(.*)</\1>\Z", re.DOTALL)
+_BOXED = re.compile(r"\A\$*\\boxed\{(?:\\text\{)?([^{}]*)\}+\$*\Z")
 
 
 class Classification(BuiltInScorer):
@@ -62,23 +69,38 @@ class Classification(BuiltInScorer):
                 raise EvalkitError(f"{case.place}: '{label}' is not among the labels. {suggest(label, self.labels)}")
         return labels
 
-    def score_failure(self, item: Item) -> Score | None:
+    def score_failure(self, item: Item) -> Score | dict[str, Score] | None:
         """A failed answer is a miss of its class."""
         score = super().score_failure(item)
-        if score is not None:
+        if isinstance(score, Score):
             score.detail = {"expected": self._expected(item.case)[0], "predicted": None}
         return score
 
-    def forecast_case(self, items: list[Item], dry_run: Forecast) -> None:
-        for item in items[:1]:
-            self._expected(item.case)
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        expected = self._expected(item.case)
-        given = shorten(read_label(answer_text(item.answer), self.field), _LONGEST_LABEL + 50)
+    def score(self, case: Mapping[str, Any], answer: Answer | str) -> Score:
+        expected = self._expected(as_case(case))
+        given = shorten(read_label(answer_text(as_answer(answer)), self.field), _LONGEST_LABEL + 50)
         if label_key(given) in map(label_key, expected):
             return Score(1.0, f"Gives {to_json(given)}.", {"expected": expected[0], "predicted": expected[0]})
         reason = f"Gives {to_json(shorten(given, 80))}, not {' or '.join(map(to_json, expected))}."
         if given.startswith("{"):
             reason += f" It has no field '{self.field}'." if self.field else " Set `field` to the label's JSON key."
         return Score(0.0, reason, {"expected": expected[0], "predicted": given or None})
+
+
+def read_label(text: str, field: str | None) -> str:
+    """The label without what models put around one. Any other text comes back as it is."""
+    fields = last_object(text)
+    if fields is not None and (value := _label_field(fields, field)) is not ABSENT:
+        text = to_text(value)
+    text = _FENCE.sub(r"\1", text.strip()).strip()
+    text = _TAGS.sub(r"\2", text).strip()
+    return _BOXED.sub(r"\1", text)
+
+
+def _label_field(fields: dict[str, Any], field: str | None) -> Any:
+    if field is not None:
+        return field_at(fields, tuple(field.split(".")))
+    if len(fields) == 1:
+        return next(iter(fields.values()))
+    values = [value for name in USUAL_NAMES if (value := field_at(fields, (name,))) is not ABSENT]
+    return values[0] if len(values) == 1 else ABSENT

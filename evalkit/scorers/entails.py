@@ -3,10 +3,11 @@
 import json
 from typing import ClassVar, Self
 
-from evalkit.core.case import require, texts
+from evalkit.core.answer import Answer
+from evalkit.core.case import Case, require, texts
 from evalkit.core.spec import default
-from evalkit.models import BoundClient, Forecast, Model, ModelRef, Request, Scope
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome
+from evalkit.models import Model, ModelRef, Request, Scope
+from evalkit.scorers.base import BuiltInScorer, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.scorer import Score
 
 _WINDOW = 1200  # Characters that fit the model beside the expected answer. Windows overlap by half.
@@ -22,21 +23,16 @@ class Entails(BuiltInScorer):
     def bind(self, scope: Scope) -> Self:
         return self.model_copy(update={"model": Model(scope.model(self.model).model, backend="local")})
 
-    def _request(self, item: Item) -> Request:
-        text = item.answer.with_tool_calls()
+    @asks_models
+    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
+        text = answer.with_tool_calls()
         starts = range(0, max(len(text) - _WINDOW // 2, 1), _WINDOW // 2)
         pairs = [
             {"premise": text[start : start + _WINDOW], "hypothesis": expected}
-            for expected in texts(require(item.case, "expected"))
+            for expected in texts(require(case, "expected"))
             for start in starts
         ]
-        return Request(self.model, pairs, task="nli")
-
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        dry_run.call(self._request(item))
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        windows = await llm.ask(self._request(item), parse=lambda reply: json.loads(reply.text))
+        windows = await ask.send(Request(self.model, pairs, task="nli"), lambda reply: json.loads(reply.text))
         best = max(windows, key=lambda labels: labels["entailment"])
         likeliest_first = sorted(best, key=best.get, reverse=True)
         finding = _FINDINGS.get(likeliest_first[0], "Says something else")

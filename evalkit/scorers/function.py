@@ -5,18 +5,20 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar, NoReturn, Self
 
 from pydantic import Field, PrivateAttr
 
 from evalkit.core.answer import Answer
-from evalkit.core.case import conversation
+from evalkit.core.case import Case, conversation
 from evalkit.core.errors import EvalkitError, Failure
-from evalkit.core.extension import accepts, describe_extension, extension_of, instantiate
+from evalkit.core.extension import accepts, describe_extension, extension_of, instantiate, is_built_in, takes_ask
 from evalkit.core.spec import import_name
 from evalkit.core.text import digest, shorten, to_json, to_text
-from evalkit.models import BoundClient, Scope
-from evalkit.scorers.base import Bounds, BuiltInScorer, Item, Outcome
+from evalkit.models import Asker, Forecast, Scope
+from evalkit.models.forecast import Unwritten
+from evalkit.scorers.base import Bounds, BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.scorer import Score, Scorer
 
 _MOST_PARTS = 100
@@ -27,7 +29,8 @@ class FunctionScorer(BuiltInScorer):
     """`function(case, output)` returns a number, a bool, a `(score, reason)` pair, or None for "does not apply".
 
     It may return a dict of those, for several scores at once. With a parameter named `answer`, it also gets the
-    whole `Answer`. Without `scale`, the bounds are the smallest usual ones that hold the scores.
+    whole `Answer`, and with one named `ask` it can call models. Without `scale`, the bounds are the smallest
+    usual ones that hold the scores.
     """
 
     kind: ClassVar[str] = "function"
@@ -35,19 +38,14 @@ class FunctionScorer(BuiltInScorer):
     scale: Bounds | None = None
     timeout: float = Field(default=120, gt=0)
     _parts: dict[str, None] = PrivateAttr(default_factory=dict)  # The keys that it has returned, in order.
-
-    @classmethod
-    def wrapping(cls, scorer: Scorer) -> Self:
-        """What runs a user's Scorer."""
-        names = (*Scorer.model_fields, "scale", "timeout")
-        settings = {name: getattr(scorer, name) for name in names if hasattr(scorer, name)}
-        return cls(function=scorer.score, **settings)
+    _scope: Scope | None = PrivateAttr(default=None)  # Set if the function takes `ask`.
 
     def bind(self, scope: Scope) -> Self:
         function = scope.function(self.function)
         _arguments_for(function)  # A function that cannot be called is refused before anything is paid.
         bound = self.model_copy(update={"function": function})
         bound._parts = {}
+        bound._scope = scope if takes_ask(function) else None
         return bound
 
     def describe(self) -> dict[str, Any]:
@@ -73,7 +71,7 @@ class FunctionScorer(BuiltInScorer):
     def bounds(self) -> tuple[float, float] | None:
         return self.scale
 
-    async def score_case(self, items: list[Item], llm: BoundClient) -> dict[str, Outcome]:
+    async def score_case(self, items: list[Item], llm: Asker) -> dict[str, Outcome]:
         """Only the function knows whether it applies to a case, so the other answers decide that for a failed one.
 
         Where every answer failed, the function is shown one of them, just to learn that.
@@ -88,20 +86,27 @@ class FunctionScorer(BuiltInScorer):
             return dict.fromkeys(outcomes)
         return outcomes
 
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
+    @asks_models
+    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
+        """The user's code may have costs and side effects, so a rehearsal never runs it."""
         assert callable(self.function)
-        case = copy.deepcopy(item.case)
-        case["context"] = copy.copy(item.context)
+        llm, item = ask.llm, ask.item(case, answer)
+        if isinstance(llm, Forecast):
+            if self._scope is not None:
+                llm.unforeseen.add(llm.scorer or "")
+            raise Unwritten
         positional, named = _arguments_for(self.function)
-        values: dict[str, Any] = {"case": case, "output": item.answer.output}
+        values: dict[str, Any] = {"case": copy.deepcopy(case), "output": answer.output}
+        values["case"]["context"] = copy.copy(item.context)
         if "answer" in (*positional, *named):
-            values["answer"] = _answer_for_user(item, _TextAnswer if "answer" in positional else Answer)
-        result, _ = await llm.client.user_code.call(
-            self.function,
-            *(values[name] for name in positional),
-            keys={name: values[name] for name in named},
-            timeout=self.timeout,
-        )
+            values["answer"] = _answer_for_user(item)
+        arguments, keys = [values[name] for name in positional], {name: values[name] for name in named}
+        if self._scope is None:
+            result, _ = await llm.client.user_code.call(self.function, *arguments, keys=keys, timeout=self.timeout)
+        else:
+            baseline = values.get("answer") if ask.baseline is answer else None
+            lent = replace(ask, scope=self._scope, baseline=baseline or copy.deepcopy(ask.baseline))
+            result, _ = await lent.lend_to(self.function, *arguments, keys=keys, timeout=self.timeout)
         if not isinstance(result, Mapping):
             return self._read_score(result)
         if result.keys() == {"score", "reason"} and isinstance(result["reason"], str | None):
@@ -150,24 +155,25 @@ class ScorerReference(BuiltInScorer):
     settings: dict[str, Any]
 
     def bind(self, scope: Scope) -> Any:
-        scorer = instantiate(scope.function(self.type), Scorer, self.settings)
-        from evalkit.scorers.kinds import build_scorer
+        return runnable(instantiate(scope.function(self.type), Scorer, self.settings)).bind(scope)
 
-        return build_scorer(scorer).bind(scope)
-
-    async def score_item(self, item: Item, llm: BoundClient) -> NoReturn:
+    def score(self, case: Case, answer: Answer) -> NoReturn:
         raise NotImplementedError("a plan holds the scorer that this one names")
 
 
-class _TextAnswer(str, Answer):
-    """An Answer that is also its own text, as `function(case, answer)` may expect either one."""
+def runnable(scorer: Scorer) -> BuiltInScorer:
+    """A built-in as it is, and the user's Scorer inside a FunctionScorer."""
+    if isinstance(scorer, BuiltInScorer) and is_built_in(scorer.score):
+        return scorer
+    names = (*Scorer.model_fields, "scale", "timeout")
+    settings = {name: getattr(scorer, name) for name in names if hasattr(scorer, name)}
+    return FunctionScorer(function=scorer.score, **settings)
 
 
-def _answer_for_user(item: Item, kind: type[Answer]) -> Answer:
+def _answer_for_user(item: Item) -> Answer:
     """A copy that the user's code may change, with the transcript and the context filled in."""
     source = item.answer
-    answer = kind(source.output)
-    vars(answer).update(copy.deepcopy(vars(source) | {"context": item.context, "rows": {}}))
+    answer = copy.deepcopy(replace(source, context=item.context, rows={}))
     if not answer.transcript:
         asked = source.messages or conversation(item.case) or [{"role": "user", "content": item.case["input"]}]
         reply: dict[str, Any] = {"role": "assistant", "content": source.output}
@@ -183,16 +189,15 @@ def _arguments_for(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
         parameters = list(inspect.signature(function).parameters)
     except ValueError:  # Some functions that are written in C have no signature.
         return ["case", "output"], []
-    if parameters[:2] == ["item", "llm"] and extension_of(function):
-        raise EvalkitError(f"'{import_name(function)}' must take (case, answer).")
+    ask = {"ask": None} if "ask" in parameters else {}
     positional = ["case", "answer" if parameters[1:2] == ["answer"] else "output"]
     named = ["answer"] if "answer" in parameters[2:] else []
-    if accepts(function, *positional, **dict.fromkeys(named)):
+    if accepts(function, *positional, **dict.fromkeys(named), **ask):
         return positional, named
     named = [name for name in _ARGUMENT_NAMES if name in parameters]
-    if named and accepts(function, **dict.fromkeys(named)):
+    if named and accepts(function, **dict.fromkeys(named), **ask):
         return [], named
     raise EvalkitError(
         f"'{import_name(function)}' takes ({', '.join(parameters)}). "
-        "A scorer takes (case, output), (case, answer) or (case, output, answer)."
+        "A scorer takes (case, output), (case, answer) or (case, output, answer), and may add ask."
     )

@@ -1,19 +1,19 @@
 """The judge picks between the baseline's answer and a variant's, in both orders."""
 
-import asyncio
 import re
 from typing import Any, ClassVar, NamedTuple
 
 from evalkit.core.answer import Answer
-from evalkit.core.errors import Failure, NotRun, Unreadable
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError, Failure, NotRun, Unreadable
 from evalkit.core.scale import Scale
 from evalkit.core.spec import OptionalPath, default
 from evalkit.core.templates import FENCE_RULE, render
 from evalkit.core.text import shorten, to_json, to_text
-from evalkit.models import BoundClient, Forecast, ModelRef, Reply, Request
+from evalkit.models import ModelRef, Reply, Request
 from evalkit.models.json_reply import object_schema, read_object
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome
-from evalkit.scorers.judge import case_blocks, task_line, user_content
+from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
+from evalkit.scorers.judge import case_blocks, judged_text, task_line, user_content
 from evalkit.scorers.scorer import Score
 
 _TIE = 0.5
@@ -57,44 +57,38 @@ class Pairwise(BuiltInScorer):
             return Score(1.0, f"The baseline's answer failed: {baseline.failure.message}.")
         return None
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        for request in self._requests(item):
-            dry_run.call(request)
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        if item.baseline is None:
+    @asks_models
+    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
+        item, baseline = ask.item(case, answer), ask.baseline
+        if baseline is None:
+            raise EvalkitError("a pairwise scorer compares two answers: call score(case, answer, baseline=...).")
+        if baseline is answer:
             return Score(_TIE, "The baseline ties with itself.")
-        if isinstance(error := item.baseline.error, NotRun):
-            return error
-        if error is not None:
-            return Failure("baseline_failed", f"the baseline has no answer to compare with ({error})")
-        if not (requests := self._requests(item)):
+        if isinstance(baseline.error, NotRun):
+            raise baseline.error
+        if baseline.error is not None:
+            raise Failure("baseline_failed", f"the baseline has no answer to compare with ({baseline.error})")
+        if answer.for_judge() == baseline.for_judge():
             return Score(_TIE, "The same answer as the baseline's.")
 
-        async def ask(request: Request, order: str) -> _Pick | Failure:
+        async def pick(request: Request, order: str) -> _Pick | Failure:
             try:
-                return await llm.ask(request, parse=_parse)
+                return await ask.send(request, lambda reply: _parse(reply, judged_text(request)))
             except NotRun as waiting:
                 return waiting
             except Failure as failure:
                 return Failure(failure.kind, f"with this answer {order}, {failure.message}", failure.raw)
 
         # One order alone would carry the judge's liking for a position, so it gives no score.
-        first, second = await asyncio.gather(*map(ask, requests, _ORDERS))
+        requests = [self._request(item, answer, baseline), self._request(item, baseline, answer)]
+        first, second = await ask.llm.together(map(pick, requests, _ORDERS))
         if isinstance(first, Failure):
-            return first
+            raise first
         if isinstance(second, Failure):
-            return second
+            raise second
         earned = {"shown_first": first.first, "shown_second": 1 - second.first}
         reasons = (f"As answer {slot}: {pick.reason}" for slot, pick in (("A", first), ("B", second)) if pick.reason)
         return Score(sum(earned.values()) / 2, "\n".join(reasons) or None, earned)
-
-    def _requests(self, item: Item) -> list[Request]:
-        """With the variant's answer first, then second; none where there is nothing to choose between."""
-        answer, baseline = item.answer, item.baseline
-        if baseline is None or baseline.error is not None or answer.for_judge() == baseline.for_judge():
-            return []
-        return [self._request(item, answer, baseline), self._request(item, baseline, answer)]
 
     def _request(self, item: Item, first: Answer, second: Answer) -> Request:
         rubric = _RUBRIC if self.rubric is None else render(self.rubric, item.case, str(self.rubric_file or "rubric"))
@@ -111,19 +105,20 @@ class Pairwise(BuiltInScorer):
         blocks: dict[str, Any] = case_blocks(item)
         if first.context != second.context:  # Each answer is held to what its own variant retrieved.
             blocks |= {"context": item.case["context"], "context-a": first.context, "context-b": second.context}
-        blocks |= {"answer-a": first.for_judge(), "answer-b": second.for_judge()}
         messages: list[dict[str, Any]] = [
             {"role": "system", "content": "\n\n".join(filter(None, instructions))},
-            {"role": "user", "content": user_content(item, blocks)},
+            {"role": "user", "content": user_content(item, blocks, {"answer-a": first, "answer-b": second})},
         ]
         return Request(self.model, messages, schema=_SCHEMA)
 
 
-def _parse(reply: Reply) -> _Pick:
+def _parse(reply: Reply, judged: str) -> _Pick:
+    """A reply that is nothing but the choice leaves no doubt, unless it is also a line of the judged text."""
     reply.check(whole=True)
-    if _CHOICE.fullmatch(reply.text.strip()):  # A reply that is nothing but the choice leaves no doubt.
-        return _pick({"winner": reply.text})
-    return read_object(reply, "winner", _pick, lambda pick: pick.first)
+    bare = reply.text.strip().casefold()
+    if _CHOICE.fullmatch(bare) and bare not in map(str.strip, judged.casefold().splitlines()):
+        return _pick({"winner": bare})
+    return read_object(reply, "winner", _pick, lambda pick: pick.first, judged)
 
 
 def _pick(verdict: dict[str, Any]) -> _Pick:

@@ -3,19 +3,20 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case, require, texts
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.templates import render
 from evalkit.core.text import nfc, shorten, to_json
-from evalkit.models import BoundClient, Forecast
+from evalkit.models.ask import as_case
 from evalkit.scorers import timed_regex
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome
+from evalkit.scorers.base import BuiltInScorer, as_answer
 from evalkit.scorers.scorer import Score
 
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[\]{tfn]')
@@ -28,14 +29,11 @@ class Rule(BuiltInScorer):
     negate: bool = False
 
     @abstractmethod
-    def test(self, item: Item) -> tuple[bool, str]:
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
         """Whether the rule holds, and the reason."""
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        self.test(item)
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        holds, reason = self.test(item)
+    def score(self, case: Mapping[str, Any], answer: Answer | str) -> Score:
+        holds, reason = self.test(as_case(case), as_answer(answer))
         return Score(float(holds != self.negate), reason)
 
 
@@ -67,12 +65,12 @@ class Equals(_Match):
 
     kind: ClassVar[str] = "equals"
 
-    def test(self, item: Item) -> tuple[bool, str]:
-        wanted = self._wanted(item.case)
-        holds = self._plain(item.answer.output).strip() in [self._plain(text).strip() for text in wanted]
-        if not holds and isinstance(answer := parsed(item.answer.output), list | dict):
-            whole = [item.case["expected"]] if self.value is None else []  # A list may itself be the answer.
-            holds = any(same(answer, other) for other in [*map(parsed, wanted), *whole])
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
+        wanted = self._wanted(case)
+        holds = self._plain(answer.output).strip() in [self._plain(text).strip() for text in wanted]
+        if not holds and isinstance(value := parsed(answer.output), list | dict):
+            whole = [case["expected"]] if self.value is None else []  # A list may itself be the answer.
+            holds = any(same(value, other) for other in [*map(parsed, wanted), *whole])
         return holds, f"{'Equals' if holds else 'Differs from'} {_quoted(wanted)}."
 
 
@@ -86,8 +84,8 @@ class Contains(_Match):
     match: Literal["any", "all"] = "any"
     at_start: bool = False
 
-    def test(self, item: Item) -> tuple[bool, str]:
-        wanted, text = self._wanted(item.case), self._plain(item.answer.output)
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
+        wanted, text = self._wanted(case), self._plain(answer.output)
         if self.at_start:
             present = [value for value in wanted if text.lstrip().startswith(self._plain(value))]
         else:
@@ -113,11 +111,8 @@ class Regex(Rule):
             raise ValueError(f"not a regular expression: {error}") from None
         return pattern
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        """A pattern needs nothing of the case."""
-
-    def test(self, item: Item) -> tuple[bool, str]:
-        match = timed_regex.search(nfc(self.pattern), nfc(item.answer.output))
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
+        match = timed_regex.search(nfc(self.pattern), nfc(answer.output))
         if match is None:
             return False, "No match."
         return True, f"Matches at {_quoted([match])}."
@@ -195,12 +190,9 @@ class Json(Rule):
     json_schema: JsonSchema | None = None
     anywhere: bool = False
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        """JSON needs nothing of the case."""
-
-    def test(self, item: Item) -> tuple[bool, str]:
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
         problem: str | None = "Holds no JSON object or list."
-        for value in _embedded(item.answer.output) if self.anywhere else [parsed(item.answer.output)]:
+        for value in _embedded(answer.output) if self.anywhere else [parsed(answer.output)]:
             problem = f"Not JSON: {value}." if isinstance(value, Exception) else misfit(value, self.json_schema)
             if problem is None:
                 break
@@ -223,8 +215,8 @@ class Length(Rule):
             raise ValueError("give min, max or both, with min not above max")
         return self
 
-    def test(self, item: Item) -> tuple[bool, str]:
-        text = nfc(item.answer.output)
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
+        text = nfc(answer.output)
         size = len(text.split() if self.unit == "words" else text)
         fits = (self.min or 0) <= size and (self.max is None or size <= self.max)
         return fits, f"{size:,} {self.unit}."

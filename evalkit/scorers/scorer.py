@@ -50,8 +50,11 @@ class Scorer(Extension):
     failed_answers: Literal["lowest", "score"] = "lowest"
 
     @abstractmethod
-    def score(self, case: Case, answer: Answer) -> Any:
+    def score(self, case: Case, answer: Answer, *ask: Any, **keys: Any) -> Any:
         """Score one answer to one case. It may be `async def`.
+
+        With a third parameter, `ask`, it calls models through the cache, the budget and the ledger:
+        `await ask(model, text_or_messages, schema=None)`.
 
         Return a number, a bool, a `(score, reason)` pair or a `Score`; a dict of those for several scores at once; or
         None where the scorer does not apply.

@@ -1,18 +1,19 @@
 """The cosine similarity of two embeddings."""
 
-import asyncio
 import json
 import math
 from typing import ClassVar, Self
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case, require, texts
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.spec import default
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json
-from evalkit.models import BoundClient, Forecast, Model, ModelRef, Request, Scope
+from evalkit.models import Model, ModelRef, Request, Scope
 from evalkit.models.request import Reply
-from evalkit.scorers import BuiltInScorer, Item, Outcome, Score
+from evalkit.scorers import BuiltInScorer, Outcome, Score
+from evalkit.scorers.base import ScorerAsk, asks_models
 
 LOCAL_MODEL = Model("sentence-transformers/all-MiniLM-L6-v2", backend="local")
 _ONE_SAMPLE = "0"  # A text always has the same embedding, so repeats and rechecks share one call.
@@ -51,28 +52,27 @@ class Similar(BuiltInScorer):
             raise EvalkitError(f"{case.place}: the value to compare with is empty.")
         return references
 
-    def _requests(self, item: Item) -> list[Request]:
-        """One for each text, so that all the variants share the references' calls. The answer's comes first."""
-        contents = [item.answer.with_tool_calls(), *self._references(item.case)]
-        return [Request(self.model, [{"role": "user", "content": text}], task="embedding") for text in contents]
+    @asks_models
+    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
+        """Each text has a call of its own, so that all the variants share the references' calls."""
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        for request in self._requests(item):
-            dry_run.booked_to(sample=_ONE_SAMPLE).call(request)
+        async def embed(text: str) -> list[float] | Failure:
+            request = Request(self.model, [{"role": "user", "content": text}], task="embedding")
+            try:
+                return await ask.send(request, _unit_vector, sample=_ONE_SAMPLE)
+            except Failure as failure:  # The other calls still end, and are booked.
+                return failure
 
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        llm = llm.booked_to(sample=_ONE_SAMPLE)
-        calls = [llm.ask(request, parse=_unit_vector) for request in self._requests(item)]
         vectors = []
-        for outcome in await asyncio.gather(*calls, return_exceptions=True):  # Every call ends, and is booked.
-            if isinstance(outcome, BaseException):
+        for outcome in await ask.llm.together(map(embed, [answer.with_tool_calls(), *self._references(case)])):
+            if isinstance(outcome, Failure):
                 raise outcome
             vectors.append(outcome)
-        answer, *references = vectors
-        if any(len(reference) != len(answer) for reference in references):
+        given, *references = vectors
+        if any(len(reference) != len(given) for reference in references):
             raise Failure("api_error", "the embeddings differ in length; if the model changed, use --no-cache")
-        cosines = [math.fsum(a * b for a, b in zip(answer, reference, strict=True)) for reference in references]
-        cosine, closest = max(zip(cosines, self._references(item.case), strict=True))
+        cosines = [math.fsum(a * b for a, b in zip(given, reference, strict=True)) for reference in references]
+        cosine, closest = max(zip(cosines, self._references(case), strict=True))
         reason = f"Cosine similarity {cosine:.2f} to {shorten(to_json(closest), 200)}."
         return Score(round(max(cosine, 0.0), 4), reason)
 

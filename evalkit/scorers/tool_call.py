@@ -6,13 +6,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
 from evalkit.data.cases import structured
-from evalkit.models import Forecast
-from evalkit.scorers.base import Item
 from evalkit.scorers.rules import JsonSchema, Rule, misfit, parsed, same
 
 _EXPECTED_CALLS = (
@@ -67,10 +66,6 @@ class ToolCall(Rule):
         names_no_call = self.calls is None and self.name is None and self.arguments is None
         return _EXPECTED_CALLS if self.in_order and names_no_call else ()
 
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        self._wanted(item.case)
-        self._forbidden(item.case)
-
     def _wanted(self, case: Case) -> list[_Wanted]:
         if self.calls is not None:
             return [_wanted_call(call, case) for call in _listed(self.calls, case, "calls")]
@@ -105,9 +100,9 @@ class ToolCall(Rule):
                 raise EvalkitError(f"{case.place}: forbid takes the names of tools, not {shorten(to_text(name), 60)}.")
         return names
 
-    def test(self, item: Item) -> tuple[bool, str]:
-        wanted, forbidden = self._wanted(item.case), self._forbidden(item.case)
-        calls = [call.get("function") or call for call in item.answer.tool_calls or []]
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
+        wanted, forbidden = self._wanted(case), self._forbidden(case)
+        calls = [call.get("function") or call for call in answer.tool_calls or []]
         if invalid := next(filter(None, map(self._invalid, calls)), None):
             return False, shorten(invalid, 400)
         for call in calls:

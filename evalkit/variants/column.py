@@ -7,8 +7,8 @@ from evalkit.core.case import Case, conversation
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import fold, to_text
 from evalkit.core.transcript import as_transcript, tool_calls_in
-from evalkit.models import BoundClient, Forecast
-from evalkit.variants.base import BuiltInVariant
+from evalkit.models.ask import Ask
+from evalkit.variants.base import BuiltInVariant, asks_models
 
 
 class Column(BuiltInVariant):
@@ -17,19 +17,14 @@ class Column(BuiltInVariant):
     kind: ClassVar[str] = "column"
     column: str
 
-    def forecast(self, case: Case, dry_run: Forecast) -> Answer:
-        try:
-            return self._answer(case)
-        except KeyError:
-            raise EvalkitError(f"the cases have no column '{self.column}'. {suggest(self.column, case)}") from None
-
-    async def generate_answer(self, case: Case, llm: BoundClient) -> Answer:
-        return self._answer(case)
-
-    def _answer(self, case: Case) -> Answer:
+    @asks_models
+    async def generate(self, case: Case, ask: Ask) -> Answer:
         # A log's `messages` column has been read as the input.
         is_the_input = fold(self.column) == "messages" and "messages" not in map(fold, case) and conversation(case)
-        cell = case["input" if is_the_input else self.column]
+        try:
+            cell = case["input" if is_the_input else self.column]
+        except KeyError:
+            raise EvalkitError(f"the cases have no column '{self.column}'. {suggest(self.column, case)}") from None
         if cell is None or not to_text(cell).strip():
             return Answer(failure=failed_answer("empty"))
         transcript = as_transcript(cell) or []

@@ -11,15 +11,16 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.spec import default
 from evalkit.core.text import digest
-from evalkit.models import BoundClient, Forecast, Message, Model, OptionalModelRef, Scope
+from evalkit.models import Message, Model, OptionalModelRef, Scope
+from evalkit.models.ask import Ask
 from evalkit.models.forecast import UNWRITTEN, filler
 from evalkit.scorers import Item
 from evalkit.scorers.grounded import embedded
-from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, Correction, correct
+from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
 from evalkit.scorers.grounded.scorer import Grounded, premium
-from evalkit.scorers.grounded.steps import Steps, perform, rehearse
 from evalkit.scorers.kinds import build_scorer
-from evalkit.variants.base import BuiltInVariant
+from evalkit.variants import catalog
+from evalkit.variants.base import BuiltInVariant, asks_models
 
 # Kept to detect a variant that ends up wrapping itself.
 _BINDING: ContextVar[tuple["Correct", ...]] = ContextVar("binding", default=())
@@ -43,9 +44,9 @@ class Correct(BuiltInVariant):
     @field_validator("correct")
     @classmethod
     def _variant(cls, value: Any) -> Any:
-        from evalkit.variants.kinds import build_variant
-
-        return str(value) if isinstance(value, str | int) else build_variant(value)
+        if isinstance(value, str | int):
+            return str(value)
+        return catalog.build(value, catalog.KINDS | {"correct": Correct})
 
     @field_validator("check")
     @classmethod
@@ -86,34 +87,22 @@ class Correct(BuiltInVariant):
     def variables(self) -> set[str]:
         return set(self.correct.variables())
 
-    def _steps(self, case: Case, first: Answer) -> Steps[Correction]:
-        checker = self.check._checker_for(Item(case, "", first))
-        return correct(checker, self.model, first.output, first.finish_reason, self.rounds)
-
-    def _passes_through(self, case: Case, first: Answer) -> bool:
-        unusable = first.error is not None or first.failure is not None or not first.output.strip()
-        return unusable or not self.check.applies(case)
-
-    def forecast(self, case: Case, dry_run: Forecast) -> Answer:
-        first: Answer = self.correct.forecast(case, dry_run)
-        if self._passes_through(case, first):
+    @asks_models
+    async def generate(self, case: Case, ask: Ask) -> Answer:
+        first: Answer = await self.correct.generate(case, Ask(ask.llm))
+        is_unusable = first.error is not None or first.failure is not None or not first.output.strip()
+        if is_unusable or not self.check.applies(case):
             return first
-        if correction := rehearse(self._steps(case, first), dry_run):
-            return replace(first, output=correction.text(self.caveat))
-        return replace(
-            first, output=filler(len(first.output), digest([first.output, dry_run.variant])), finish_reason=UNWRITTEN
-        )
-
-    async def generate_answer(self, case: Case, llm: BoundClient) -> Answer:
-        first: Answer = await self.correct.generate_answer(case, llm)
-        if self._passes_through(case, first):
-            return first
-        correction, seconds = await perform(self._steps(case, first), llm)
+        checker = self.check.checker_for(Item(case, "", first), ask)
+        correction = await correct(checker, self.model, first.output, first.finish_reason, self.rounds)
+        if ask.guessed:
+            unwritten = filler(len(first.output), digest([first.output, ask.llm.variant]))
+            return replace(first, output=unwritten, finish_reason=UNWRITTEN)
         return replace(
             first,
             output=correction.text(self.caveat),
             finish_reason=correction.rounds[correction.kept].finish_reason,
-            latency_s=None if first.latency_s is None else first.latency_s + seconds,
+            latency_s=None if first.latency_s is None else first.latency_s + ask.seconds,
             rows=first.rows | {"rounds": correction.round_rows(), "claims": correction.claim_rows()},
         )
 

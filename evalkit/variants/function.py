@@ -10,25 +10,29 @@ from pydantic import Field, PrivateAttr
 from evalkit.core.answer import Answer, failed_answer
 from evalkit.core.case import Case, texts
 from evalkit.core.errors import EvalkitError, Failure
-from evalkit.core.extension import accepts, describe_extension, instantiate
+from evalkit.core.extension import accepts, describe_extension, instantiate, is_built_in, takes_ask
 from evalkit.core.spec import import_name
 from evalkit.core.text import digest, to_json, to_text
 from evalkit.core.transcript import as_messages, tool_calls_in
 from evalkit.models import BoundClient, Forecast, Model, Reply, Scope, prices
+from evalkit.models.ask import Ask
 from evalkit.models.backends.chat_completions import read_usage
 from evalkit.models.forecast import UNWRITTEN, filler
-from evalkit.variants.base import BuiltInVariant
+from evalkit.variants.base import BuiltInVariant, asks_models
 from evalkit.variants.variant import Variant
 
-_RESULT_KEYS = ("output", "context", "tool_calls", "transcript", "usage", "error")
+_RESULT_KEYS = ("output", "context", "tool_calls", "transcript", "finish_reason", "usage", "error")
 _GUESSED_CHARACTERS = 1000
 
 
 class Function(BuiltInVariant):
     """`function(case)`, sync or async, returns the answer: text, or a value that is shown as JSON.
 
-    To say more, it returns an `Answer`, or a dict of `output` and any of `context`, `tool_calls`, `transcript`, `usage`
-    and `error`. It is cached only under a `version`, as evalkit cannot see when its code or data change.
+    To say more, it returns an `Answer`, or a dict of `output` and any of `context`, `tool_calls`, `transcript`,
+    `finish_reason`, `usage` and `error`. It is cached only under a `version`, as evalkit cannot see when its code or
+    data change.
+
+    With a second parameter, `ask`, it can call models. Those calls are cached, and `version` is not needed.
     """
 
     kind: ClassVar[str] = "function"
@@ -36,19 +40,16 @@ class Function(BuiltInVariant):
     version: str | None = None
     timeout: float = Field(default=120, gt=0)
     _models: Mapping[str, Model] = PrivateAttr(default_factory=dict)
-
-    @classmethod
-    def wrapping(cls, variant: Variant) -> Self:
-        """What runs a user's Variant."""
-        settings = {name: getattr(variant, name) for name in ("version", "timeout") if hasattr(variant, name)}
-        return cls(function=variant.generate, **settings)
+    _scope: Scope | None = PrivateAttr(default=None)  # Set if the function takes `ask`.
 
     def bind(self, scope: Scope) -> Self:
         function = scope.function(self.function)
-        if not accepts(function, "case"):
-            raise EvalkitError(f"'{import_name(function)}' must take one argument, the case.")
+        asks = takes_ask(function)
+        if not accepts(function, "case", **({"ask": None} if asks else {})):
+            raise EvalkitError(f"'{import_name(function)}' must take one argument, the case, and may add ask.")
         bound = self.model_copy(update={"function": function})
         bound._models = {model.model: model for model in scope.models.values()} | dict(scope.models)
+        bound._scope = scope if asks else None
         return bound
 
     def describe(self) -> dict[str, Any]:
@@ -58,15 +59,21 @@ class Function(BuiltInVariant):
         identity = describe_extension(self.function) or self.describe()["function"]
         return digest([identity, self.version, variant, case, sample])
 
-    def forecast(self, case: Case, dry_run: Forecast) -> Answer:
-        key = self._key(case, dry_run.variant, dry_run.sample)
-        if self.version is not None and (cached := dry_run.cache.get(key)):
-            return _answer(json.loads(cached.reply.text), None)
-        return Answer(filler(_GUESSED_CHARACTERS, key), finish_reason=UNWRITTEN)
-
-    async def generate_answer(self, case: Case, llm: BoundClient) -> Answer:
+    @asks_models
+    async def generate(self, case: Case, ask: Ask) -> Answer:
+        """The user's code may have costs and side effects, so a rehearsal never runs it."""
         assert callable(self.function)
-        client, key = llm.client, self._key(case, llm.variant, llm.sample)
+        llm = ask.llm
+        key = self._key(case, llm.variant, llm.sample)
+        if isinstance(llm, Forecast):
+            if self._scope is not None:
+                llm.unforeseen.add(llm.variant)
+            elif self.version is not None and (known := llm.cache.get(key)):
+                return _answer(json.loads(known.reply.text), None)
+            return Answer(filler(_GUESSED_CHARACTERS, key), finish_reason=UNWRITTEN)
+        if self._scope is not None:
+            return await self._generate_with_ask(self.function, case, llm)
+        client = llm.client
         cached = None if self.version is None else client.cache.get(key)
         if cached is not None:
             reply = cached.reply
@@ -82,6 +89,19 @@ class Function(BuiltInVariant):
         self._record(llm, result, answer, from_cache=cached is not None)
         if cached is None and self.version is not None and answer.error is None:
             client.cache.put(key, reply)
+        return answer
+
+    async def _generate_with_ask(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Answer:
+        """The function always runs, as a cached answer would hide a change to the models that it asks."""
+        ask = Ask(llm, self._scope)
+        value, seconds = await ask.lend_to(function, copy.deepcopy(case), keys={}, timeout=self.timeout)
+        result = json.loads(_encode(value))
+        answer = _answer(result, seconds)
+        if result.get("usage"):  # Of calls that it made by itself.
+            self._record(llm, result, answer, from_cache=False)
+        cut_texts = [reply.text.strip() for reply in ask.replies if reply.finish_reason == "length"]
+        if any(text and text in answer.output for text in cut_texts):
+            answer.finish_reason = "length"
         return answer
 
     def _record(self, llm: BoundClient, result: dict[str, Any], answer: Answer, from_cache: bool) -> None:
@@ -111,22 +131,24 @@ class VariantReference(BuiltInVariant):
     settings: dict[str, Any]
 
     def bind(self, scope: Scope) -> Any:
-        variant = instantiate(scope.function(self.type), Variant, self.settings)
-        from evalkit.variants.kinds import build_variant
+        return runnable(instantiate(scope.function(self.type), Variant, self.settings)).bind(scope)
 
-        return build_variant(variant).bind(scope)
-
-    def forecast(self, case: Case, dry_run: Forecast) -> NoReturn:
+    def generate(self, case: Case) -> NoReturn:
         raise NotImplementedError("a plan holds the variant that this one names")
 
-    async def generate_answer(self, case: Case, llm: BoundClient) -> NoReturn:
-        raise NotImplementedError("a plan holds the variant that this one names")
+
+def runnable(variant: Variant) -> BuiltInVariant:
+    """A built-in as it is, and the user's Variant inside a Function."""
+    if isinstance(variant, BuiltInVariant) and is_built_in(variant.generate):
+        return variant
+    settings = {name: getattr(variant, name) for name in ("version", "timeout") if hasattr(variant, name)}
+    return Function(function=variant.generate, **settings)
 
 
 def _as_result(value: Any) -> dict[str, Any]:
     """What the function returned, as a dict that has `output`."""
     if isinstance(value, Answer):
-        return {key: getattr(value, key) for key in ("output", "context", "tool_calls", "transcript", "error")}
+        return {key: getattr(value, key) for key in _RESULT_KEYS if key != "usage"}
     if not isinstance(value, Mapping):
         return {"output": value}
     result = {key: value[key] for key in _RESULT_KEYS if key in value}
@@ -157,6 +179,7 @@ def _answer(result: dict[str, Any], seconds: float | None) -> Answer:
     calls = result.get("tool_calls") or tool_calls_in(transcript) or None
     answer = Answer("" if output is None else to_text(output), tool_calls=calls, latency_s=seconds)
     answer.transcript = transcript
+    answer.finish_reason = to_text(result["finish_reason"]) if result.get("finish_reason") else None
     answer.context = context if context is None or isinstance(context, str) else texts(context)
     if result.get("error"):
         answer.error = Failure("function_error", to_text(result["error"]))

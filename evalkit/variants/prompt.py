@@ -1,5 +1,6 @@
 """A prompt: templates, a model and its parameters."""
 
+import functools
 import itertools
 import re
 from typing import Any, ClassVar, Self, cast
@@ -14,8 +15,9 @@ from evalkit.core.spec import OptionalPath, default
 from evalkit.core.templates import render, variables
 from evalkit.core.text import notify, to_text
 from evalkit.data.prompt_files import parse_prompt_file
-from evalkit.models import BoundClient, Forecast, Message, Model, ModelRef, Reply, Request, Scope
-from evalkit.variants.base import BuiltInVariant
+from evalkit.models import Message, Model, ModelRef, Reply, Request, Scope
+from evalkit.models.ask import Ask
+from evalkit.variants.base import BuiltInVariant, asks_models
 from evalkit.variants.tools import Tool, ToolLike, bind_tool, tool_definition
 
 MOST_STEPS = 200
@@ -152,13 +154,11 @@ class Prompt(BuiltInVariant):
             extra["response_format"] = {"type": "json_schema", "json_schema": named}
         return Request(self.model, self.preview(case), extra)
 
-    def forecast(self, case: Case, dry_run: Forecast) -> Answer:
-        request = self.request(case, dry_run.sample)
-        return answer_from(request, dry_run.call(request))
-
-    async def generate_answer(self, case: Case, llm: BoundClient) -> Answer:
-        request = self.request(case, llm.sample)
-        return await llm.ask(request, parse=lambda reply: answer_from(request, reply))
+    @asks_models
+    async def generate(self, case: Case, ask: Ask) -> Answer:
+        request = self.request(case, ask.llm.sample)
+        read = functools.partial(answer_from, request)
+        return await ask.send(request, read, guess=read)
 
 
 def _filled_in(message: Message, case: Case) -> Message:

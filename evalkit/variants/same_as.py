@@ -4,6 +4,7 @@ from typing import Any, ClassVar, NoReturn
 
 from pydantic import Field
 
+from evalkit.core.errors import EvalkitError
 from evalkit.variants.base import BuiltInVariant
 
 
@@ -14,8 +15,5 @@ class SameAs(BuiltInVariant):
     same_as: str
     ref: str | None = Field(default=None, min_length=1)
 
-    def forecast(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError("a plan holds the variant that this one stands for")
-
-    async def generate_answer(self, *_: Any, **__: Any) -> NoReturn:
-        self.forecast()
+    def generate(self, *_: Any) -> NoReturn:
+        raise EvalkitError("SameAs names another variant, so it answers only inside a suite.")

@@ -24,8 +24,11 @@ class Variant(Extension):
     """
 
     @abstractmethod
-    def generate(self, case: Case) -> Any:
+    def generate(self, case: Case, *ask: Any, **keys: Any) -> Any:
         """Answer one case. It may be `async def`.
+
+        With a second parameter, `ask`, it calls models through the cache, the budget and the ledger:
+        `await ask(model, text_or_messages, schema=None)`.
 
         Return the text, an `Answer`, or anything that a `Function` may return.
         """

@@ -127,10 +127,10 @@ def test_a_parameter_named_answer_gets_the_whole_answer():
     assert (answer.context, answer.tool_calls) == ("A passage.", None)
 
 
-def test_a_second_parameter_named_answer_is_still_the_text():
+def test_a_second_parameter_named_answer_is_an_answer():
     scorers = {
-        "text": lambda case, answer: answer.upper() == "A" and answer == "a" and json.dumps(answer) == '"a"',
-        "whole": lambda case, answer: isinstance(answer, ek.Answer) and answer.output == "a",
+        "text": lambda case, text: text == "a",
+        "whole": lambda case, answer: type(answer) is ek.Answer and answer.output == "a",
         "alone": lambda answer: answer.output == "a",
     }
     assert by_name(logged(["a", "b"], scorers)) == {"text": [1, 0], "whole": [1, 0], "alone": [1, 0]}

@@ -1,18 +1,21 @@
 """An expected JSON object against the answer, field by field."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from pydantic import PrivateAttr
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case, require
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import fold, nfc, shorten, some, to_json, to_text
 from evalkit.data.cases import structured
-from evalkit.models import BoundClient, Forecast, Scope
-from evalkit.scorers import BuiltInScorer, Item, Outcome, Score
+from evalkit.models import Scope
+from evalkit.models.ask import as_case
+from evalkit.scorers import BuiltInScorer, Item, Score
+from evalkit.scorers.base import as_answer
 from evalkit.scorers.extraction.dates import read_dates, same_date
 from evalkit.scorers.extraction.numerals import DecimalMark, Tolerance, differ_in_currency, is_close, whole_number
 from evalkit.scorers.json_answer import ABSENT, answer_text, field_at, last_object
@@ -81,21 +84,17 @@ class Fields(BuiltInScorer):
                 raise EvalkitError(f"{case.place}: '{name}' is {value}, which could be two dates. Set `day_first`.")
         return fields
 
-    def forecast_case(self, items: list[Item], dry_run: Forecast) -> None:
-        for item in items[:1]:
-            self._expected(item.case)
-
-    def score_failure(self, item: Item) -> Score | None:
-        """`score_item` deals with it, so that a failed answer loses only the fields that its case has."""
-        return None
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        expected = self._expected(item.case)
+    def score_failure(self, item: Item) -> Score | dict[str, Score] | None:
+        """A failed answer loses only the fields that its case has."""
         failed = super().score_failure(item)
-        answer = None if failed else last_object(answer_text(item.answer))
-        if answer is None:
-            return dict.fromkeys([_WHOLE, *expected], failed or Score(0.0, "The answer holds no whole JSON object."))
-        scores = {name: self._score_field(field_at(answer, path), value) for name, (path, value) in expected.items()}
+        return dict.fromkeys([_WHOLE, *self._expected(item.case)], failed) if isinstance(failed, Score) else None
+
+    def score(self, case: Mapping[str, Any], answer: Answer | str) -> dict[str, Score]:
+        expected = self._expected(as_case(case))
+        given = last_object(answer_text(as_answer(answer)))
+        if given is None:
+            return dict.fromkeys([_WHOLE, *expected], Score(0.0, "The answer holds no whole JSON object."))
+        scores = {name: self._score_field(field_at(given, path), value) for name, (path, value) in expected.items()}
         wrong = [name for name, score in scores.items() if not score.value]
         right = len(scores) - len(wrong)
         reason = f"{right} of {len(scores)} right." + (f" Wrong: {some(wrong, 10)}." if wrong else "")

@@ -3,11 +3,11 @@
 import re
 from typing import ClassVar
 
+from evalkit.core.answer import Answer
 from evalkit.core.case import Case, require, texts
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_text
-from evalkit.scorers import Item
 from evalkit.scorers.extraction.numerals import DecimalMark, Numeral, Tolerance, final_number, is_close, whole_number
 from evalkit.scorers.json_answer import answer_text
 from evalkit.scorers.rules import Rule
@@ -42,9 +42,9 @@ class Number(Rule):
             numbers.append(number)
         return numbers
 
-    def test(self, item: Item) -> tuple[bool, str]:
-        expected = self._expected(item.case)
-        actual = final_number(answer_text(item.answer), self.decimal_mark)
+    def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
+        expected = self._expected(case)
+        actual = final_number(answer_text(answer), self.decimal_mark)
         wanted = " or ".join(number.text for number in expected)
         if actual is None:
             return False, f"The answer has no final number that can be read; expected {wanted}."

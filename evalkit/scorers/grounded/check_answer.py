@@ -1,16 +1,11 @@
 """One answer checked, and corrected if asked, outside any run."""
 
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from evalkit.core.errors import EvalkitError, Failure
 from evalkit.data import storage
-from evalkit.models import BoundClient, Client
-from evalkit.models.budget import Hold
-from evalkit.models.cache import Cache
+from evalkit.models.ledger import Ledger
 from evalkit.scorers.grounded.correction import Correction
-from evalkit.scorers.grounded.steps import Steps, perform
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,23 +41,15 @@ class Checked:
         return storage.table(name, self._rows[name]).drop(columns=run_columns, errors="ignore")
 
 
-async def check_once(steps: Steps[Correction], cache: Cache, environment: dict[str, str], caveat: bool) -> Checked:
-    with closing(cache):
-        client = Client(cache, environment)
-        try:
-            correction, _ = await perform(steps, BoundClient(client, Hold(), "0", case_id="", variant="", repeat=0))
-        except Failure as failure:
-            raise EvalkitError(f"the answer could not be checked. {failure}") from None
-        finally:
-            await client.close()
+def checked(correction: Correction, ledger: Ledger, caveat: bool) -> Checked:
     kept = correction.kept
     draft = correction.drafts[kept]
     rows = {
         "claims": [claim.row(kept) for claim in draft.claims],
         "rounds": correction.round_rows(),
-        "calls": client.ledger.rows,
+        "calls": ledger.rows,
     }
-    cost = None if client.ledger.unpriced else client.ledger.billed
+    cost = None if ledger.unpriced else ledger.billed
     return Checked(
         correction.text(caveat), draft.score, draft.reason, [claim.text for claim in draft.failed], kept > 0, cost, rows
     )

@@ -9,11 +9,11 @@ from evalkit.core.errors import Failure
 from evalkit.core.text import plural, shorten
 from evalkit.core.words import terms
 from evalkit.models import Model
+from evalkit.models.ask import Ask
 from evalkit.scorers.grounded import embedded, llm_verifier
 from evalkit.scorers.grounded.claims import CAVEAT, Claim, find_claims
 from evalkit.scorers.grounded.evidence import Passage
 from evalkit.scorers.grounded.knowledge import Library, chunks
-from evalkit.scorers.grounded.steps import Call, Steps
 
 LONGEST_ANSWER = 100_000  # Characters.
 WINDOW = 24_000  # Characters of sources in one call. Longer ones take further calls, for the claims still open.
@@ -60,7 +60,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Checker:
-    """A bound `grounded` scorer, set to one question and its context."""
+    """A bound `grounded` scorer, set to one question and its context, with its way to the models."""
 
     verifier: Model
     embedded: bool
@@ -69,8 +69,9 @@ class Checker:
     knowledge: Library | None
     question: str
     context: list[str]
+    ask: Ask
 
-    def check(self, answer: str, round: int = 0, unwritten: bool = False) -> Steps[Draft]:
+    async def check(self, answer: str, round: int = 0, unwritten: bool = False) -> Draft:
         """`unwritten` means that the answer is filler for a cost estimate, so every claim counts as risky."""
         if len(answer) > LONGEST_ANSWER and not unwritten:
             raise Failure("too_long", f"the answer has {len(answer):,} characters; the limit is {LONGEST_ANSWER:,}")
@@ -81,14 +82,14 @@ class Checker:
         else:
             request = llm_verifier.detection(self.detector, answer, self.question)
             read = partial(llm_verifier.read_claims, answer=answer)
-            claims = yield Call("detect", round, request, read, lambda _: find_claims(answer))
+            claims = await self.ask.send(request, read, lambda _: find_claims(answer), stage="detect", round=round)
         wanted = [
             index for index, claim in enumerate(claims) if unwritten or self.above is None or claim.risk > self.above
         ]
         passages = self._passages([claims[index] for index in wanted], unwritten)
         if wanted:
             verify = self._verify_embedded if self.embedded else self._verify_with_llm
-            judged = yield from verify([claims[index] for index in wanted], passages, answer, round)
+            judged = await verify([claims[index] for index in wanted], passages, answer, round)
             for index, claim in zip(wanted, judged, strict=True):
                 claims[index] = claim
         return Draft(answer, [claim for claim in claims if claim.verdict != llm_verifier.NO_CLAIM], passages)
@@ -107,9 +108,9 @@ class Checker:
         retrieved = (chunk for query in queries for chunk in self.knowledge.search(query, _CHUNKS_PER_QUERY))
         return from_context + list(dict.fromkeys(retrieved))
 
-    def _verify_embedded(
+    async def _verify_embedded(
         self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
-    ) -> Steps[list[Claim]]:
+    ) -> list[Claim]:
         if passages is None:
             raise Failure(
                 "no_source", "the local verifier needs a context or a knowledge folder; this case has neither"
@@ -117,14 +118,13 @@ class Checker:
         reading = embedded.Reading(claims, passages, self.question)
         if not reading.sources.sentences:
             return _unverifiable(claims)
-        judged: list[Claim] = yield Call(
-            "verify", round, reading.request(), reading.judge, lambda _: _unverifiable(claims)
+        return await self.ask.send(
+            reading.request(), reading.judge, lambda _: _unverifiable(claims), stage="verify", round=round
         )
-        return judged
 
-    def _verify_with_llm(
+    async def _verify_with_llm(
         self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
-    ) -> Steps[list[Claim]]:
+    ) -> list[Claim]:
         judged: list[Claim] = []
         for start in range(0, len(claims), _CLAIMS_PER_CALL):
             group = _unverifiable(claims[start : start + _CLAIMS_PER_CALL])
@@ -134,10 +134,9 @@ class Checker:
                 if not unsettled:
                     break
                 request = llm_verifier.verification(self.verifier, unsettled, window, answer, self.question)
-                read = partial(llm_verifier.read_verdicts, claims=unsettled, passages=window)
-                verdicts = yield Call(
-                    "verify", round, request, read, partial(_unchanged, unsettled), optional=number > 0
-                )
+                read = partial(llm_verifier.read_verdicts, claims=unsettled, passages=window, request=request)
+                guess = partial(_unchanged, unsettled)
+                verdicts = await self.ask.send(request, read, guess, optional=number > 0, stage="verify", round=round)
                 for index, claim in zip(waiting, verdicts, strict=True):
                     if number == 0 or claim.verdict in ("supported", "contradicted"):
                         group[index] = claim

@@ -11,7 +11,6 @@ from evalkit.models import Model, Reply, Request
 from evalkit.models.forecast import UNWRITTEN
 from evalkit.scorers.grounded.checker import Checker, Draft, windows
 from evalkit.scorers.grounded.claims import CAVEAT
-from evalkit.scorers.grounded.steps import Call, Steps
 
 ROUNDS = 3
 MOST_ROUNDS = 10
@@ -89,11 +88,11 @@ class Correction:
         return [claim.row(number) for number, draft in self.drafts.items() for claim in draft.claims]
 
 
-def correct(
+async def correct(
     checker: Checker, corrector: Model | None, text: str, finish_reason: str | None = None, rounds: int = ROUNDS
-) -> Steps[Correction]:
+) -> Correction:
     """If the first check fails, so does this. A later failure ends the rounds, and is stored with its round."""
-    draft = yield from checker.check(text, 0, finish_reason == UNWRITTEN)
+    draft = await checker.check(text, 0, finish_reason == UNWRITTEN)
     correction = Correction([Round(draft.text, draft, finish_reason)])
     afresh = tried_afresh = False
     for number in range(1, rounds + 1):
@@ -104,7 +103,7 @@ def correct(
         correction.rounds.append(latest)
         try:
             request = _request(corrector, draft, checker.question, afresh)
-            reply = yield Call("correct", number, request, _read, lambda filler: filler, optional=True)
+            reply = await checker.ask.send(request, _read, guess=_read, optional=True, stage="correct", round=number)
             latest.text, latest.finish_reason = reply.text.strip(), reply.finish_reason
             if repeated := earlier.get(latest.text):  # The same request again would only get the same reply.
                 latest.text, latest.draft = repeated.text, repeated
@@ -113,7 +112,7 @@ def correct(
                 afresh = tried_afresh = True
                 continue
             afresh = False
-            latest.draft = draft = yield from checker.check(latest.text, number, reply.finish_reason == UNWRITTEN)
+            latest.draft = draft = await checker.check(latest.text, number, reply.finish_reason == UNWRITTEN)
         except NotRun:
             raise
         except Failure as failure:

@@ -81,7 +81,7 @@ def read_claims(reply: Reply, answer: str) -> list[Claim]:
             claims.append(Claim(text, *span, rated, str(entry.get("claim") or text)))
         return sorted(claims, key=lambda claim: claim.start)
 
-    return read_object(reply, "claims", read)
+    return read_object(reply, "claims", read, judged=answer)
 
 
 def verification(
@@ -98,7 +98,7 @@ def verification(
     return _request(model, system, blocks, "verdicts", claim={"type": "integer"}, **fields)
 
 
-def read_verdicts(reply: Reply, claims: list[Claim], passages: list[Passage] | None) -> list[Claim]:
+def read_verdicts(reply: Reply, claims: list[Claim], passages: list[Passage] | None, request: Request) -> list[Claim]:
     def read(reply_object: dict[str, Any]) -> list[Claim]:
         entries = _entries(reply_object, "verdicts")
         numbered = {read_number(entry.get("claim"), "claim", 1, len(claims)): entry for entry in entries}
@@ -106,7 +106,8 @@ def read_verdicts(reply: Reply, claims: list[Claim], passages: list[Passage] | N
             raise Unreadable("judge_invalid", f"each of the {len(claims)} claims needs one verdict, by its number")
         return [_judged(claim, numbered[n], passages) for n, claim in enumerate(claims, 1)]
 
-    return read_object(reply, "verdicts", read, lambda judged: [claim.verdict for claim in judged])
+    shown = request.messages[-1]["content"]
+    return read_object(reply, "verdicts", read, lambda judged: [claim.verdict for claim in judged], shown)
 
 
 def _judged(claim: Claim, entry: dict[str, Any], passages: list[Passage] | None) -> Claim:

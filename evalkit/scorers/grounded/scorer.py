@@ -7,23 +7,23 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, StrictBool, StrictStr
 
-from evalkit.core.case import conversation, texts
-from evalkit.core.errors import EvalkitError
+from evalkit.core.answer import Answer
+from evalkit.core.case import Case, conversation, texts
+from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.loop import block_on, in_thread, submit
 from evalkit.core.spec import OptionalPath, Spec, default
 from evalkit.core.text import clean
 from evalkit.core.transcript import as_transcript, steps_of
-from evalkit.models import BoundClient, Forecast, Model, ModelRef, OptionalModelRef, Scope, Usage, prices
-from evalkit.models.cache import Cache
-from evalkit.models.forecast import UNWRITTEN
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome
+from evalkit.models import BoundClient, Model, ModelRef, OptionalModelRef, Scope, Usage, prices
+from evalkit.models.ask import Ask, outside_a_run
+from evalkit.models.forecast import UNWRITTEN, Unwritten
+from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.grounded import embedded
-from evalkit.scorers.grounded.check_answer import Checked, check_once
-from evalkit.scorers.grounded.checker import Checker, Draft
+from evalkit.scorers.grounded.check_answer import Checked, checked
+from evalkit.scorers.grounded.checker import Checker
 from evalkit.scorers.grounded.claims import RISKY
 from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
 from evalkit.scorers.grounded.knowledge import Library, open_library
-from evalkit.scorers.grounded.steps import Steps, perform, rehearse
 from evalkit.scorers.scorer import Score
 
 
@@ -63,33 +63,30 @@ class Grounded(BuiltInScorer):
     def describe(self) -> dict[str, Any]:
         return super().describe() | (premium(self) if self.detector else {})
 
-    def _checker(self, question: str, context: Any) -> Checker:
+    def _checker(self, question: str, context: Any, ask: Ask) -> Checker:
         above: float | None = self.only_risky
         if isinstance(self.only_risky, bool):
             above = RISKY if self.only_risky else None
         is_embedded = self.model == embedded.MODEL
-        return Checker(self.model, is_embedded, self.detector, above, self._library, question, texts(context))
+        return Checker(self.model, is_embedded, self.detector, above, self._library, question, texts(context), ask)
 
-    def _checker_for(self, item: Item) -> Checker:
+    def checker_for(self, item: Item, ask: Ask) -> Checker:
         turns = conversation(item.case)
         questions = [turn.get("content") for turn in turns if turn["role"] == "user"] if turns else item.case["input"]
         # A logged conversation is checked as one text, which holds its tool results itself.
         steps = [] if as_transcript(item.answer.output) else steps_of(item.answer.transcript)
         questions = questions or [step.text for step in steps if step.kind == "user"]
         tool_results = [f"{step.tool}: {step.text}" for step in steps if step.kind in ("result", "error")]
-        return self._checker("\n".join(texts(questions)), [*texts(item.context), *tool_results])
+        return self._checker("\n".join(texts(questions)), [*texts(item.context), *tool_results], ask)
 
-    def _steps(self, item: Item) -> Steps[Draft]:
-        return self._checker_for(item).check(item.answer.output, unwritten=item.answer.finish_reason == UNWRITTEN)
-
-    def forecast(self, item: Item, dry_run: Forecast) -> None:
-        if item.answer.output.strip():
-            rehearse(self._steps(item), dry_run)
-
-    async def score_item(self, item: Item, llm: BoundClient) -> Outcome:
-        if not item.answer.output.strip():  # Only tool calls.
+    @asks_models
+    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
+        if not answer.output.strip():  # Only tool calls.
             return None
-        draft, _ = await perform(self._steps(item), llm)
+        checker = self.checker_for(ask.item(case, answer), ask)
+        draft = await checker.check(answer.output, unwritten=answer.finish_reason == UNWRITTEN)
+        if ask.guessed:
+            raise Unwritten
         return Score(draft.score, draft.reason, draft.detail, {"claims": [claim.row(0) for claim in draft.claims]})
 
     def check(
@@ -136,15 +133,19 @@ class Grounded(BuiltInScorer):
         given = _Arguments(**keys)
         if not isinstance(answer, str) or not answer.strip():
             raise EvalkitError(f"check needs the answer's text, not {answer!r:.40}.")
-        scope = Scope(Path())
-        checker = (await in_thread(self.bind, scope))._checker(clean(given.question), given.context)
-        model = given.corrector and scope.model(given.corrector)
-        if model and model.model == "local":
-            raise EvalkitError("name a chat model as the corrector: the local verifier cannot write.")
-        path = Path(".evalkit/cache.db") if isinstance(given.cache, bool) else given.cache
-        opened = Cache(path, reuse=given.cache is not False)
-        steps = correct(checker, model or None, clean(answer), rounds=given.rounds)
-        return await check_once(steps, opened, scope.environment, given.caveat and bool(model))
+
+        async def job(llm: BoundClient, scope: Scope) -> Checked:
+            checker = (await in_thread(self.bind, scope))._checker(clean(given.question), given.context, Ask(llm))
+            model = given.corrector and scope.model(given.corrector)
+            if model and model.model == "local":
+                raise EvalkitError("name a chat model as the corrector: the local verifier cannot write.")
+            try:
+                correction = await correct(checker, model or None, clean(answer), rounds=given.rounds)
+            except Failure as failure:
+                raise EvalkitError(f"the answer could not be checked. {failure}") from None
+            return checked(correction, llm.client.ledger, given.caveat and bool(model))
+
+        return await outside_a_run(job, given.cache)
 
 
 def premium(spec: Spec) -> dict[str, Any]:

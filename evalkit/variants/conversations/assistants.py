@@ -9,7 +9,8 @@ from evalkit.core.case import Case
 from evalkit.core.errors import Failure
 from evalkit.core.text import digest
 from evalkit.core.transcript import Message, tool_calls_in
-from evalkit.models import BoundClient, Forecast, Reply, Request
+from evalkit.models import Asker, Forecast, Reply, Request
+from evalkit.models.ask import Ask
 from evalkit.models.forecast import CallCount
 from evalkit.variants import BuiltInVariant
 from evalkit.variants.conversations.conversation import Conversation
@@ -39,35 +40,18 @@ class PromptAssistant:
         opening = self._prompt.request(Case(self._conversation.case, input=first_message), self._sample)
         return replace(opening, messages=[*opening.messages, *messages[1:]])
 
-    def _add(self, request: Request, reply: Reply) -> None:
-        message = reply.as_message()
-        if "tool_calls" in message:
-            message["tool_calls"] = _with_distinct_ids(message["tool_calls"], len(self._conversation.messages))
-        self._conversation.add_reply(answer_from(request, reply), [message])
-
-    async def speak(self, llm: BoundClient) -> None:
+    async def speak(self, llm: Asker) -> None:
         conversation = self._conversation
         if conversation.speaker == "tools":
             # One after the other, as a call may change what the next one finds.
             conversation.add_results([await self._toolbox.run(call, llm) for call in conversation.waiting_calls])
-        else:
-            request = self._request()
-            self._add(request, await llm.ask(request, parse=_with_readable_calls))
-
-    def replay(self, dry_run: Forecast) -> bool:
-        """Make the next move if the cache knows it."""
-        conversation = self._conversation
-        if conversation.speaker == "tools":
-            results = [self._toolbox.recall(call, dry_run) for call in conversation.waiting_calls]
-            known = [result for result in results if result is not None]
-            if known == results:
-                conversation.add_results(known)
-            return known == results
+            return
         request = self._request()
-        reply = dry_run.look_up(request)
-        if reply is not None:
-            self._add(request, reply)
-        return reply is not None
+        reply = await llm.ask(request, parse=_with_readable_calls)
+        message = reply.as_message()
+        if "tool_calls" in message:
+            message["tool_calls"] = _with_distinct_ids(message["tool_calls"], len(conversation.messages))
+        conversation.add_reply(answer_from(request, reply), [message])
 
     def forecast_rest(self, dry_run: Forecast) -> CallCount:
         """Tell `dry_run` of the steps that are still to come."""
@@ -125,18 +109,11 @@ class ApplicationAssistant:
             del case[column]
         return case
 
-    def _add(self, reply: Answer) -> None:
+    async def speak(self, llm: Asker) -> None:
+        reply = await self._variant.generate(self._case(), Ask(llm))
         if reply.error is not None:
             raise reply.error
         self._conversation.add_reply(reply, _new_messages(reply, self._conversation.history))
-
-    async def speak(self, llm: BoundClient) -> None:
-        self._add(await self._variant.generate_answer(self._case(), llm))
-
-    def replay(self, dry_run: Forecast) -> bool:
-        """A variant's forecast always gives an answer, if only filler."""
-        self._add(self._variant.forecast(self._case(), dry_run))
-        return True
 
     def forecast_rest(self, dry_run: Forecast) -> CallCount:
         """The calls that an application makes are its own, so this only says how many turns are to come."""

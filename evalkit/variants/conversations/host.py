@@ -9,8 +9,9 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, located, suggest
 from evalkit.core.spec import Spec
 from evalkit.core.text import digest, fold, notify, plural, shorten, to_text
-from evalkit.models import BoundClient, Forecast, Message, Scope
-from evalkit.models.forecast import UNWRITTEN, filler
+from evalkit.models import Asker, Forecast, Message, Scope
+from evalkit.models.ask import Ask
+from evalkit.models.forecast import UNWRITTEN, Unwritten, filler
 from evalkit.variants import BuiltInVariant
 from evalkit.variants.column import Column
 from evalkit.variants.conversations.assistants import UNWRITTEN_OPENING, ApplicationAssistant, PromptAssistant
@@ -80,10 +81,11 @@ class Host(Spec):
             names |= goal_columns
         return {column for column in case if fold(column) in names}
 
-    async def generate_answer(self, variant: BuiltInVariant, case: Case, llm: BoundClient) -> Answer:
+    async def generate_answer(self, variant: BuiltInVariant, case: Case, llm: Asker) -> Answer:
         started = self._start(variant, case, llm.variant, llm.sample)
         if started is None:
-            return await variant.generate_answer(case, llm)
+            answer: Answer = await variant.generate(case, Ask(llm))
+            return answer
         conversation, assistant = started
         try:
             while conversation.speaker is not None:
@@ -91,28 +93,20 @@ class Host(Spec):
                     await self.simulated_user.speak(conversation, llm)
                 else:
                     await assistant.speak(llm)
-        except Failure as failure:  # What was said up to here is kept, to show where it stopped.
+        except Failure as failure:
+            if isinstance(failure, Unwritten) and isinstance(llm, Forecast):
+                return self._guess_the_rest(conversation, assistant, llm)
+            # What was said up to here is kept, to show where it stopped.
             return replace(assistant.answer(), error=failure)
         return assistant.answer()
 
-    def forecast(self, variant: BuiltInVariant, case: Case, dry_run: Forecast) -> Answer:
-        """Follow the conversation as far as the cache knows it, and give a range for the rest."""
-        started = self._start(variant, case, dry_run.variant, dry_run.sample)
-        if started is None:
-            return variant.forecast(case, dry_run)
-        conversation, assistant = started
-        user = self.simulated_user
-        is_known = True
-        while is_known and conversation.speaker is not None:
-            is_user_next = conversation.speaker == "user"
-            is_known = user.replay(conversation, dry_run) if user and is_user_next else assistant.replay(dry_run)
+    def _guess_the_rest(self, conversation: Conversation, assistant: Assistant, dry_run: Forecast) -> Answer:
+        """A rehearsal follows the conversation as far as the cache knows it, and gives a range for the rest."""
         answer = assistant.answer()
-        if is_known:
-            return answer
         steps = assistant.forecast_rest(dry_run).usual
-        if user:
-            user.forecast_rest(conversation, dry_run)
-        mark = digest([answer.transcript, case["case_id"], dry_run.sample])
+        if self.simulated_user:
+            self.simulated_user.forecast_rest(conversation, dry_run)
+        mark = digest([answer.transcript, conversation.case["case_id"], dry_run.sample])
         rest = {"role": "assistant", "content": filler(steps * _CHARACTERS_PER_STEP, mark)}
         output = filler(_CHARACTERS_PER_STEP, mark)
         transcript = [*answer.transcript, rest, {"role": "assistant", "content": output}]

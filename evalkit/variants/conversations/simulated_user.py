@@ -7,7 +7,7 @@ from evalkit.core.errors import Failure, NotRun
 from evalkit.core.spec import OptionalPath, Spec, default
 from evalkit.core.templates import render, variables
 from evalkit.core.transcript import Message, content_text
-from evalkit.models import BoundClient, Forecast, ModelRef, Reply, Request
+from evalkit.models import Asker, Forecast, ModelRef, Reply, Request
 from evalkit.models.forecast import CallCount
 from evalkit.variants.conversations.columns import MOST_TURNS
 from evalkit.variants.conversations.conversation import Conversation
@@ -66,7 +66,7 @@ class SimulatedUser(Spec):
             messages.append({"role": "user", "content": "(No reply.)"})
         return Request(self.model, messages)
 
-    async def speak(self, conversation: Conversation, llm: BoundClient) -> None:
+    async def speak(self, conversation: Conversation, llm: Asker) -> None:
         """A failure here is no fault of the variant's, so it is a failed measurement."""
         try:
             text = await llm.booked_to(stage=STAGE).ask(
@@ -77,13 +77,6 @@ class SimulatedUser(Spec):
         except Failure as failure:
             raise Failure("simulated_user", f"the simulated user failed ({failure})") from None
         conversation.add_user_message(text)
-
-    def replay(self, conversation: Conversation, dry_run: Forecast) -> bool:
-        """Make its move if the cache knows it."""
-        reply = dry_run.look_up(self.request(conversation))
-        if reply is not None:
-            conversation.add_user_message(_read(reply, conversation))
-        return reply is not None
 
     def forecast_rest(self, conversation: Conversation, dry_run: Forecast) -> None:
         if most := conversation.simulated_turns_left:

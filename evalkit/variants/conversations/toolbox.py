@@ -15,7 +15,8 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.text import digest, shorten, to_text
 from evalkit.core.transcript import ERROR_PREFIX, name_and_arguments
-from evalkit.models import BoundClient, Forecast, Reply
+from evalkit.models import Asker, BoundClient, Forecast, Reply
+from evalkit.models.forecast import Unwritten
 from evalkit.scorers.rules import misfit, parsed, same
 from evalkit.variants.conversations.columns import scripted_results
 from evalkit.variants.tools import Tool, arguments_model, takes_case, tool_schema
@@ -46,27 +47,22 @@ class Toolbox:
                 "Give its class a __deepcopy__ method, or to share it, call it from a plain function."
             ) from None
 
-    async def run(self, call: dict[str, Any], llm: BoundClient) -> str:
+    async def run(self, call: dict[str, Any], llm: Asker) -> str:
+        """A rehearsal runs no Python: a function is taken to give what it gave last time, if it has run."""
         try:
             name, arguments = self._checked(call)
             if name not in self._functions:
                 return self._scripted_result(name, arguments)
         except _ToolError as error:
             return f"{ERROR_PREFIX}: {error}"
+        key = self._note_key(name, arguments, llm.variant, llm.sample)
+        if isinstance(llm, Forecast):
+            if (cached := llm.cache.get(key)) is None:
+                raise Unwritten
+            return cached.reply.text
         result = await self._run_function(name, arguments, llm)
-        llm.client.cache.put(self._note_key(name, arguments, llm.variant, llm.sample), Reply(result))
+        llm.client.cache.put(key, Reply(result))
         return result
-
-    def recall(self, call: dict[str, Any], dry_run: Forecast) -> str | None:
-        """The result without running any Python. A function is taken to give what it gave last time, if it has run."""
-        try:
-            name, arguments = self._checked(call)
-            if name not in self._functions:
-                return self._scripted_result(name, arguments)
-        except _ToolError as error:
-            return f"{ERROR_PREFIX}: {error}"
-        cached = dry_run.cache.get(self._note_key(name, arguments, dry_run.variant, dry_run.sample))
-        return cached.reply.text if cached else None
 
     def _note_key(self, name: str, arguments: dict[str, Any], variant: str, sample: str) -> str:
         self._python_calls = digest([self._python_calls, name, arguments])
