@@ -13,13 +13,14 @@ from evalkit.core.case import Case
 from evalkit.core.content import texts_in
 from evalkit.core.errors import EvalkitError, Failure, NotRun
 from evalkit.core.text import to_json
+from evalkit.core.transcript import Message
 from evalkit.models.budget import Hold
 from evalkit.models.cache import Cache
 from evalkit.models.client import BoundClient, Client
 from evalkit.models.forecast import UNWRITTEN, Forecast
 from evalkit.models.json_reply import read_fitting
 from evalkit.models.model import Model, Scope
-from evalkit.models.request import Message, Reply, Request
+from evalkit.models.request import Reply, Request
 from evalkit.models.user_code import supervised
 
 T = TypeVar("T")
