@@ -92,6 +92,11 @@ class Forecast:
         """One after the other, as nothing here waits."""
         return [await job for job in jobs]
 
+    def recall(self, key: str) -> Reply | None:
+        """A result of the user's own code that a run has kept."""
+        cached = self.cache.get(key)
+        return cached.reply if cached else None
+
     def expect(self, request: Request, series: CallCount) -> None:
         """List a series of calls that starts with this one, in place of that call alone."""
         if series.most:

@@ -66,6 +66,7 @@ class Estimate:
 
     The gate's `rechecks` come on top. That is None where the suite has no gate, or they would call no model.
     `range` is None unless the number of calls depends on how long conversations go on.
+    `unforeseen` names the user's scorers and variants that take `ask`. Their calls are left out, so `cost_usd` is None.
     """
 
     _stages: list[dict[str, Any]]
@@ -76,6 +77,7 @@ class Estimate:
     _keys: set[str] = field(default_factory=set)
     rechecks: RecheckRange | None = None
     range: ConversationRange | None = None
+    unforeseen: list[str] = field(default_factory=list)
 
     @property
     def calls(self) -> int:
@@ -83,7 +85,11 @@ class Estimate:
 
     @property
     def cost_usd(self) -> float | None:
-        return None if self._unpriced else float(sum(stage["cost_usd"] for stage in self._stages))
+        return None if self._unpriced or self.unforeseen else self._priced_usd
+
+    @property
+    def _priced_usd(self) -> float:
+        return float(sum(stage["cost_usd"] for stage in self._stages))
 
     @property
     def stages(self) -> "pd.DataFrame":
@@ -95,19 +101,22 @@ class Estimate:
         totals = {name: sum(stage[name] for stage in self._stages) for name in ("input_tokens", "output_tokens")}
         rest = {"cached_calls": self.cached_calls, "observed": self.observed, "stages": self._stages}
         ranges = {name: part._asdict() for name, part in (("range", self.range), ("rechecks", self.rechecks)) if part}
-        return {"calls": self.calls, "cost_usd": self.cost_usd, **totals, **rest, **ranges}
+        left_out = {"unforeseen": self.unforeseen} if self.unforeseen else {}
+        return {"calls": self.calls, "cost_usd": self.cost_usd, **totals, **rest, **ranges, **left_out}
 
     def __repr__(self) -> str:
-        return self._describe_run() + "".join(f"\n  {part}" for part in (self.range, self.rechecks) if part)
+        names = ", ".join(self.unforeseen)
+        left_out = names and f"Left out: what your own code asks for in {names}. A budget caps that too."
+        return self._describe_run() + "".join(f"\n  {part}" for part in (left_out, self.range, self.rechecks) if part)
 
     def _describe_run(self) -> str:
         more = " more" if self.calls else ""
         cached = f" ({self.cached_calls:,}{more} are in the cache)" if self.cached_calls else ""
         if not self.calls:
             return f"Estimate: no call to pay for{cached}."
-        cost = f"about {dollars(self.cost_usd)}"
-        if self._unpriced:
-            cost = f"cost unknown, as there is no price for {', '.join(self._unpriced)}"
+        cost = f"cost unknown, as there is no price for {', '.join(self._unpriced)}"
+        if not self._unpriced:
+            cost = f"about {dollars(self._priced_usd)}"
         lines = [f"Estimate: {plural(self.calls, 'call')}{cached}, {cost}."]
         lines += [
             f"  {stage['stage']:<9}{stage['calls']:>8,} calls{stage['input_tokens']:>12,} tokens in"
@@ -228,12 +237,13 @@ def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, lengths: Lengths) -> E
     guesser = _Guesser(lengths)
     stages: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     counted: set[str] = set()
+    unforeseen: set[str] = set()
     examples: dict[Any, Request] = {}
     unpriced: dict[str, set[str]] = defaultdict(set)
     cached, observed = 0, True
     extremes: dict[str, float] = defaultdict(float)  # What the shortest and longest conversations would add.
     for job in jobs:
-        dry_run = Forecast(cache, guesser.length, job.sample)
+        dry_run = Forecast(cache, guesser.length, job.sample, unforeseen=unforeseen)
         job.rehearse(dry_run)
         cached += len(dry_run.cached)
         for call in dry_run.unpaid:
@@ -263,7 +273,7 @@ def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, lengths: Lengths) -> E
         for name, sums in stages.items()
     ]
     names = sorted(set().union(*unpriced.values()))
-    expected = Estimate(rows, cached, observed, list(examples.values()), names, counted)
+    expected = Estimate(rows, cached, observed, list(examples.values()), names, counted, unforeseen=sorted(unforeseen))
     if extremes["most_calls"] > extremes["fewest_calls"]:
         calls, cost = sum(stage["calls"] for stage in stages.values()), expected.cost_usd
         expected.range = ConversationRange(

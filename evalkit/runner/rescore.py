@@ -20,7 +20,8 @@ from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.answers import stored_answer
 from evalkit.data.storage.case_files import files_by_case
 from evalkit.data.storage.tables import EXTRA_SCHEMAS
-from evalkit.models import BoundClient, Forecast, Scope
+from evalkit.models import Scope
+from evalkit.models.ask import Ask
 from evalkit.runner.plan import Plan, bind_scorers
 from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options, Session
@@ -41,10 +42,7 @@ class _Stored(BuiltInVariant):
     def variables(self) -> set[str]:
         return _variables(self.description)
 
-    def forecast(self, case: Case, dry_run: Forecast) -> Answer:
-        return Answer(error=NotRun("not_run", "the stored run has no such answer"))
-
-    async def generate_answer(self, case: Case, llm: BoundClient) -> Answer:
+    async def generate(self, case: Case, ask: Ask) -> Answer:
         raise NotRun("not_run", "the stored run has no such answer")
 
 

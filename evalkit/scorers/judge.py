@@ -1,5 +1,6 @@
 """The rubric judge: a reason first, then a score."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -101,8 +102,12 @@ class Judge(BuiltInScorer):
 
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        request = self.request(ask.item(case, answer))
-        return await ask.send(request, lambda reply: self._parse(reply, judged_text(request)))
+        return await ask.send(*self.question(ask.item(case, answer)))
+
+    def question(self, item: Item) -> tuple[Request, Callable[[Reply], Score | dict[str, Score]]]:
+        """What the model is sent, and how its reply is read."""
+        request = self._request(item)
+        return request, lambda reply: self._parse(reply, judged_text(request))
 
     def general_rubric(self) -> str:
         """The template that all cases share: the user's, or else the standard one."""
@@ -122,7 +127,7 @@ class Judge(BuiltInScorer):
         pass_at = self.scale_for("", self.scale).pass_at
         return examples_text(self.examples, item.case["case_id"], case_blocks(item), pass_at)
 
-    def request(self, item: Item) -> Request:
+    def _request(self, item: Item) -> Request:
         low, high = self.scale
         form = f'{{"reason": "<one or two sentences>", "score": <a number from {low:g} to {high:g}>}}'
         schema, criteria = _VERDICT, ""

@@ -65,31 +65,29 @@ class Function(BuiltInVariant):
         assert callable(self.function)
         llm = ask.llm
         key = self._key(case, llm.variant, llm.sample)
+        cached = llm.recall(key) if self.version is not None and self._scope is None else None
         if isinstance(llm, Forecast):
             if self._scope is not None:
                 llm.unforeseen.add(llm.variant)
-            elif self.version is not None and (known := llm.cache.get(key)):
-                return _answer(json.loads(known.reply.text), None)
-            return Answer(filler(_GUESSED_CHARACTERS, key), finish_reason=UNWRITTEN)
+            unwritten = Answer(filler(_GUESSED_CHARACTERS, key), finish_reason=UNWRITTEN)
+            return _answer(json.loads(cached.text), None) if cached else unwritten
         if self._scope is not None:
             return await self._generate_with_ask(self.function, case, llm)
-        client = llm.client
-        cached = None if self.version is None else client.cache.get(key)
-        if cached is not None:
-            reply = cached.reply
-        else:
-            try:
-                value, seconds = await client.user_code.call(self.function, copy.deepcopy(case), timeout=self.timeout)
-                reply = Reply(_encode(value), latency_s=seconds)
-            except Failure as failure:
-                self._record(llm, {}, Answer(error=failure), from_cache=False)
-                raise
+        reply = cached or await self._call(self.function, case, llm)
         result = json.loads(reply.text)
         answer = _answer(result, reply.latency_s)
         self._record(llm, result, answer, from_cache=cached is not None)
         if cached is None and self.version is not None and answer.error is None:
-            client.cache.put(key, reply)
+            llm.remember(key, reply)
         return answer
+
+    async def _call(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Reply:
+        try:
+            value, seconds = await llm.client.user_code.call(function, copy.deepcopy(case), timeout=self.timeout)
+            return Reply(_encode(value), latency_s=seconds)
+        except Failure as failure:
+            self._record(llm, {}, Answer(error=failure), from_cache=False)
+            raise
 
     async def _generate_with_ask(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Answer:
         """The function always runs, as a cached answer would hide a change to the models that it asks."""
@@ -120,7 +118,7 @@ class Function(BuiltInVariant):
                 reply.cost_usd = float(given["cost_usd"])
             elif "model" in given:
                 reply.cost_usd = prices.cost(self._models.get(name) or Model(name), reply.usage, batch=False)
-            llm.client.ledger.add(llm, name, reply, from_cache, 1, answer.error)
+            llm.record(name, reply, from_cache, answer.error)
 
 
 class VariantReference(BuiltInVariant):

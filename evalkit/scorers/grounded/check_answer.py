@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from evalkit.data import storage
-from evalkit.models.ledger import Ledger
+from evalkit.models import Client
 from evalkit.scorers.grounded.correction import Correction
 
 if TYPE_CHECKING:
@@ -41,15 +41,15 @@ class Checked:
         return storage.table(name, self._rows[name]).drop(columns=run_columns, errors="ignore")
 
 
-def checked(correction: Correction, ledger: Ledger, caveat: bool) -> Checked:
+def checked(correction: Correction, client: Client, caveat: bool) -> Checked:
     kept = correction.kept
     draft = correction.drafts[kept]
     rows = {
         "claims": [claim.row(kept) for claim in draft.claims],
         "rounds": correction.round_rows(),
-        "calls": ledger.rows,
+        "calls": client.calls,
     }
-    cost = None if ledger.unpriced else ledger.billed
+    cost = client.spend.total
     return Checked(
         correction.text(caveat), draft.score, draft.reason, [claim.text for claim in draft.failed], kept > 0, cost, rows
     )

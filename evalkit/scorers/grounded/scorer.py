@@ -143,7 +143,7 @@ class Grounded(BuiltInScorer):
                 correction = await correct(checker, model or None, clean(answer), rounds=given.rounds)
             except Failure as failure:
                 raise EvalkitError(f"the answer could not be checked. {failure}") from None
-            return checked(correction, llm.client.ledger, given.caveat and bool(model))
+            return checked(correction, llm.client, given.caveat and bool(model))
 
         return await outside_a_run(job, given.cache)
 

@@ -57,11 +57,11 @@ class Toolbox:
             return f"{ERROR_PREFIX}: {error}"
         key = self._note_key(name, arguments, llm.variant, llm.sample)
         if isinstance(llm, Forecast):
-            if (cached := llm.cache.get(key)) is None:
+            if (cached := llm.recall(key)) is None:
                 raise Unwritten
-            return cached.reply.text
+            return cached.text
         result = await self._run_function(name, arguments, llm)
-        llm.client.cache.put(key, Reply(result))
+        llm.remember(key, Reply(result))
         return result
 
     def _note_key(self, name: str, arguments: dict[str, Any], variant: str, sample: str) -> str:

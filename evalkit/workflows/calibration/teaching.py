@@ -183,7 +183,7 @@ def _taught_judges(
 
 def _scores(judges: list[Judge], answers: list[Labelled], session: Session, salt: str) -> list[float | Failure]:
     questions = [
-        question(judge.request(answer.item), judge.parse, "judge", f"{salt}{answer.repeat}")
+        question(*judge.question(answer.item), "judge", f"{salt}{answer.repeat}")
         for judge, answer in zip(judges, answers, strict=True)
     ]
     scores: list[float | Failure] = []
