@@ -114,7 +114,6 @@ class Client:
         self.user_code = UserCode(concurrency, executor, self._bulk.busy, environment)
         self._sender = Sender(self._live, self._bulk, self._budget, self._ledger, concurrency, max_wait_s)
         self._snapshots = Snapshots(cache)
-        self.cache, self.ledger = cache, self._ledger  # TEMPORARY
         self._used: dict[Hold, list[_Used]] = defaultdict(list)  # By job.
         self._replacements: dict[str, str | None] = {}  # By key: the snapshot that answered in a stale reply's place.
         self._trimmed: dict[str, str] = {}  # A warning for each model whose server trims prompts.
