@@ -1,8 +1,10 @@
 """Adds up the ledger of calls. A sum that includes an unpriced call is unknown."""
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from evalkit.core.frames import group_totals
@@ -64,26 +66,33 @@ def per_answer(data: RunData) -> pd.DataFrame:
     Only calls that gave a usable reply count, so that a provider's bad day does not make a prompt look
     costly. A variant that makes no call, such as logged outputs, has an unknown serving cost.
     """
-    outputs = data["outputs"][data["outputs"]["error"].isna()]
-    judging = judging_calls(data).loc[lambda rows: rows["error"].isna()]
-    serving = serving_calls(data).loc[lambda rows: rows["error"].isna()]
+    latencies = _by_variant(data["outputs"], "latency_s")
+    serving, judging = _by_variant(serving_calls(data), "cost_usd"), _by_variant(judging_calls(data), "cost_usd")
     rows = []
     for variant in data.variants:
-        latency = outputs["latency_s"][outputs["variant"] == variant]
-        answers = len(latency) or math.nan
-        served, judged = (part["cost_usd"][part["variant"] == variant] for part in (serving, judging))
+        answers = len(latencies[variant])
+        seconds = [latency for latency in latencies[variant] if not math.isnan(latency)] or [math.nan]
         rows.append(
             {
-                "variant": variant,
-                "answers": len(latency),
-                "serving_usd": Money.of(served).total / answers if len(served) else math.nan,
-                "judging_usd": Money.of(judged).total / answers,
-                "latency_s": latency.mean(),
-                "latency_p50_s": latency.quantile(0.5),
-                "latency_p95_s": latency.quantile(0.95),
+                "answers": answers,
+                "serving_usd": sum(serving[variant] or [math.nan]) / (answers or math.nan),
+                "judging_usd": sum(judging[variant]) / (answers or math.nan),
+                "latency_s": np.mean(seconds),
+                "latency_p50_s": np.quantile(seconds, 0.5),
+                "latency_p95_s": np.quantile(seconds, 0.95),
             }
         )
-    return pd.DataFrame(rows).set_index("variant")
+    return pd.DataFrame(rows, pd.Index(data.variants, name="variant"))
+
+
+def _by_variant(table: pd.DataFrame, column: str) -> defaultdict[str, list[float]]:
+    """A column's values in the rows that have no error. An unknown value is NaN."""
+    values = defaultdict(list)
+    rows = zip(table["variant"].tolist(), table[column].astype(float).tolist(), table["error"].isna(), strict=True)
+    for variant, value, has_no_error in rows:
+        if has_no_error:
+            values[variant].append(value)
+    return values
 
 
 def projection(data: RunData, answers_per_day: float) -> pd.DataFrame:

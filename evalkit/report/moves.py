@@ -58,6 +58,8 @@ def changed(paired: Paired, decision: Decision, sign: int, scorer: str) -> pd.Da
 
 def with_answers(paired: Paired, rows: pd.DataFrame) -> list[Move]:
     """Rows of `changed`, as moves."""
+    if rows.empty:
+        return []
     tables = (paired.data[name] for name in ("cases", "outputs", "scores"))
     cases, outputs, scores = (records(table[table["case_id"].isin(rows["case_id"])]) for table in tables)
     inputs = {case["case_id"]: case["input"] or "" for case in cases}

@@ -14,7 +14,6 @@ import pandas as pd
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.slices import Groups, groups, slices
-from evalkit.core.frames import group_totals
 from evalkit.core.text import clean
 from evalkit.report import cases, figures
 from evalkit.report.diff import edits
@@ -66,14 +65,6 @@ def _charts(paired: Paired, sliced: dict[str, pd.DataFrame], by: Groups) -> Iter
 def _spend(paired: Paired, answers_per_day: float) -> tuple[dict[str, Any], dict[str, figures.Figure]]:
     data, calls = paired.data, paired.data["calls"]
     each = spend.per_answer(data)
-    monthly = group_totals(spend.projection(data, answers_per_day).groupby("variant")["monthly_usd"])
-    lines = spend.breakdown(data).to_dict("records")
-    money = calls.assign(saved_usd=calls["cost_usd"].where(calls["from_cache"].astype(bool), 0.0))
-    keys = ["variant", "purpose", "stage", "model"]
-    sums = {
-        tuple(map(str, key)): [spend.Money.of(group[f"{name}_usd"]) for name in ("cost", "billed", "saved")]
-        for key, group in money.groupby(keys, dropna=False)
-    }
     charts = {}
     if calls["cost_usd"].sum() > 0:
         charts["spending"] = figures.spending(data)
@@ -82,10 +73,11 @@ def _spend(paired: Paired, answers_per_day: float) -> tuple[dict[str, Any], dict
     if len(charts) < 2 and each["latency_s"].sum() > 0:
         charts["latency"] = figures.latency(data)
     values = {
-        "each": each.assign(monthly_usd=monthly).reset_index().to_dict("records"),
-        "lines": [line | {"money": sums[tuple(str(line[key]) for key in keys)]} for line in lines],
+        "each": each.to_dict("index"),
+        "lines": spend.breakdown(data).to_dict("records"),
         "charts": list(charts),
         "answers_per_day": answers_per_day,
+        "answers_per_month": answers_per_day * spend.DAYS_IN_MONTH,
         "free": calls["error"].isna().any() and not calls["cost_usd"].ne(0).any(),
     }
     return values, charts

@@ -1,7 +1,7 @@
 """The table that every screen shows: each variant's advice, cost and scores."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from evalkit.analysis.compare import Paired, missing
@@ -65,7 +65,7 @@ class Entry(NamedTuple):
 
 def scoreboard(paired: Paired) -> list[Entry]:
     decision, rows = decision_of(paired), _own_rows(paired)
-    pairs = paired.summary.set_index(["variant", "scorer"])[["baseline_mean", "mean"]].to_dict("index")
+    pairs = {(pair["variant"], pair["scorer"]): pair for pair in paired.summary.to_dict("records")}
     entries = []
     for standing in sorted(decision.standings, key=lambda standing: not standing.is_baseline):
         variant, own = standing.variant, rows[standing.variant]
@@ -90,14 +90,14 @@ def scoreboard(paired: Paired) -> list[Entry]:
 
 def _own_rows(paired: Paired) -> dict[str, dict[str, Row]]:
     """By variant and score, each one on all the cases that it has."""
-    errors: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    for count in records(missing(paired.data).value_counts(["scorer", "variant", "kind"]).reset_index(name="n")):
-        errors[count["scorer"], count["variant"]][count["kind"]] = count["n"]
+    errors: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for score in records(missing(paired.data)):
+        errors[score["scorer"], score["variant"]][score["kind"]] += 1
     rows: dict[str, dict[str, Row]] = defaultdict(dict)
     for level in paired.levels.to_dict("records"):
         scorer, variant, ok = level["scorer"], level["variant"], level["ok"]
         scale, kinds = paired.compared[scorer], errors[scorer, variant]
-        failed = sum(kinds.values())
+        failed = kinds.total()
         rows[variant][scorer] = Row(
             scorer=scorer,
             variant=variant,

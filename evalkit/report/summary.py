@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
@@ -43,7 +44,17 @@ class Summary(NamedTuple):
         return next(entry for entry in self.scoreboard if entry.variant == self.decision.leader.variant)
 
 
+_SUMMARIES: WeakKeyDictionary[Paired, Summary] = WeakKeyDictionary()
+
+
 def summarise(paired: Paired) -> Summary:
+    """Made once for all the screens, as the decision is."""
+    if paired not in _SUMMARIES:
+        _SUMMARIES[paired] = _summarise(paired)
+    return _SUMMARIES[paired]
+
+
+def _summarise(paired: Paired) -> Summary:
     decision, info = decision_of(paired), paired.data.info
     entries = scoreboard(paired)
     scorer = decision.leader.weightiest_scorer(paired.scales) or paired.headline

@@ -52,8 +52,8 @@ def _offered(data: RunData, scorer: str) -> Iterator[dict[Any, Any]]:
     rows = rows.astype({"repeat": int})
     first = drawn.merge(rows, on=KEYS).head(_MOST_ANSWERS)
     yield from records(first)
-    if len(first) < _FEWEST_ANSWERS:
-        scores = data["scores"]
+    scores = data["scores"]
+    if len(first) < _FEWEST_ANSWERS and scores["repeat"].any():
         scored = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), KEYS]
         repeats = drawn.drop(columns="repeat").merge(rows.merge(scored)).sort_values("repeat", kind="stable")
         distinct = pd.concat([first, repeats]).drop_duplicates(["case_id", "variant", hash_field(data.scales[scorer])])
