@@ -8,18 +8,21 @@ from evalkit.analysis.stats import wilson
 from evalkit.data.storage import RunData
 
 KEYS = ["case_id", "variant", "repeat"]
-RULES = frozenset(
-    {"equals", "contains", "regex", "json", "length", "tool_call", "checks", "classification", "fields", "number"}
-)
 
 
 def kind(data: RunData, scorer: str) -> str:
     return str(data.info.suite.scorers.get(data.scales[scorer].scorer, {}).get("type"))
 
 
+def is_rule(data: RunData, scorer: str) -> bool:
+    """A rule names no model, tier or function. A case's own checks pass or fail, so they count as one too."""
+    settings = data.info.suite.scorers.get(data.scales[scorer].scorer, {})
+    return kind(data, scorer) == "checks" or (bool(settings) and not settings.keys() & {"model", "strong", "function"})
+
+
 def judges(data: RunData) -> list[str]:
     """The scores that rest on someone's opinion rather than on a rule."""
-    return [name for name in data.scales if kind(data, name) not in RULES]
+    return [name for name in data.scales if not is_rule(data, name)]
 
 
 class Orders(NamedTuple):

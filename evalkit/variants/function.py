@@ -83,7 +83,9 @@ class Function(BuiltInVariant):
 
     async def _call(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Reply:
         try:
-            value, seconds = await llm.client.user_code.call(function, copy.deepcopy(case), timeout=self.timeout)
+            value, seconds = await llm.client.user_code.call(
+                function, copy.deepcopy(case.as_written()), timeout=self.timeout
+            )
             return Reply(_encode(value), latency_s=seconds)
         except Failure as failure:
             self._record(llm, {}, Answer(error=failure), from_cache=False)
@@ -92,7 +94,7 @@ class Function(BuiltInVariant):
     async def _generate_with_ask(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Answer:
         """The function always runs, as a cached answer would hide a change to the models that it asks."""
         ask = Ask(llm, self._scope)
-        value, seconds = await ask.lend_to(function, copy.deepcopy(case), keys={}, timeout=self.timeout)
+        value, seconds = await ask.lend_to(function, copy.deepcopy(case.as_written()), keys={}, timeout=self.timeout)
         result = json.loads(_encode(value))
         answer = _answer(result, seconds)
         if result.get("usage"):  # Of calls that it made by itself.

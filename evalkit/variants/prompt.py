@@ -98,6 +98,8 @@ class Prompt(BuiltInVariant):
         return {name for template in texts_in(templates) for name in variables(template)}
 
     def preview(self, case: Case) -> list[Message]:
+        if case.other_members:
+            case = case.for_prompt(self.variables())
         turns = self._turns(case)
         opening = [turn for turn in turns if turn["role"] in ("system", "developer")]
         rest = [turn for turn in turns if turn["role"] not in ("system", "developer")]

@@ -11,7 +11,7 @@ import pandas as pd
 from evalkit.analysis.calibration.agreement import LEAST_KAPPA, Clusters, Estimate, alpha, grades, kappa, spearman
 from evalkit.analysis.calibration.labels import answers, main_judge, match_labels, with_draw_marked
 from evalkit.analysis.compare import ROUNDING, Paired
-from evalkit.analysis.judges import KEYS, RULES, judges, kind
+from evalkit.analysis.judges import KEYS, is_rule, judges, kind
 from evalkit.analysis.spend import Money, judging_calls
 from evalkit.analysis.stats import padded_t
 from evalkit.core.case import is_of_case
@@ -208,7 +208,7 @@ class Calibrated:
         scores, scale = self.data["scores"], self.paired.scales[scorer]
         calls = judging_calls(self.data, scale.scorer).loc[lambda rows: rows["error"].isna()]
         if calls.empty:
-            return 0.0 if kind(self.data, scorer) in RULES else math.nan
+            return 0.0 if is_rule(self.data, scorer) else math.nan
         judged = (scores["scorer"] == scorer) & scores["score"].notna()
         judged &= scores["variant"].isin(scale.judged(self.data.variants))
         return Money.of(calls["cost_usd"]).total / int(judged.sum())

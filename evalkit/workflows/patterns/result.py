@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.judges import RULES, kind
+from evalkit.analysis.judges import is_rule
 from evalkit.analysis.patterns.by_words import group_by_words
 from evalkit.analysis.patterns.grouping import Grouping, Pattern, by_score, find_patterns, store, tally, without_holdout
 from evalkit.analysis.patterns.problems import problems
@@ -79,7 +79,7 @@ def patterns(
         model = find_model(visible.data, model)
         for scorer, part in by_score(rows):
             groups[scorer] = group_by_words(part)
-            if kind(visible.data, scorer) in RULES:  # A rule's reasons are stock phrases, which need no model.
+            if is_rule(visible.data, scorer):  # A rule's reasons are stock phrases, which need no model.
                 continue
             by_model, note = group_by_model(part, groups[scorer], model, session)
             if by_model is not None:
