@@ -28,7 +28,7 @@ def listed_names(data: RunData) -> dict[str, str]:
     """For each model that has a `what_if`, the model whose list price it takes."""
     models = [*_models(data.info.suite.variants), *_models(data.info.suite.scorers)]
     stored = {model["model"]: model["what_if"] for model in models if "what_if" in model}
-    chosen: dict[str, str] = (data.info.model_extra or {}).get("what_if", {})
+    chosen = data.info.what_if
     return stored | chosen
 
 

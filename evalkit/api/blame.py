@@ -7,7 +7,6 @@ import pandas as pd
 from evalkit.api.run import Run
 from evalkit.core.text import printable
 from evalkit.data.storage import RunData
-from evalkit.data.storage.blame_record import blame_record
 from evalkit.report.sections.blame import listing
 from evalkit.workflows.blame.result import COLUMNS
 
@@ -17,7 +16,7 @@ class Blame:
 
     def __init__(self, data: RunData) -> None:
         self._data = data
-        record = blame_record(data)
+        record = data.info.blame
         assert record is not None
         self._record = record
 

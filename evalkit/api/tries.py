@@ -5,7 +5,6 @@ from evalkit.analysis.decision.wording import describe_change
 from evalkit.api.comparison import Comparison
 from evalkit.api.run import Run
 from evalkit.data.storage import RunData
-from evalkit.data.storage.try_record import try_record
 from evalkit.report.notebook import render_card
 
 
@@ -24,7 +23,7 @@ class Try(Comparison):
     @property
     def tries(self) -> int:
         """How many versions have been tried on these cases, this one included."""
-        record = try_record(self._paired.data.info)
+        record = self._paired.data.info.tried
         assert record is not None
         return record.tries
 

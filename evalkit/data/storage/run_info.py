@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
@@ -29,6 +29,10 @@ _OPTIONAL_KEYS = (
     "held_out",
     "decided_on_held_out",
     "is_quick_look",
+    "try",
+    "blame",
+    "coverage",
+    "what_if",
 )
 
 
@@ -36,9 +40,6 @@ class Record(BaseModel):
     """A part of run.json. The field names are the stored format, and keys that it does not know are kept."""
 
     model_config = ConfigDict(extra="allow", defer_build=True, coerce_numbers_to_str=True)
-
-
-R = TypeVar("R", bound=Record)
 
 
 class SuiteInfo(Record):
@@ -84,8 +85,34 @@ class RescoredFrom(Record):
     created: str | None = None
 
 
+class TryRecord(Record):
+    version: str
+    note: str | None = None
+    tries: int  # How many versions these cases have seen, this one included.
+    confirmation: int = 0  # Its number among the suite's confirmations; 0 for a plain try.
+    picked: bool = False  # Whether its cases were picked for failing or falling.
+    held_out: int | None = None  # How many cases the suite holds out. None where it has no holdout.
+    holdout_uses: int = 0  # How many confirmations have seen held-out cases, this one included.
+    held_out_tried: int = 0  # In a confirmation, how many held-out cases a try ran before they were held out.
+    started_from: dict[str, str] | None = None  # A hash of each setting of the prompt that was edited.
+
+
+class BlameRecord(Record):
+    variant: str
+    scorer: str
+    outcome: str
+    summary: str
+    cases: list[str]
+    prompt: dict[str, str]  # The texts that reverting the blamed hunks changes, by key: `system` or `user`.
+
+
+class CoverageRecord(Record):
+    summary: str
+    finished: bool
+
+
 class RunInfo(Record):
-    """run.json. A feature keeps its own record under its own key: see `record` and `set_record`."""
+    """run.json."""
 
     format: int = FORMAT
     status: str = FINISHED
@@ -105,6 +132,10 @@ class RunInfo(Record):
     held_out: list[str] = Field(default_factory=list)  # The ids of this run's cases that the suite holds out.
     decided_on_held_out: bool = False  # In a confirmation, means and verdicts are those of the held-out cases.
     is_quick_look: bool = False  # A try on a few chosen cases, which is no ground for shipping.
+    tried: TryRecord | None = Field(default=None, alias="try")
+    blame: BlameRecord | None = None
+    coverage: CoverageRecord | None = None
+    what_if: dict[str, str] = Field(default_factory=dict)  # By a model of the run, the model to price its calls as.
 
     @field_validator("scales", mode="before")
     @classmethod
@@ -119,19 +150,12 @@ class RunInfo(Record):
         return {name: scale.to_stored() for name, scale in scales.items()}
 
     def to_dict(self) -> dict[str, Any]:
-        stored = {key: value for key, value in self.model_dump().items() if value or key not in _OPTIONAL_KEYS}
+        keys = self.model_dump(by_alias=True)
+        stored = {key: value for key, value in keys.items() if value or key not in _OPTIONAL_KEYS}
         for key in ("gate", "cluster"):
             if not stored["suite"][key]:
                 del stored["suite"][key]
         return stored
-
-    def record(self, key: str, model: type[R]) -> R | None:
-        """The record that a feature keeps under `key`, if this run has one."""
-        stored = (self.model_extra or {}).get(key)
-        return None if stored is None else model.model_validate(stored)
-
-    def set_record(self, key: str, record: Record) -> None:
-        setattr(self, key, record.model_dump())
 
 
 @dataclass

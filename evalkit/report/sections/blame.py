@@ -8,7 +8,6 @@ from evalkit.analysis.compare import Paired
 from evalkit.core.numbers import with_interval
 from evalkit.core.text import shorten
 from evalkit.data.storage import RunData
-from evalkit.data.storage.blame_record import blame_record
 from evalkit.report.markdown_blocks import code_block, fold_out, inline
 from evalkit.report.sections.parts import Section, View, fill
 
@@ -44,7 +43,7 @@ def listing(data: RunData) -> str:
 
 def section(view: View) -> Section | None:
     data = view.paired.data
-    record = blame_record(data)
+    record = data.info.blame
     if not record or record.variant not in view.paired.variants:
         return None
     if view.redact and record.outcome == "unfinished":  # The cause is an error's message, which may quote an answer.
@@ -54,7 +53,7 @@ def section(view: View) -> Section | None:
 
 
 def comment(paired: Paired) -> list[str]:
-    record = blame_record(paired.data)
+    record = paired.data.info.blame
     if record is None:
         return []
     blocks = [f"**Blame.** {inline(record.summary, 1000)}"]

@@ -9,7 +9,6 @@ from evalkit.core.frames import records
 from evalkit.core.text import fold, plural, shorten, to_text
 from evalkit.data.nested import structured
 from evalkit.data.storage import RunData
-from evalkit.data.storage.coverage_record import coverage_record
 from evalkit.report.sections.parts import Section, View, cases_link, fill
 
 MODEL_WRITTEN = "model-written"  # How the `source` cell of such a case begins.
@@ -22,7 +21,7 @@ def line_rows(data: RunData) -> list[dict[str, Any]]:
 
 def template_values(data: RunData, linked: bool) -> dict[str, Any]:
     """With `linked`, each line's cases lead to the report's case list."""
-    record, lines = coverage_record(data), line_rows(data)
+    record, lines = data.info.coverage, line_rows(data)
     for line in lines:
         line["link"] = cases_link(line["cases"], f"the cases behind line {line['line']}") if linked else None
     untested = [line for line in lines if line["status"] == "untested"]
@@ -52,7 +51,7 @@ def _status_counts(data: RunData) -> str:
 
 def section(view: View) -> Section | None:
     data = view.paired.data
-    if coverage_record(data) is None:
+    if data.info.coverage is None:
         return None
     values = template_values(data, linked=True)
     if view.redact:  # The stored summary can quote an error, and an error can quote an answer.
@@ -61,7 +60,7 @@ def section(view: View) -> Section | None:
 
 
 def notes(paired: Paired) -> list[str]:
-    coverage = [] if coverage_record(paired.data) is None else [_status_counts(paired.data)]
+    coverage = [] if paired.data.info.coverage is None else [_status_counts(paired.data)]
     return [*coverage, *_model_written(paired.data)]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from evalkit.analysis.compare import Paired
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import plural
-from evalkit.data.storage.try_record import TryRecord, try_record
+from evalkit.data.storage.run_info import TryRecord
 
 _FEWEST_HELD_OUT = 20  # With fewer, only a gain in about a third of the cases or more could be proven.
 _MOST_USES = 5
@@ -17,12 +17,12 @@ class _Finding(NamedTuple):
 
 
 def author_notes(paired: Paired) -> list[str]:
-    record = try_record(paired.data.info)
+    record = paired.data.info.tried
     return [record.note] if record and record.note else []
 
 
 def notes(paired: Paired) -> list[str]:
-    record = try_record(paired.data.info)
+    record = paired.data.info.tried
     if record is None:
         return []
     if not paired.data.info.decided_on_held_out:
@@ -36,7 +36,7 @@ def notes(paired: Paired) -> list[str]:
 
 
 def alerts(paired: Paired) -> list[str]:
-    record = try_record(paired.data.info)
+    record = paired.data.info.tried
     if record is None or not record.confirmation or record.held_out is None:
         return []
     if not record.held_out:

@@ -6,7 +6,7 @@ from evalkit.core.numbers import with_interval
 from evalkit.core.text import plural, shorten, to_json
 from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.data.storage.blame_record import KEY, BlameRecord
+from evalkit.data.storage.run_info import BlameRecord
 from evalkit.workflows.blame.hunks import Edit, Piece
 from evalkit.workflows.blame.search import Finding, Recovery
 
@@ -42,7 +42,7 @@ def record(
         cases=finding.cases,
         prompt={key: text for key in texts if (text := getattr(fixed_prompt, key))},
     )
-    data.info.set_record(KEY, stored)
+    data.info.blame = stored
 
 
 def _unsearched(data: RunData, variant: str) -> str:

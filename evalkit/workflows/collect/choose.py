@@ -22,7 +22,7 @@ _NEGATIONS = frozenset(["not", "no", "never", "t", "cannot", "without"])
 _NEIGHBOURS = 3  # A request is compared word by word with this many of the nearest.
 _MOST_ADDED, _MOST_REPLACED = 4, 3  # Words.
 _BLOCK = 500
-_TRIES, _ROUNDS = 6, 20  # Of k-means: the rows that are tried for each first centre, and the rounds after that.
+_TRIES, _ROUNDS = 20, 30  # Of k-means: the rows that are tried for each first centre, and the rounds after that.
 
 
 class Kind(NamedTuple):

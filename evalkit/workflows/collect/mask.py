@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from evalkit.core.text import digest, to_json
-from evalkit.data.cases import structured
+from evalkit.data.nested import structured
 
 PLACEHOLDER = re.compile(r"\[(?:email|phone|card|key)-[0-9a-f]{5}\]")
 # Chinese, Japanese and Thai put no space around an address, so their letters are never part of one.

@@ -6,7 +6,7 @@ from typing import Any
 
 from evalkit.core.text import to_text
 from evalkit.core.transcript import Message
-from evalkit.data.cases import structured
+from evalkit.data.nested import structured
 
 _LONGEST_GIST = 2000
 _EARLIER_WORDS = 30

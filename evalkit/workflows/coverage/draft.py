@@ -14,7 +14,6 @@ from evalkit.core.errors import EvalkitError, Failure, located
 from evalkit.core.text import notify, plural, shorten, to_text
 from evalkit.data.case_file import CaseFile, Record, with_ids
 from evalkit.data.storage import RunData
-from evalkit.data.storage.coverage_record import coverage_record
 from evalkit.models.model import ModelLike
 from evalkit.report.sections.coverage import MODEL_WRITTEN
 from evalkit.runner.engine import Job
@@ -62,7 +61,7 @@ class _Drafting:
             self._writer = target.plan.scope.bind(Writer(model=model, prompt=prompt, count=per_line))
 
     def run(self, data: RunData, session: Session) -> None:
-        record = coverage_record(data)
+        record = data.info.coverage
         if record is not None and not record.finished:
             self.cause = record.summary
             return

@@ -7,14 +7,13 @@ import pandas as pd
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import dollars, printable, some
 from evalkit.data.storage import RunData
-from evalkit.data.storage.coverage_record import coverage_record
 from evalkit.report.notebook import card
 from evalkit.report.sections.coverage import line_rows, template_values
 
 
 class CoverageResult:
     def __init__(self, data: RunData) -> None:
-        record = coverage_record(data)
+        record = data.info.coverage
         if record is None:
             raise EvalkitError("this run has no coverage. Make one with suite.coverage() or `evalkit coverage`.")
         self._data = data

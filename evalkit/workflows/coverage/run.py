@@ -13,7 +13,7 @@ from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import notify, plural, some, to_json, to_text
 from evalkit.data import storage
 from evalkit.data.storage import ALL_TRIED, RunData
-from evalkit.data.storage.coverage_record import KEY, CoverageRecord
+from evalkit.data.storage.run_info import CoverageRecord
 from evalkit.models import Usage, prices
 from evalkit.runner.estimate import Estimate, estimate
 from evalkit.runner.plan import Plan
@@ -177,7 +177,7 @@ def _search(target: Target, data: RunData, session: Session) -> None:
         summary += f" The lists of cases may be incomplete: {cause.rstrip('.')}."
     if len(failed) and not cause:
         summary += f" {plural(len(failed), 'score')} of the whole prompt failed, and could test nothing."
-    data.info.set_record(KEY, CoverageRecord(summary=summary, finished=not statuses[None]))
+    data.info.coverage = CoverageRecord(summary=summary, finished=not statuses[None])
 
 
 def _evidence(finding: Finding, moved_cases: list[str]) -> str:

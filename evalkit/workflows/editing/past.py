@@ -16,8 +16,6 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.text import digest, notify
 from evalkit.data import storage
 from evalkit.data.cases import as_record
-from evalkit.data.storage.coverage_record import coverage_record
-from evalkit.data.storage.try_record import try_record
 from evalkit.runner.plan import Plan
 
 UNNAMED = "suite"
@@ -44,7 +42,7 @@ class PastRun:
     def __init__(self, folder: Path, datasets: dict[bytes, Dataset]) -> None:
         self.folder = folder
         self.info = storage.read_info(folder)
-        self.record = try_record(self.info)
+        self.record = self.info.tried
         names = ["cases", "files"] if (folder / "files.parquet").exists() else ["cases"]
         try:
             content = b"".join((folder / f"{name}.parquet").read_bytes() for name in names)
@@ -80,7 +78,7 @@ class PastRun:
     @property
     def is_coverage(self) -> bool:
         """Such a run examines one prompt, which need not be the suite's baseline."""
-        return coverage_record(storage.RunData(self.info)) is not None
+        return self.info.coverage is not None
 
     @property
     def is_counted(self) -> bool:

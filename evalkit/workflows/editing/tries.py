@@ -12,7 +12,7 @@ from evalkit.core.text import digest, notify, some
 from evalkit.data import storage
 from evalkit.data.cases import Selection, choose
 from evalkit.data.storage import RunData
-from evalkit.data.storage.try_record import KEY, TryRecord
+from evalkit.data.storage.run_info import TryRecord
 from evalkit.models import Model
 from evalkit.runner.plan import Plan
 from evalkit.runner.run import run_plan
@@ -126,7 +126,7 @@ def _compare_with_previous(earlier: RunData, data: RunData, version: str, held_o
 def _beside_baseline(plan: Plan, variant: BuiltInVariant, record: TryRecord) -> Plan:
     baseline = next(iter(plan.variants))
     variants = {baseline: plan.variants[baseline], record.version: variant}
-    run_info = plan.run_info | {KEY: record.model_dump()}
+    run_info = plan.run_info | {"try": record}
     return replace(plan, variants=variants, run_info=run_info, used_columns=plan.variables)
 
 
