@@ -1,7 +1,7 @@
 """Variants against a baseline, paired by case."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -22,6 +22,9 @@ SUMMARY_COLUMNS = [
     *("diff", "se", "ci_low", "ci_high", "p", "detectable", "verdict"),
 ]
 ROUNDING = 1e-12  # A smaller difference comes only from adding up the same repeats in another order.
+# Besides the headline's test of the whole, two families of tests can find a loss: the other scorers, and the slices.
+# They share equally an error rate like the headline's, so that all together block 5% of harmless edits at most.
+FURTHER_FAMILIES = 2
 _ERRORS_TO_FIND = 2.80  # A true difference of this many standard errors is detected 80% of the time.
 _ERRORS_IN_MARGIN = 1.96  # A 95% interval reaches this many standard errors each way.
 
@@ -83,7 +86,9 @@ class Paired:
 
     def metric_change(self, name: str, variant: str) -> MetricChange:
         if (name, variant) not in self._metric_changes:
-            self._metric_changes[name, variant] = self.metrics[name].change(variant, self._comparisons(name))
+            change = self.metrics[name].change(variant, self.comparisons(name))
+            test = self._strict_about_a_loss(name, change.test, lambda n: self.metrics[name].change(variant, n).test)
+            self._metric_changes[name, variant] = change._replace(test=test)
         return self._metric_changes[name, variant]
 
     def mean(self, name: str, variant: str) -> float:
@@ -123,10 +128,13 @@ class Paired:
         """Warnings about odd replies, copied rows, shared contexts and too few clusters."""
         return [*self.data.info.warnings, *self.independence.warnings]
 
-    def pairs(self, scorer: str, variant: str) -> pd.DataFrame:
-        """`before`, `after` and `diff` of the paired cases, copies of a case counted once."""
+    def pairs(self, scorer: str, variant: str, against: str | None = None) -> pd.DataFrame:
+        """`before`, `after` and `diff` on the cases that it shares with `against`, by default the baseline.
+
+        Copies of a case count once.
+        """
         means = self.means[scorer]
-        both = pd.DataFrame({"before": means[self.baseline], "after": means[variant]}).dropna()
+        both = pd.DataFrame({"before": means[against or self.baseline], "after": means[variant]}).dropna()
         both = self.independence.count_once(self.deciding_rows(both))
         difference = both["after"] - both["before"]
         return both.assign(diff=difference.mask(difference.abs() < ROUNDING, 0.0))
@@ -160,7 +168,7 @@ class Paired:
             self._tests[scorer, variant] = self._test(scorer, variant)
         return self._tests[scorer, variant]
 
-    def _comparisons(self, scorer: str) -> int:
+    def comparisons(self, scorer: str) -> int:
         """The number of tests that share the 5% error rate (Bonferroni). An early stop uses up half of that rate."""
         looks = 2 if self.early_stop and self.early_stop.scorer == scorer else 1
         return looks * max(len(self.variants), 1) * max(len(self._parts_of_a_whole(scorer)), 1)
@@ -172,9 +180,23 @@ class Paired:
         whole = self.scales[scorer].scorer
         return [name for name, scale in self.scales.items() if scale.scorer == whole and is_part(name, self.scales)]
 
+    def _strict_about_a_loss(self, scorer: str, test: Interval, retest: Callable[[int], Interval]) -> Interval:
+        """A loss on any scorer holds an edit, so all but the headline share an error rate. Parts count as one."""
+        if scorer == self.headline or not test.mean < 0:
+            return test
+        others = {tuple(self._parts_of_a_whole(name)) or name for name in self.compared if name != self.headline}
+        strict = retest(self.comparisons(scorer) * FURTHER_FAMILIES * len(others))
+        return test._replace(high=strict.high, p=strict.p)
+
+    def head_to_head(self, scorer: str, variant: str, against: str, comparisons: int = 1) -> Interval:
+        """One variant against another, on the cases that those two share."""
+        scale, differences = self.scales[scorer], self.pairs(scorer, variant, against)["diff"]
+        span = scale.span if against == self.baseline else scale.high - scale.low
+        return paired_test(differences, span, comparisons, self.independence.clusters(differences.index))
+
     def _test(self, scorer: str, variant: str) -> Interval:
-        span, differences = self.scales[scorer].span, self.pairs(scorer, variant)["diff"]
-        test = paired_test(differences, span, self._comparisons(scorer), self.independence.clusters(differences.index))
+        span, test_with = self.scales[scorer].span, partial(self.head_to_head, scorer, variant, self.baseline)
+        test = self._strict_about_a_loss(scorer, test_with(self.comparisons(scorer)), test_with)
         if test.n and (settled := self.early_stop_interval(scorer, variant)):
             detectable = min((settled.high - settled.low) / 2 * _ERRORS_TO_FIND / _ERRORS_IN_MARGIN, 2 * span)
             return test._replace(low=settled.low, high=settled.high, p=settled.p, detectable=detectable)
@@ -184,7 +206,7 @@ class Paired:
         """About how many cases like these would find a true `difference` 80% of the time."""
         differences = self.pairs(scorer, variant)["diff"]
         clusters = self.independence.clusters(differences.index)
-        return cases_needed(differences, self.scales[scorer].span, difference, self._comparisons(scorer), clusters)
+        return cases_needed(differences, self.scales[scorer].span, difference, self.comparisons(scorer), clusters)
 
     @cached_property
     def summary(self) -> pd.DataFrame:

@@ -70,7 +70,10 @@ class Independence:
     def _cluster_numbers(self) -> "pd.Series[int]":
         """Each case's cluster number. `Doc A` and `doc a` are one cluster, and a case with an empty cell is alone."""
         assert self._column is not None
-        labels = self._cases[self._column].astype("string").str.strip().str.normalize("NFC").str.casefold()
+        return self._numbered(self._column)
+
+    def _numbered(self, column: str) -> "pd.Series[int]":
+        labels = self._cases[column].astype("string").str.strip().str.normalize("NFC").str.casefold()
         numbers, names = pd.factorize(labels.mask(labels.eq("").fillna(True)))
         alone = numbers < 0
         numbers[alone] = len(names) + np.arange(alone.sum())
@@ -81,6 +84,11 @@ class Independence:
         if self._column is None:
             return None
         return np.asarray(self._cluster_numbers.reindex(case_ids), dtype=np.int64)
+
+    @cached_property
+    def shared_contexts(self) -> "pd.Series[int] | None":
+        """A number for each case's context, if many cases share theirs and no cluster column is named."""
+        return self._numbered("context") if self._column is None and self._context_warning() else None
 
     @property
     def unit(self) -> str:

@@ -123,8 +123,10 @@ def _case_names(runs: Mapping[str, RunData], flags: list[str]) -> dict[str, dict
     return names
 
 
-def _scorer_names(runs: Mapping[str, RunData], scales: dict[str, Scale], flags: list[str]) -> dict[str, dict[str, str]]:
-    """By run, new names for the scores that cannot be set beside earlier ones. Fills `scales`."""
+def _scorer_names(
+    runs: Mapping[str, RunData], scales: dict[str, Scale], flags: list[str], changed_judges: list[str]
+) -> dict[str, dict[str, str]]:
+    """By run, new names for the scores that cannot be set beside earlier ones. Fills the other arguments."""
     judges: dict[str, dict[str, Any] | None] = {}
     names: dict[str, dict[str, str]] = {label: {} for label in runs}
     for label, data in runs.items():
@@ -142,6 +144,7 @@ def _scorer_names(runs: Mapping[str, RunData], scales: dict[str, Scale], flags: 
                 continue
             scales[name] = first._replace(low=min(first.low, scale.low), high=max(first.high, scale.high))
             if changed:
+                changed_judges.append(name)
                 flags.insert(
                     0,
                     f"THE JUDGE CHANGED: '{name}' has another {some(changed)} in {label}. A difference may come "
@@ -169,9 +172,10 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
     if len(runs) == 1:
         return first
     flags: list[str] = []
+    changed_judges: list[str] = []
     scales: dict[str, Scale] = {}
     variants: dict[str, Any] = {}
-    cases, scorers = _case_names(runs, flags), _scorer_names(runs, scales, flags)
+    cases, scorers = _case_names(runs, flags), _scorer_names(runs, scales, flags, changed_judges)
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in ALWAYS_WRITTEN}
     labels = []
     for (label, data), variant_names in zip(runs.items(), _variant_names(runs, bool(flags)).values(), strict=True):
@@ -209,6 +213,8 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
     ordered_scales = {name: scales[name] for name in shared_first}
     held_out = {cases[label].get(case, case) for label, data in runs.items() for case in data.info.held_out}
     info = RunInfo(suite=suite, scales=ordered_scales, sources=list(runs), flags=flags, held_out=sorted(held_out))
+    info.changed_judges = changed_judges
+    info.warnings = list(dict.fromkeys(warning for data in runs.values() for warning in data.info.warnings))
     merged = RunData(info, tables, labels=labels)
     case_files = {
         cases[label].get(case, case): files

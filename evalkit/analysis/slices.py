@@ -1,15 +1,19 @@
 """The change within groups of cases, corrected for looking at many groups."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from evalkit.analysis.compare import Paired
-from evalkit.analysis.stats import padded_t, paired_test
+from evalkit.analysis.compare import FURTHER_FAMILIES, Paired
+from evalkit.analysis.stats import ALPHA, JUST_PAST_ZERO, Interval, padded_t, paired_test
+from evalkit.analysis.stats.max_t import loss_limit, standardised
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import text_dtype
-from evalkit.core.text import fold
+from evalkit.core.text import fold, nfc
 from evalkit.data.storage import RunData
 
 MOST_VALUES = 30
@@ -45,6 +49,20 @@ def _labels(cells: "pd.Series[str]") -> "pd.Series[Any] | None":
     return labels.astype(pd.CategoricalDtype(list(dict.fromkeys([*sorted(kept), "(other)", "(empty)"]))))
 
 
+def cases_in(cases: pd.DataFrame, name: str) -> list[str]:
+    """The ids of the cases in the slice that is written `column=value`, in any letter case."""
+    wanted_column, _, value = name.partition("=")
+    column = next((column for column in cases if fold(str(column)) == fold(wanted_column)), None)
+    if column is None:
+        raise EvalkitError(f"no column '{wanted_column}'. {suggest(wanted_column, cases.columns)}")
+    cells = cases[column].astype(text_dtype())
+    is_member = pd.Series(False, cases.index)
+    for labels in (cells, _labels(cells)):  # The value is a cell's own, or a label such as "1 to 5" or "(empty)".
+        if labels is not None:
+            is_member |= labels.astype("string").str.strip().str.casefold().isin([nfc(value).strip().casefold()])
+    return list(cases["case_id"][is_member])
+
+
 def groups(data: RunData, column: str | None = None) -> Groups:
     """One column, where free text is grouped by its length; or else every column that sorts cases into groups."""
     cases = data["cases"].set_index("case_id")
@@ -68,6 +86,72 @@ def groups(data: RunData, column: str | None = None) -> Groups:
     return by_column
 
 
+class SliceLoss(NamedTuple):
+    column: str
+    value: str
+    case_ids: tuple[str, ...]
+    diff: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}={self.value}"
+
+
+class SliceTests:
+    """Finds the slices on which one variant is worse. All the slices and scorers share one error rate."""
+
+    def __init__(self, paired: Paired, variant: str, by: Groups) -> None:
+        self.by = by
+        self._independence = paired.independence
+        self._differences = {scorer: paired.pairs(scorer, variant)["diff"] for scorer in paired.scales if by}
+        self._slices = [(column, str(value)) for column, labels in by.items() for value in labels.cat.categories]
+        if by:
+            alpha = ALPHA / 2 / FURTHER_FAMILIES / len(paired.variants)
+            tests = sparse.vstack([self._table(each) for each in self._differences.values()], format="csr")
+            self._limit = loss_limit(sparse.csr_array(tests), alpha)
+
+    def _table(self, values: "pd.Series[float]") -> sparse.csr_array:
+        """The sums of `values`, with a row for each slice and a column for each cluster or case."""
+        all_ids = next(iter(self.by.values())).index
+        places = all_ids.get_indexer(values.index)
+        clusters = self._independence.clusters(values.index)
+        units = places if clusters is None else clusters
+        tables = []
+        for labels in self.by.values():
+            rows, shape = labels.cat.codes.to_numpy()[places], (len(labels.cat.categories), len(all_ids))
+            tables.append(sparse.csr_array((values.to_numpy(dtype=float), (rows, units)), shape=shape))
+        return sparse.csr_array(sparse.vstack(tables, format="csr"))
+
+    def losses(self, scorer: str, margin: float = 0, without: Collection[str] = ()) -> list[SliceLoss]:
+        """The slices that are proven worse by more than `margin`, the clearest first. `without` leaves cases out."""
+        if not self.by:
+            return []
+        differences = self._differences[scorer].drop(list(without), errors="ignore")
+        evidence = standardised(self._table(differences + margin))
+        losses = []
+        for row in np.argsort(evidence, kind="stable")[: (evidence < self._limit).sum()]:
+            column, value = self._slices[row]
+            members = differences[self.by[column][differences.index] == value]
+            losses.append(SliceLoss(column, value, tuple(members.index), float(members.mean())))
+        return losses
+
+
+_TESTS: WeakKeyDictionary[Paired, dict[str, SliceTests]] = WeakKeyDictionary()
+
+
+def slice_tests(paired: Paired, variant: str) -> SliceTests:
+    """The tests of the slices that the report shows. The gate and the table of slices both read these."""
+    if paired not in _TESTS:
+        by = groups(paired.data)
+        _TESTS[paired] = {name: SliceTests(paired, name, by) for name in paired.variants}
+    return _TESTS[paired][variant]
+
+
+def _as_the_gate_sees_it(test: Interval, is_worse: bool) -> Interval:
+    """The interval, with its upper end moved to 0 where it would disagree with the gate's test of the slice."""
+    return test._replace(high=min(test.high, -JUST_PAST_ZERO) if is_worse else max(test.high, 0.0))
+
+
 def slices(paired: Paired, scorer: str, by: Groups) -> pd.DataFrame:
     """One row for each group and variant. All the intervals hold together 95% of the time (Bonferroni).
 
@@ -80,11 +164,15 @@ def slices(paired: Paired, scorer: str, by: Groups) -> pd.DataFrame:
         for variant, pairs in pairs_of.items():
             for value, members in pairs.groupby(labels.reindex(pairs.index), observed=True):
                 samples.append((column, value, variant, members))
+    gate_tests = {variant: slice_tests(paired, variant) for variant in paired.variants}
+    worse = {(name, loss.column, loss.value) for name, tests in gate_tests.items() for loss in tests.losses(scorer)}
     rows = []
     for column, value, variant, members in samples:
         clusters = paired.independence.clusters(members.index)
         if paired.variants:
             test = paired_test(members["diff"], scale.span, len(samples), clusters)
+            if column in gate_tests[variant].by:
+                test = _as_the_gate_sees_it(test, (variant, column, value) in worse)
             sizes = (members["before"].mean(), members["after"].mean(), test.mean, test.low, test.high, test.verdict)
         else:
             test = padded_t(members["after"], scale.low, scale.high, len(samples), clusters)

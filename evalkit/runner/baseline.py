@@ -1,11 +1,12 @@
 """`same_as`: the variant that it stands for, and how the test itself has changed since that commit."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalkit.analysis.decision.rules import Gate, covered_scores, critical_ids
+from evalkit.analysis.decision.rules import Gate, breaks_allowed, covered_scores, critical_ids
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.text import plural, shorten
@@ -161,6 +162,7 @@ def _demands(rules: Sequence[Gate], parents: Mapping[str, str], cases: Sequence[
         for score in covered_scores(rule, parents):
             demands.setdefault(("accept", score), set()).update(rule.accept)
             demands.setdefault(("critical", score), set()).update(critical)
+            demands["max_breaks", score] = breaks_allowed(rules, parents, score)
         for key in _LIMITS:
             value = getattr(rule, key)
             if value is None:
@@ -187,6 +189,8 @@ def _loosened(old: Mapping[tuple[str, str], Any], new: Mapping[tuple[str, str], 
             yield f"it accepts a break on '{score}' in {_list_cases(sorted(now - was))}"
         elif key == "critical" and was - now:
             yield f"'{score}' no longer holds as critical {_list_cases(sorted(was - now))}"
+        elif key == "max_breaks" and now > was:
+            yield f"{name} goes from {was:g} to {'any' if now == math.inf else now}"
         elif key in _LIMITS and now is None:
             yield f"{name} is removed"
         elif key in _LIMITS and (now < was if key == "min_mean" else now > was):

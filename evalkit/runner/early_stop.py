@@ -1,9 +1,11 @@
 """`stop_early`: follows the headline comparison as cases come in, and says when it is settled."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
+from evalkit.analysis.decision.rules import breaks_allowed, covered_scores, margin_of
 from evalkit.analysis.stats.sequential import BettingTest
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import digest
@@ -13,6 +15,7 @@ from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit
 from evalkit.scorers import Score
+from evalkit.scorers.base import score_parents
 
 Group = list[list[str]]  # The distinct cases of one cluster, each as the ids of its copies.
 
@@ -36,6 +39,16 @@ class EarlyStop:
         span = self._scorer.scale_for(self._name, bounds).span
         self._tests = {variant: BettingTest(span, len(variants)) for variant in variants}
         self._span = span
+        scores = score_parents(plan.scorers, [rule.scorer for rule in plan.gate])
+        headline = next(iter(scores))
+        # The cases that a stop skips could hold breaks, so a gate that looks for those may stop only to hold.
+        self._may_stop_on_gain = all(
+            breaks_allowed(plan.gate, scores, score) == math.inf or plan.scorers[name].kind == "pairwise"
+            for score, name in scores.items()
+        )
+        self._loss_holds = not plan.gate or any(headline in covered_scores(rule, scores) for rule in plan.gate)
+        self._margin = margin_of(plan.gate, scores, headline) or 0
+        self._beyond_margin = {variant: BettingTest(span + self._margin, len(variants)) for variant in variants}
         self._groups = _independent_groups(plan)
         self._group_of = {
             case_id: number for number, group in enumerate(self._groups) for copies in group for case_id in copies
@@ -65,10 +78,18 @@ class EarlyStop:
                 if differences := list(self._differences(group, variant)):
                     # Summing gives each case the same weight. Dividing by the largest group keeps it on the scale.
                     test.add(sum(differences) / self._largest_group)
+                    with_margin = sum(differences) + self._margin * len(differences)
+                    self._beyond_margin[variant].add(with_margin / self._largest_group)
             self._scores.clear()
             self._units_seen = 0
             self._cases += rows
-        return all(test.settled for test in self._tests.values())
+        return all(map(self._is_settled, self._tests))
+
+    def _is_settled(self, variant: str) -> bool:
+        test = self._tests[variant]
+        if test.proves_loss:
+            return self._beyond_margin[variant].proves_loss if self._loss_holds else self._may_stop_on_gain
+        return test.proves_gain and self._may_stop_on_gain
 
     def _differences(self, group: Group, variant: str) -> Iterator[float]:
         """One for each distinct case that both sides have a score for."""

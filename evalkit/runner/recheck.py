@@ -1,12 +1,22 @@
 """Fresh samples of the cases that the gate suspects."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.rechecks import FIRST_LOOK, SAMPLES, UNVARIED, VARIED, GatedRun, RecheckSamples, Suspect
+from evalkit.analysis.decision.rechecks import (
+    FIRST_LOOK,
+    SAMPLES,
+    UNVARIED,
+    VARIED,
+    GatedRun,
+    RecheckSamples,
+    State,
+    Suspect,
+)
 from evalkit.core.answer import Answer
 from evalkit.core.errors import Failure
 from evalkit.data import storage
@@ -17,7 +27,7 @@ from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.variants.variation import can_vary
 
-_WAVE = 10  # Cases rechecked together. Once one is confirmed, the gate has failed and later waves are not paid for.
+_WAVE = 10  # Cases rechecked together. Once the gate has failed, later waves are not paid for.
 
 
 def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
@@ -25,11 +35,10 @@ def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
     sampler = _Sampler(plan, data, session)
     for variant in gated.variants if plan.rechecks else []:
         for scorer in gated.scorers:
-            for rule in ("break", "critical"):
-                suspects = [s for s in gated.suspects(scorer, variant) if s.rule == rule and s.accepted is None]
-                for start in range(0, len(suspects), _WAVE):
-                    if sampler.confirms(suspects[start : start + _WAVE]):
-                        break
+            suspects = [suspect for suspect in gated.suspects(scorer, variant) if suspect.accepted is None]
+            for rule, allowed in (("break", gated.breaks_allowed(scorer)), ("critical", 0)):
+                if allowed < math.inf:
+                    sampler.settle([suspect for suspect in suspects if suspect.rule == rule], allowed)
     table = sampler.table()
     for pending in table["error"][storage.error_kinds(table["error"]) == "batch_pending"][:1]:
         data.info.status = "waiting"
@@ -50,8 +59,17 @@ class _Sampler:
     def table(self) -> pd.DataFrame:
         return storage.table("rechecks", list(self.rows.values()))
 
-    def confirms(self, suspects: list[Suspect]) -> bool:
-        """Sample suspects that share a rule, variant and scorer. Whether any is confirmed."""
+    def settle(self, suspects: list[Suspect], allowed: float) -> None:
+        """Sample suspects that share a rule, variant and scorer, until more than `allowed` are confirmed."""
+        confirmed = 0
+        for start in range(0, len(suspects), _WAVE):
+            states = self._sample_wave(suspects[start : start + _WAVE])
+            confirmed += states.count("confirmed")
+            # A whole wave stays open only if the calls keep failing, and further ones would fail too.
+            if confirmed > allowed or set(states) == {"open"}:
+                break
+
+    def _sample_wave(self, suspects: list[Suspect]) -> list[State]:
         first = suspects[0]
         rule, variant, scorer = first.rule, first.variant, first.scorer
         scale = self.scales[scorer]
@@ -63,13 +81,13 @@ class _Sampler:
             used_columns=self.plan.variables,
         )
         if rule == "break" and can_vary(plan.variants[variant]):
-            self._settle(with_variations(plan), suspects, VARIED)
+            self._sample_until_settled(with_variations(plan), suspects, VARIED)
         else:
-            self._settle(plan, suspects, UNVARIED)
+            self._sample_until_settled(plan, suspects, UNVARIED)
         fresh = RecheckSamples(self.table(), self.baseline)
-        return any(fresh.state(suspect, scale) == "confirmed" for suspect in suspects)
+        return [fresh.state(suspect, scale) for suspect in suspects]
 
-    def _settle(self, plan: Plan, suspects: list[Suspect], repeats: range) -> None:
+    def _sample_until_settled(self, plan: Plan, suspects: list[Suspect], repeats: range) -> None:
         """A first look at each suspect, then the rest of its samples if it is still open."""
         batched = any(model.backend == "batch" for model in plan.models())
         first_look = SAMPLES if batched else FIRST_LOOK

@@ -14,8 +14,11 @@ Rule = Literal[
     # About serving.
     "max_cost_rise", "max_latency_rise", "max_p95_latency_s",
     # About whether the run can be believed.
-    "run", "scored", "cases", "empty_answers", "failures", "cut_off", "gain", "metric", "quick_look", "judge", "setup",
+    "run", "scored", "cases", "not_run", "empty_answers", "failures", "cut_off", "judge", "setup",
+    # About whether a gain can be believed.
+    "gain", "metric", "quick_look", "holdout",
 ]  # fmt: skip
+MOST_NAMED = 10
 
 
 class Check(NamedTuple):
@@ -28,9 +31,11 @@ class Check(NamedTuple):
     message: str
     cases: tuple[str, ...] = ()  # The cases that failed a rule about single cases, or left it undecided.
     not_rechecked: bool = False  # Undecided only because the run never took fresh samples of its breaks.
-    clause: str = ""  # The finding in a few words, for the opening sentence: "it is slower than the gate allows".
+    # The finding in a few words, for the opening sentence: "it is slower than the gate allows". A check that passed
+    # has one only if it let some harm through.
+    clause: str = ""
     advisory: bool = False  # An undecided check that only makes the advice unsure, and changes no exit code.
-    overrules: tuple[Rule, ...] = ()  # It takes the place of these rules' checks of the same variant and scorer.
+    slices: tuple[str, ...] = ()  # The slices that it names, as `column=value`.
 
 
 def worst_status(checks: Iterable[Check]) -> Status:

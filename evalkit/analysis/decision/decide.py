@@ -7,19 +7,25 @@ from weakref import WeakKeyDictionary
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision import soundness
-from evalkit.analysis.decision.check import Check
-from evalkit.analysis.decision.checks import MOST_NAMED, ScoreChecks, could_change
+from evalkit.analysis.decision.check import MOST_NAMED, Check, worst_status
+from evalkit.analysis.decision.checks import ScoreChecks
 from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.decision.doubts import doubts
 from evalkit.analysis.decision.label_checks import heed_labels
-from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, fell_far
+from evalkit.analysis.decision.rechecks import RETIRED, ROUNDING, GatedRun, fell_far, retired
 from evalkit.analysis.decision.rules import Gate, build_rules, check_thresholds
 from evalkit.analysis.decision.serving_checks import serving_checks
-from evalkit.analysis.decision.standing import Change, Standing, common_means, ranked
+from evalkit.analysis.decision.standing import Change, Standing, ranked, shared_means
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import some
+from evalkit.data.storage import error_kinds
 
 # Each gives its checks of one variant. To add a rule, write such a function and list it here.
-RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [serving_checks]
+RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
+    serving_checks,
+    soundness.cut_off_answers,
+    soundness.unfit_judges,
+]
 _DECISIONS: WeakKeyDictionary[Paired, Decision] = WeakKeyDictionary()
 
 
@@ -58,32 +64,37 @@ def _suite_rules(paired: Paired) -> list[Gate]:
 def _decide(gated: GatedRun, is_gate: bool) -> Decision:
     paired = gated.paired
     score_checks = ScoreChecks(gated)
-    standings, common_cases = _blank_standings(paired)
+    standings = _blank_standings(paired)
     for standing in standings:
         if not standing.is_baseline:
-            checks = _checks(gated, score_checks, standing.variant)
+            checks = _checks(gated, score_checks, standing.variant, is_gate)
             standing.checks = [check for check in checks if not check.advisory]
             standing.changes = list(_changes(gated, score_checks, standing.variant))
             standing.changes += _metric_changes(gated, standing.variant)
             standing.doubts = [check for check in checks if check.advisory]
-            standing.doubts += _doubts(paired, score_checks, standing)
+            standing.doubts += doubts(gated, score_checks, standing)
     heed_labels(gated, standings)
     checked = {check.scorer for standing in standings for check in standing.checks}
     return Decision(
         baseline=paired.baseline,
         scales=paired.compared,
-        standings=ranked(standings, paired.headline),
-        common_cases=common_cases,
+        standings=ranked(standings, paired),
         rechecked=score_checks.rechecked,
         notes=[] if soundness.unfinished_run(paired) else list(_unchecked(gated, checked)),
         warnings=[*paired.warnings, *soundness.flat_judges(paired)],
         is_gate=is_gate,
         run_status=paired.data.info.status,
+        baseline_is_retired=_baseline_is_retired(paired),
     )
 
 
-def _blank_standings(paired: Paired) -> tuple[list[Standing], int]:
-    means, common_cases = common_means(paired)
+def _baseline_is_retired(paired: Paired) -> bool:
+    rechecks = paired.data["rechecks"]
+    errors = rechecks["error"][rechecks["variant"] == paired.baseline]
+    return bool(retired(paired).any() or (paired.variants and (error_kinds(errors) == RETIRED).any()))
+
+
+def _blank_standings(paired: Paired) -> list[Standing]:
     per_answer, outputs = spend.per_answer(paired.data), paired.data["outputs"]
     standings = []
     for variant in (paired.baseline, *paired.variants):
@@ -92,32 +103,34 @@ def _blank_standings(paired: Paired) -> tuple[list[Standing], int]:
             Standing(
                 variant=variant,
                 is_baseline=variant == paired.baseline and bool(paired.variants),
-                means={scorer: float(means[scorer][variant]) for scorer in paired.compared},
+                means=shared_means(paired, variant),
                 cost_usd=float(per_answer["serving_usd"][variant]),
                 latency_p95_s=float(per_answer["latency_p95_s"][variant]),
                 failed_answers={str(kind): int(count) for kind, count in failures.items()},
                 baseline_cost_usd=float(per_answer["serving_usd"][paired.baseline]),
             )
         )
-    return standings, common_cases
+    return standings
 
 
-def _checks(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> list[Check]:
+def _checks(gated: GatedRun, score_checks: ScoreChecks, variant: str, is_gate: bool) -> list[Check]:
     paired = gated.paired
     if fault := soundness.unfinished_run(paired) or soundness.empty_setup(paired, variant):
         return [fault]
     checks = [*score_checks.of(variant), *(check for rule in RULES for check in rule(gated, variant))]
     if paired.data.info.decided_on_held_out:
         checks += _losses_on_all_cases(gated, variant, checks)
-    overruled = {(rule, check.scorer) for check in checks for rule in check.overrules}
-    checks = [check for check in checks if (check.rule, check.scorer) not in overruled]
-    if not checks:
+    if all(check.advisory for check in checks):
         cure = "no case has a score to compare" if paired.variants else "add a variant, min_mean or critical"
-        return [Check("run", "", "", "undecided", f"No rule applies to this run: {cure}.")]
-    if paired.variants and (failures := soundness.lopsided_failures(paired, variant, paired.baseline, gated.scorers)):
-        checks.append(failures)
+        message = f"No rule applies to this run: {cure}."
+        return [Check("run", "", "", "undecided", message, clause="there is nothing to compare")]
+    if paired.variants:
+        accepted = {case_id for scorer in gated.scorers for case_id in gated.accepted(scorer)}
+        checks += soundness.lopsided_failures(paired, variant, paired.baseline, gated.scorers, accepted)
+    if worst_status(checks) != "failed":
+        checks += soundness.cases_not_run(gated, variant, is_gate)
     too_few = soundness.too_few_cases(paired, variant)
-    if too_few and too_few.status == "undecided":
+    if too_few and not too_few.advisory:
         checks.append(too_few)
     return checks
 
@@ -129,54 +142,14 @@ def _losses_on_all_cases(gated: GatedRun, variant: str, checks: list[Check]) -> 
     on_all_cases = ScoreChecks(GatedRun(Paired(data, paired.baseline, paired.variants), gated.rules)).of(variant)
     failed = {(check.rule, check.scorer) for check in checks if check.status == "failed"}
     return [
-        check._replace(rule="all_cases", message=f"Over all the cases, {check.message}")
+        check._replace(
+            rule="all_cases",
+            message=f"Over all the cases, {check.message}",
+            clause=f"{check.clause or f'it is worse than {paired.baseline} on {check.scorer}'} over all the cases",
+        )
         for check in on_all_cases
         if check.status == "failed" and (check.rule, check.scorer) not in failed
     ]
-
-
-def _doubts(paired: Paired, score_checks: ScoreChecks, standing: Standing) -> Iterator[Check]:
-    variant = standing.variant
-    if any(check.rule in ("run", "empty_answers") for check in standing.checks):
-        return
-    too_few = soundness.too_few_cases(paired, variant)
-    if too_few and too_few not in standing.checks and not standing.gains:
-        yield too_few
-    if not paired.variants:
-        return
-    sides = [(paired.baseline, variant)]
-    if not any(check.rule == "failures" for check in standing.checks):
-        sides.append((variant, paired.baseline))  # The gate looked at its own scorers only.
-    for failing, other in sides:
-        if failures := soundness.lopsided_failures(paired, failing, other, list(paired.scales)):
-            yield failures
-    gains = [change.scorer for change in standing.gains]
-    if gains and not any(score_checks.at_worst.test(scorer, variant).verdict == "better" for scorer in gains):
-        missing_rows = score_checks.missing_scores(gains[0], paired.baseline, variant)
-        message = f"{variant} looks better on {gains[0]}, but {could_change(missing_rows)}"
-        yield Check("gain", variant, gains[0], "undecided", message)
-    yield from _gains_at_a_price(paired, standing)
-    if paired.data.info.is_quick_look and (gains or standing.passes_margin):
-        message = f"{variant} was tried on a few chosen cases. Try it without `only`, as it may harm the others."
-        yield Check("quick_look", variant, "", "undecided", message)
-
-
-def _gains_at_a_price(paired: Paired, standing: Standing) -> Iterator[Check]:
-    """A score that rose while its own metric fell, by more than a standard error, is no clear gain.
-
-    Accuracy can rise at the price of rare classes, whose few cases seldom prove anything.
-    """
-    gained = {change.scorer for change in standing.gains}
-    within_margin = {check.scorer for check in standing.checks if check.rule == "margin" and check.status == "passed"}
-    for change in standing.changes:
-        score, test = paired.score_behind(change.scorer), change.test
-        may_have_fallen = test.verdict == "inconclusive" and test.mean < -test.se
-        if change.metric and score in gained and may_have_fallen and change.scorer not in within_margin:
-            message = (
-                f"{standing.variant} is better on {score}, but {change.scorer} fell from {change.metric.before:.3f} to "
-                f"{change.metric.after:.3f}. That may be chance: add cases of the rare kinds to find out."
-            )
-            yield Check("metric", standing.variant, change.scorer, "undecided", message)
 
 
 def _changes(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> Iterator[Change]:
@@ -192,18 +165,21 @@ def _changes(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> Iterat
         if scale.against_baseline:  # Wins and losses stand beside the win rate, so they are of the same cases.
             differences = paired.deciding_rows(differences)
         can_break = gated.can_break(scorer)
-        cleared = score_checks.count_cleared(scorer, variant)
+        not_cleared = differences.drop(score_checks.cleared(scorer, variant), errors="ignore")
         yield Change(
             scorer=scorer,
             scale=scale,
             test=paired.test(scorer, variant),
             independent_cases=paired.independent_cases(scorer, variant),
             gated=scorer in gated.scorers,
+            before=float(pairs["before"].mean()),
+            after=float(pairs["after"].mean()),
+            margin=gated.margin(scorer),
             acceptable_before=int(acceptable["before"].sum()),
             acceptable_after=int(acceptable["after"].sum()),
             fell=int((differences < 0).sum()),
             rose=int((differences > 0).sum()),
-            broke=int(fell_far(differences, scale).sum()) - cleared if can_break else 0,
+            broke=int(fell_far(not_cleared, scale).sum()) if can_break else 0,
             fixed=int(fell_far(-differences, scale).sum()) if can_break else 0,
         )
 
@@ -212,8 +188,17 @@ def _metric_changes(gated: GatedRun, variant: str) -> Iterator[Change]:
     paired = gated.paired
     for name, metric in paired.metrics.items():
         if paired.variants and (change := paired.metric_change(name, variant)).test.n:
-            cases = paired.independent_cases(metric.score, variant)
-            yield Change(name, paired.compared[name], change.test, cases, name in gated.metrics, metric=change)
+            yield Change(
+                scorer=name,
+                scale=paired.compared[name],
+                test=change.test,
+                independent_cases=paired.independent_cases(metric.score, variant),
+                gated=name in gated.metrics,
+                before=change.before,
+                after=change.after,
+                margin=gated.margin(name),
+                is_metric=True,
+            )
 
 
 def _unchecked(gated: GatedRun, checked_scorers: set[str]) -> Iterator[str]:

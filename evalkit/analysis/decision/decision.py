@@ -1,62 +1,24 @@
 """The answer to "do I ship it?", as data."""
 
-import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import pandas as pd
 
 from evalkit.analysis.decision import wording
-from evalkit.analysis.decision.check import WORST_FIRST, Check, Status, worst_status
-from evalkit.analysis.decision.checks import Rechecked
-from evalkit.analysis.decision.standing import Advice, Standing
-from evalkit.core.scale import Scale
+from evalkit.analysis.decision.check import Check
+from evalkit.analysis.decision.findings import Findings
+from evalkit.analysis.slices import Groups
 
-_EXIT_CODES = {"passed": 0, "failed": 1, "undecided": 2}
 _CHECK_COLUMNS = ["rule", "variant", "scorer", "status", "message"]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class Decision:
-    """What to do with the edit, and why. It is `run.decision`, and it is true only if the gate passed.
+class Decision(Findings):
+    """What to do with the edit, and why. It is `run.decision`.
 
-    `advice` weighs all the scorers, the gate, cost and failures. `verdict` and `exit_code` are the gate's alone.
+    `advice` weighs all that the run knows. `verdict` and `exit_code` are the gate's alone. The decision is true only
+    if the gate passed and the advice is `ship` or `no_harm_found`.
     """
-
-    baseline: str
-    scales: dict[str, Scale]
-    standings: list[Standing]  # Every variant, the best first.
-    common_cases: int  # How many cases all the variants have a headline score for.
-    rechecked: list[Rechecked]
-    notes: list[str]  # What the gate did not look at.
-    warnings: list[str]  # What may make the scores themselves mislead.
-    is_gate: bool  # False where the suite has no gate, and the standard rules only advise.
-    run_status: str
-
-    @property
-    def candidates(self) -> list[Standing]:
-        return [standing for standing in self.standings if not standing.is_baseline]
-
-    @property
-    def leader(self) -> Standing:
-        """The variant that the opening sentence is about."""
-        return self.candidates[0]
-
-    @property
-    def advice(self) -> Advice:
-        """`ship`, `no_harm_found`, `hold` or `unsure`."""
-        return self.leader.advice
-
-    @property
-    def pick(self) -> str | None:
-        """The variant to take. None unless the advice is `ship`."""
-        return self.leader.variant if self.advice == "ship" else None
-
-    @property
-    def cheapest(self) -> str | None:
-        """The cheapest variant that passes a `margin` rule and every other rule. Its price must be known."""
-        proven = [each for each in self.candidates if each.passes_margin and not math.isnan(each.cost_usd)]
-        return min(proven, key=lambda standing: standing.cost_usd).variant if proven else None
 
     @property
     def sentence(self) -> str:
@@ -65,12 +27,17 @@ class Decision:
 
     @property
     def reasons(self) -> list[str]:
-        """Sentences, the weightiest first."""
+        """Sentences, the most important first."""
         return wording.reasons(self)
 
     @property
+    def could_miss(self) -> str:
+        """What harm these cases could have missed. Empty unless the advice is `ship` or `no_harm_found`."""
+        return wording.could_miss(self.leader)
+
+    @property
     def variants(self) -> pd.DataFrame:
-        """A row for each variant, the best first: its advice, cost, latency, and means on the cases that all have."""
+        """A row for each variant, the best first: its advice, cost, latency and means."""
         table = pd.DataFrame(
             [(each.variant, each.label, each.cost_usd, each.latency_p95_s) for each in self.standings],
             columns=["variant", "advice", "cost_per_answer_usd", "latency_p95_s"],
@@ -79,25 +46,21 @@ class Decision:
         return table.join(means.rename(columns={name: f"{name}_mean" for name in table.columns}))
 
     @property
-    def rule_checks(self) -> list[Check]:
-        """Failures first. A check of the whole run stands once."""
-        checks = dict.fromkeys(check for standing in self.standings for check in standing.checks)
-        return sorted(checks, key=lambda check: WORST_FIRST.index(check.status))
-
-    @property
     def checks(self) -> pd.DataFrame:
         """A row for each rule, variant and scorer, with its `status` and `message`; failures first."""
         return pd.DataFrame(self.rule_checks)[_CHECK_COLUMNS]
 
-    @property
-    def verdict(self) -> Status:
-        """The gate's: `passed`, `failed` or `undecided`. One variant that fails a rule fails the gate."""
-        return worst_status(self.rule_checks)
+    def hiding_slices(self, shown: Groups) -> Self:
+        """The decision for a redacted page, on which only the slices of `shown` may be named."""
+        safe = {f"{column}={value}" for column, labels in shown.items() for value in labels.cat.categories}
 
-    @property
-    def exit_code(self) -> int:
-        """0 passed, 1 failed, 2 no decision, 3 waiting for a batch."""
-        return 3 if self.run_status == "waiting" else _EXIT_CODES[self.verdict]
+        def hide(check: Check) -> Check:
+            message, clause = check.message, check.clause
+            for name in sorted(set(check.slices) - safe, key=len, reverse=True):
+                message, clause = (text.replace(name, "a hidden slice") for text in (message, clause))
+            return check._replace(message=message, clause=clause)
+
+        return replace(self, standings=[replace(each, checks=[*map(hide, each.checks)]) for each in self.standings])
 
     def to_dict(self) -> dict[str, Any]:
         """What `evalkit gate --json` prints."""
@@ -105,7 +68,7 @@ class Decision:
         return {name: getattr(self, name) for name in names}
 
     def __bool__(self) -> bool:
-        return self.exit_code == 0
+        return self.exit_code == 0 and self.advice in ("ship", "no_harm_found")
 
     def __repr__(self) -> str:
         reasons = self.reasons

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.rules import Gate, covered_scores, critical_ids
+from evalkit.analysis.decision.rules import Gate, breaks_allowed, covered_scores, critical_ids, margin_of
+from evalkit.analysis.slices import cases_in
 from evalkit.core.case import Case
 from evalkit.core.errors import Failure
 from evalkit.core.frames import records
@@ -23,6 +24,7 @@ FIRST_LOOK = 2  # These samples come first, as they are enough to clear most fal
 # The `repeat` of a recheck tells how it was made: with the prompts as they are, or under neutral variations.
 UNVARIED, VARIED = range(SAMPLES), range(SAMPLES, 2 * SAMPLES)
 ROUNDING = 1e-9
+RETIRED = "model_not_found"  # On the baseline, this kind of error is for good: its provider has dropped the model.
 State = Literal["confirmed", "cleared", "open", "accepted"]
 
 
@@ -37,13 +39,13 @@ def is_break(before: Sequence[float], after: Sequence[float], scale: Scale) -> b
 
 
 class Suspect(NamedTuple):
-    """A case that fell by half the scale (a `break`), or a `critical` one that is below the pass mark."""
+    """A case that fell by half the scale, or may have (a `break`), or a `critical` one below the pass mark."""
 
-    rule: str
+    rule: Literal["break", "critical"]
     variant: str
     scorer: str
     case_id: str
-    before: float
+    before: float  # Either score is NaN if it is missing.
     after: float
     accepted: str | None = None
 
@@ -89,12 +91,15 @@ class RecheckSamples:
     def scores(self, suspect: Suspect, baseline: bool = False) -> list[float]:
         return [sample.score for sample in self._side(suspect, baseline) if sample.status == "ok"]
 
-    def errors(self, suspect: Suspect) -> list[str]:
-        samples = self._side(suspect, False) + self._side(suspect, True)
-        return [Failure.from_stored(sample.error).kind for sample in samples if isinstance(sample.error, str)]
+    def errors(self, suspect: Suspect, baseline: bool = False) -> list[str]:
+        """The kinds of one side's errors."""
+        errors = [sample.error for sample in self._side(suspect, baseline)]
+        return [Failure.from_stored(error).kind for error in errors if isinstance(error, str)]
 
     def _filled(self, suspect: Suspect, baseline: bool, fill: float) -> list[float]:
         due = SAMPLES - sum(sample.status in ("ok", "not_applicable") for sample in self._side(suspect, baseline))
+        if baseline and RETIRED in self.errors(suspect, baseline) and not math.isnan(suspect.before):
+            fill = suspect.before  # It will never answer again, so its cached answer stands for the fresh ones.
         return self.scores(suspect, baseline) + [fill] * due
 
     def state(self, suspect: Suspect, scale: Scale) -> State:
@@ -129,6 +134,26 @@ class GatedRun:
     def rules_for(self, scorer: str, threshold: bool = False) -> list[Gate]:
         return [rule for rule in self.rules if scorer in covered_scores(rule, self.parents, threshold)]
 
+    def margin(self, scorer: str) -> float | None:
+        return margin_of(self.rules, self.parents, scorer)
+
+    def breaks_allowed(self, scorer: str) -> float:
+        return breaks_allowed(self.rules, self.parents, scorer)
+
+    def accepted(self, scorer: str) -> dict[str, str]:
+        """By case id, the reason why the case may break. A slice stands for all its cases."""
+        cases = self.paired.data["cases"]
+        reasons: dict[str, str] = {}
+        for rule in self.rules_for(scorer):
+            for name, reason in rule.accept.items():
+                is_slice = "=" in name and fold(name.partition("=")[0]) in map(fold, cases.columns)
+                reasons |= dict.fromkeys([name, *(cases_in(cases, name) if is_slice else [])], reason)
+        return reasons
+
+    @cached_property
+    def missing(self) -> pd.DataFrame:
+        return missing_scores(self.paired)
+
     @cached_property
     def _cases(self) -> list[Case]:
         """The cases, if a rule needs their cells. Otherwise none, as a table of scores can have a million of them."""
@@ -155,7 +180,9 @@ class GatedRun:
         """The cases that need fresh samples: critical ones first, then possible breaks, the worst first."""
         scale, means = self.paired.scales[scorer], self.paired.means[scorer]
 
-        def as_suspects(rule: str, case_ids: list[str], accept: dict[str, str]) -> Iterator[Suspect]:
+        def as_suspects(
+            rule: Literal["break", "critical"], case_ids: list[str], accept: dict[str, str]
+        ) -> Iterator[Suspect]:
             rows = means.loc[case_ids]  # One look-up for all, as a large run can have thousands.
             befores = rows[self.paired.baseline].tolist() if self.paired.variants else [math.nan] * len(rows)
             for case_id, before, after in zip(case_ids, befores, rows[variant].tolist(), strict=True):
@@ -167,9 +194,32 @@ class GatedRun:
         may_miss = (best < scale.pass_at - ROUNDING) | best.index.isin(skipped)
         yield from as_suspects("critical", best.index[may_miss].tolist(), {})
         if self.can_break(scorer):
-            accept = {case_id: reason for rule in self.rules_for(scorer) for case_id, reason in rule.accept.items()}
             fell = self.paired.differences(scorer, variant).loc[lambda change: fell_far(change, scale)]
-            yield from as_suspects("break", fell.sort_index().sort_values(kind="stable").index.tolist(), accept)
+            worst_first = fell.sort_index().sort_values(kind="stable").index.tolist()
+            hidden = [case_id for case_id in self._hidden_breaks(scorer, variant) if case_id not in fell.index]
+            yield from as_suspects("break", [*worst_first, *hidden], self.accepted(scorer))
+
+    def _hidden_breaks(self, scorer: str, variant: str) -> list[str]:
+        """The cases that would be breaks, if a score that failed were at its worst. Those of the variant come first.
+
+        A case that fails alike on both sides is no suspect: the edit is not the cause.
+        """
+        scale, scores, baseline = self.paired.scales[scorer], self.paired.data["scores"], self.paired.baseline
+        failed = self.missing[(self.missing["scorer"] == scorer) & (self.missing["status"] == "error")]
+        failed = failed[failed["variant"].isin([baseline, variant])]
+        if failed.empty:
+            return []
+        failed = failed.assign(kind=error_kinds(failed["error"]))
+        failed = failed[~failed.duplicated(["case_id", "repeat", "kind"], keep=False)]
+        rows = scores[(scores["scorer"] == scorer) & scores["case_id"].isin(failed["case_id"])]
+
+        def means(side: str, fill: float) -> "pd.Series[float]":
+            own = rows[rows["variant"] == side]
+            return own["score"].mask(own.index.isin(failed.index), fill).groupby(own["case_id"]).mean()
+
+        at_worst = means(variant, scale.low) - means(baseline, scale.high)
+        on_variant = set(failed["case_id"][failed["variant"] == variant])
+        return sorted(at_worst.index[fell_far(at_worst, scale)], key=lambda case_id: case_id not in on_variant)
 
 
 def stopped_early(rows: pd.DataFrame) -> "pd.Series[bool]":
@@ -179,3 +229,16 @@ def stopped_early(rows: pd.DataFrame) -> "pd.Series[bool]":
 def missing(rows: pd.DataFrame) -> "pd.Series[bool]":
     """The rows of scores or outputs that failed or could not be afforded."""
     return rows["error"].notna() & ~stopped_early(rows)
+
+
+def retired(paired: Paired) -> "pd.Series[bool]":
+    """The rows of scores that the baseline lacks because its model is gone. No run will bring them."""
+    scores = paired.data["scores"]
+    errors = scores["error"][scores["error"].notna() & (scores["variant"] == paired.baseline)]
+    return (error_kinds(errors) == RETIRED).reindex(scores.index, fill_value=False) & bool(paired.variants)
+
+
+def missing_scores(paired: Paired) -> pd.DataFrame:
+    """The rows of scores that another run could fill in."""
+    scores = paired.data["scores"]
+    return scores[missing(scores) & ~retired(paired)]

@@ -1,7 +1,8 @@
 """The `gate` key of a suite."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -14,7 +15,7 @@ _UNMARKED = ["false", "no", "n", "0", "0.0", "-"]
 
 
 class Gate(Spec):
-    """One rule. Every rule also demands no significant regression and no confirmed break.
+    """One rule. Every rule also demands no significant regression, no worse slice and no confirmed break.
 
     Args:
         scorer: The scorer that it is about. Without one, `min_mean` and `margin` are about the headline,
@@ -24,7 +25,9 @@ class Gate(Spec):
             significant regression.
         critical: Case ids, or `{"column": "value"}`, that must reach the scorer's `pass_at`. By default,
             the cases that a column named `critical` marks.
-        accept: `{case_id: reason}` for the cases whose break is deliberate or known.
+        accept: `{case_id: reason}` for the cases whose break is deliberate or known, and
+            `{"column=value": reason}` for such a slice.
+        max_breaks: How many confirmed breaks may pass on a scorer, or "any". The default is 0.
         max_cost_rise: How far the cost of an answer may exceed the baseline's: 0.2 or "20%".
         max_latency_rise: The same for the mean latency.
         max_p95_latency_s: The most seconds that 95% of a variant's answers may take.
@@ -35,6 +38,7 @@ class Gate(Spec):
     margin: float | None = Field(default=None, gt=0)
     critical: list[str] | dict[str, Any] | None = None
     accept: dict[str, str] = Field(default_factory=dict)
+    max_breaks: int | Literal["any"] | None = None
     max_cost_rise: float | None = Field(default=None, ge=0)
     max_latency_rise: float | None = Field(default=None, ge=0)
     max_p95_latency_s: float | None = Field(default=None, gt=0)
@@ -59,6 +63,15 @@ class Gate(Spec):
             if not isinstance(reason, str) or not reason.strip():
                 raise ValueError(f"give each case a reason, as in accept: {{{case_id}: why it may break}}")
         return dict(pairs)
+
+    @field_validator("max_breaks", mode="before")
+    @classmethod
+    def _count_or_any(cls, most: Any) -> Any:
+        if str(most).strip().casefold() == "any":
+            return "any"
+        if most is not None and not str(most).strip().isdecimal():
+            raise ValueError("give a number of cases, such as 3, or the word any")
+        return most
 
     @field_validator("max_cost_rise", "max_latency_rise", mode="before")
     @classmethod
@@ -100,6 +113,19 @@ def covered_scores(rule: Gate, parents: Mapping[str, str], threshold: bool = Fal
     if scores := [score for score, parent in parents.items() if name in (score, parent)]:
         return scores
     raise EvalkitError(f"there is no scorer '{name}'. {suggest(name, dict.fromkeys([*parents.values(), *parents]))}")
+
+
+def margin_of(rules: Iterable[Gate], parents: Mapping[str, str], score: str) -> float | None:
+    """The strictest margin that a rule sets for this score."""
+    margins = [rule.margin for rule in rules if score in covered_scores(rule, parents, threshold=True)]
+    return min(filter(None, margins), default=None)
+
+
+def breaks_allowed(rules: Iterable[Gate], parents: Mapping[str, str], score: str) -> float:
+    """The strictest `max_breaks` that a rule sets for this score. It is infinite for `any`, or if none gates it."""
+    limits = [rule.max_breaks for rule in rules if score in covered_scores(rule, parents)]
+    numbers = [math.inf if limit == "any" else limit for limit in limits if limit is not None]
+    return min(numbers, default=0 if limits else math.inf)
 
 
 def critical_ids(rule: Gate, cases: Sequence[Case]) -> set[str]:
@@ -144,6 +170,19 @@ def check_cases(rules: Iterable[Gate], cases: Sequence[Case]) -> None:
             critical = critical_ids(rule, cases)
             if rule.critical and not critical:
                 raise EvalkitError(f"no case matches {rule.critical}.")
-        for key, named in (("critical", critical), ("accept", set(rule.accept))):
+        slices = {name for name in rule.accept if name not in ids and "=" in name}
+        for key, named in (("critical", critical), ("accept", set(rule.accept) - slices)):
             for name in sorted(named - ids):
                 raise EvalkitError(f"{key}: no case has the id '{name}'. {suggest(name, sorted(ids))}")
+        with located("accept"):
+            for name in sorted(slices):
+                _check_slice(name, cases)
+
+
+def _check_slice(name: str, cases: Sequence[Case]) -> None:
+    from evalkit.analysis.slices import cases_in  # It imports pandas, which an estimate does not need.
+    from evalkit.data.cases import as_record
+    from evalkit.data.storage import table
+
+    if not cases_in(table("cases", [as_record(case) for case in cases]), name):
+        raise EvalkitError(f"no case is in the slice '{name}'.")

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from evalkit.analysis.decision.check import Check, Rule, Status, agreed_status, count_errors
-from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, missing
+from evalkit.analysis.decision.rechecks import RETIRED, ROUNDING, GatedRun, missing
 from evalkit.analysis.spend import serving_calls
+from evalkit.core.errors import Failure
 from evalkit.core.text import dollars
 from evalkit.data.storage import RunData
 
@@ -58,10 +59,15 @@ def serving_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
     for key, measure in _RISES.items():
         if (limit := strictest(key)) is not None:
             status, message = _rise(data, baseline, variant, limit, measure)
-            yield Check(key, variant, "", status, message)
+            yield Check(key, variant, "", status, message, clause=_clause(measure, status))
     if (limit := strictest("max_p95_latency_s")) is not None:
         status, message = _p95_latency(data, variant, limit)
-        yield Check("max_p95_latency_s", variant, "", status, message)
+        yield Check("max_p95_latency_s", variant, "", status, message, clause=_clause(_LATENCY, status))
+
+
+def _clause(measure: _Measure, status: Status) -> str:
+    too_much = "it costs more than the gate allows" if measure is _COST else "it is slower than the gate allows"
+    return {"failed": too_much, "undecided": f"its {measure.name} could not be checked"}.get(status, "")
 
 
 def _why_unknown(measure: _Measure, variant: str, values: "pd.Series[float]") -> str | None:
@@ -81,6 +87,7 @@ def _rise(data: RunData, baseline: str, variant: str, limit: float, measure: _Me
         if problem := _why_unknown(measure, name, values[name]):
             return "undecided", problem
     errors = {name: _missing_errors(data, name) for name in values}
+    errors[baseline] = [error for error in errors[baseline] if Failure.from_stored(error).kind != RETIRED]
 
     def status_with(variant_fill: float, baseline_fill: float) -> Status:
         variant_mean = fmean([*values[variant], *[variant_fill] * len(errors[variant])])

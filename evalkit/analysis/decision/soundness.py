@@ -1,14 +1,19 @@
 """Checks that a run is sound enough for any decision, whatever its rules are."""
 
+from collections.abc import Collection, Iterator
+
 import pandas as pd
 
+from evalkit.analysis import cascade_audit
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check, count_errors
+from evalkit.analysis.decision.rechecks import GatedRun, missing_scores, stopped_early
 from evalkit.analysis.judges import judges
+from evalkit.analysis.stats import paired_test
 from evalkit.core.text import plural, some
 
 FEWEST_CASES = 6  # With fewer, even a change in every case could be chance.
-CUT_SHORT = ("waiting", "failed", "interrupted")  # No rule is applied to a run with such a status.
+_CUT_SHORT = ("waiting", "failed", "interrupted")  # No rule is applied to a run with such a status.
 _FEWEST_FAILURES = 3
 _FLAT_SHARE = 0.9
 _FEWEST_FOR_FLAT = 20
@@ -17,11 +22,11 @@ _EMPTY_KINDS = ("empty", "truncated")
 
 def unfinished_run(paired: Paired) -> Check | None:
     info = paired.data.info
-    if info.status not in CUT_SHORT:
+    if info.status not in _CUT_SHORT:
         return None
-    return Check(
-        "run", "", "", "undecided", f"The run is not finished ({info.status}): {str(info.message).rstrip('.')}."
-    )
+    unfinished = f"run is not finished ({info.status})"
+    message = f"The {unfinished}: {str(info.message).rstrip('.')}."
+    return Check("run", "", "", "undecided", message, clause=f"the {unfinished}")
 
 
 def _failed_answers(paired: Paired, variant: str) -> "pd.Series[str]":
@@ -42,15 +47,70 @@ def empty_setup(paired: Paired, variant: str) -> Check | None:
         cure = "Check the model's token limit and settings, or that the function or column gives text"
     count = f"{failures.isin(_EMPTY_KINDS).sum():,} of {plural(len(failures), 'answer')}"
     message = f"{count} are empty, the baseline's too, so the set-up is at fault. {cure}."
-    return Check("empty_answers", variant, "", "undecided", message)
+    clause = "most answers are empty, the baseline's too, so the set-up is at fault"
+    return Check("empty_answers", variant, "", "undecided", message, clause=clause)
 
 
-def lopsided_failures(paired: Paired, variant: str, other: str, scorers: list[str]) -> Check | None:
+def cut_off_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """A judge may like the start of an answer whose end never came. A rule, such as `equals`, is not fooled."""
+    paired, outputs = gated.paired, gated.paired.data["outputs"]
+    answers = outputs[outputs["error"].isna() & outputs["failure"].isna()]
+    is_cut = answers["finish_reason"].isin(["length"])
+    if not paired.variants or not is_cut.any():
+        return
+    shares = is_cut.groupby([answers["case_id"], answers["variant"]]).mean().unstack()
+    shares = shares.reindex(columns=[paired.baseline, variant]).dropna()
+    rise = shares[variant] - shares[paired.baseline]
+    if paired_test(rise, 1, len(paired.variants), paired.independence.clusters(rise.index)).low > 0:
+        before, after = shares.mean()
+        clause = f"{after:.0%} of its answers are cut off at the token limit"
+        message = (
+            f"{after:.0%} of the answers of {variant} are cut off at the token limit, and {before:.0%} of those of "
+            f"{paired.baseline}. Raise max_tokens, or ask for shorter answers."
+        )
+        is_judged = any(scorer in gated.scorers for scorer in judges(paired.data))
+        yield Check("cut_off", variant, "", "undecided", message, clause=clause, advisory=not is_judged)
+
+
+def unfit_judges(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """Scores that the run itself shows to be no measure of the edit."""
+    data = gated.paired.data
+    audits = cascade_audit.audit(data)
+    for scorer in audits["scorer"][(audits["fitness"] == "unfit") & (audits["escalated"] < audits["cases"])]:
+        clause = f"the cheap judge of {scorer} disagrees too often with the strong one"
+        message = f"The audit shows that {clause}. Score {scorer} with the strong judge alone."
+        yield Check("judge", variant, scorer, "undecided", message, clause=clause, advisory=scorer not in gated.scorers)
+    for scorer in data.info.changed_judges:
+        clause = f"the judge of {scorer} differs between the runs"
+        message = f"Rescore one run with the other's scorers, as {clause}."
+        yield Check("judge", variant, scorer, "undecided", message, clause=clause, advisory=scorer not in gated.scorers)
+
+
+def cases_not_run(gated: GatedRun, variant: str, is_gate: bool) -> Iterator[Check]:
+    """A gate that looks for breaks cannot pass while a budget, or an early stop, has left cases unseen."""
+    scores = gated.paired.data["scores"]
+    scorers = [name for name in gated.scorers if gated.can_break(name) and gated.breaks_allowed(name) < len(scores)]
+    rows = scores[scores["status"] == "not_run"]
+    rows = rows[(rows["variant"] == variant) & rows["scorer"].isin(scorers)]
+    if rows.empty:
+        return
+    count = rows["case_id"].nunique()
+    clause = f"{plural(count, 'case')} {'was' if count == 1 else 'were'} not run"
+    was_stopped = bool(stopped_early(rows).all())
+    cure = "Put these rules in the suite's gate, or set `gate: true`, and run it" if was_stopped else "Run again"
+    message = f"{clause} ({count_errors(rows.drop_duplicates('case_id')['error'])}), and may hide a break. {cure}."
+    yield Check("not_run", variant, "", "undecided", message, not_rechecked=was_stopped and not is_gate, clause=clause)
+
+
+def lopsided_failures(
+    paired: Paired, variant: str, other: str, scorers: list[str], accepted: Collection[str] = ()
+) -> Iterator[Check]:
     """Flags cases that have no score on `variant` but have one on `other`. Many of those may hide breaks."""
-    scores = paired.data["scores"]
+    scores = missing_scores(paired)
     failed = scores[(scores["status"] == "error") & scores["scorer"].isin(scorers)]
+    failed = failed[~failed["case_id"].isin(accepted)]
     if failed.empty:
-        return None
+        return
 
     def cases_without_score(name: str) -> set[str]:
         rows = failed[failed["variant"] == name]
@@ -63,14 +123,15 @@ def lopsided_failures(paired: Paired, variant: str, other: str, scorers: list[st
     here, there = cases_without_score(variant), cases_without_score(other)
     only_here, only_there = sorted(here - there), there - here
     if len(only_here) < _FEWEST_FAILURES * (len(only_there) + 1):
-        return None
+        return
     rows = failed[(failed["variant"] == variant) & failed["case_id"].isin(only_here)].drop_duplicates("case_id")
     message = (
         f"{variant} has no score on {plural(len(only_here), 'case')} where {other} has one "
-        f"({count_errors(rows['error'])}): {some(only_here)}. Mend the cause, which is in those rows' `error`, "
+        f"({count_errors(rows['error'])}): {some(only_here)}. Fix the cause, which is in those rows' `error`, "
         "and run again."
     )
-    return Check("failures", variant, "", "undecided", message, tuple(only_here))
+    clause = f"measurements keep failing on {variant} ({plural(len(only_here), 'case')})"
+    yield Check("failures", variant, "", "undecided", message, tuple(only_here), clause=clause)
 
 
 def too_few_cases(paired: Paired, variant: str) -> Check | None:
@@ -83,7 +144,8 @@ def too_few_cases(paired: Paired, variant: str) -> Check | None:
         return None
     size = plural(count, paired.independence.unit if paired.variants else "case")
     message = f"{size} cannot show whether {variant} is any good. Bring 30 or more."
-    return Check("cases", variant, "", "undecided" if count == 1 else "passed", message)
+    clause = "there are too few cases to say anything"
+    return Check("cases", variant, "", "undecided", message, clause=clause, advisory=count > 1)
 
 
 def flat_judges(paired: Paired) -> list[str]:

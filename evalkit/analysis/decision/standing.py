@@ -5,11 +5,8 @@ from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-import pandas as pd
-
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check
-from evalkit.analysis.metrics import MetricChange
 from evalkit.analysis.stats import Interval
 from evalkit.core.scale import Scale
 
@@ -26,20 +23,23 @@ class Change(NamedTuple):
     test: Interval
     independent_cases: int  # How many clusters were paired or, with no clusters, how many distinct cases.
     gated: bool
+    before: float  # The mean of the baseline, and of the variant.
+    after: float
+    margin: float | None
     acceptable_before: int = 0
     acceptable_after: int = 0
     fell: int = 0
     rose: int = 0
     broke: int = 0  # Cases that fell by half the scale or more, less those that fresh samples cleared.
     fixed: int = 0  # Cases that rose by half the scale or more.
-    metric: MetricChange | None = None  # Set for a metric of the whole variant, which has no such counts.
+    is_metric: bool = False  # A metric of the whole variant has no such counts.
 
 
 @dataclass
 class Standing:
     variant: str
     is_baseline: bool  # False for a baseline that is the only variant, as the rules then judge it.
-    means: dict[str, float]  # By scorer, on the cases that all the variants have.
+    means: dict[str, float]  # By scorer, on the cases that it shares with the baseline.
     cost_usd: float  # Of serving one answer; NaN if unknown.
     latency_p95_s: float
     changes: list[Change] = field(default_factory=list)
@@ -47,6 +47,7 @@ class Standing:
     doubts: list[Check] = field(default_factory=list)  # They make the advice unsure, and change no exit code.
     failed_answers: dict[str, int] = field(default_factory=dict)  # By kind, such as `empty`.
     baseline_cost_usd: float = math.nan
+    undercuts: str | None = None  # A variant that scores higher but costs more, and cannot be told apart from this one.
 
     @property
     def gains(self) -> list[Change]:
@@ -71,10 +72,14 @@ class Standing:
         return [check for check in self.checks if check.status == "undecided"]
 
     @property
+    def within_margin(self) -> list[str]:
+        """The scorers on which it is proven to be at most the `margin` worse."""
+        return [check.scorer for check in self.checks if check.rule == "margin" and check.status == "passed"]
+
+    @property
     def passes_margin(self) -> bool:
         """Whether it is proven to lie within a `margin`, and no other rule fails or is in doubt."""
-        has_margin = any(check.rule == "margin" for check in self.checks)
-        return has_margin and not (self.failed or self.undecided or self.doubts)
+        return bool(self.within_margin) and not (self.failed or self.undecided or self.doubts)
 
     @property
     def is_cheaper(self) -> bool:
@@ -82,13 +87,16 @@ class Standing:
 
     @property
     def open_questions(self) -> list[Check]:
-        """The checks that keep the advice unsure.
-
-        Breaks that were not rechecked are left out for a scorer with a proven gain, as that gain already includes them.
-        """
-        gained = {change.scorer for change in self.gains}
-        undecided = [check for check in self.undecided if not (check.not_rechecked and check.scorer in gained)]
+        """The checks that keep the advice unsure."""
+        undecided = [check for check in self.undecided if not self._is_outweighed(check)]
         return sorted([*undecided, *self.doubts], key=lambda check: check.not_rechecked)
+
+    def _is_outweighed(self, check: Check) -> bool:
+        """With no gate, nothing is rechecked. Breaks then pass for noise, if a proven gain fixed more cases."""
+        if check.rule == "not_run":
+            return check.not_rechecked and bool(self.gains)
+        outweighing = {change.scorer for change in self.gains if change.fixed > change.broke}
+        return check.not_rechecked and check.scorer in outweighing
 
     @property
     def advice(self) -> Advice:
@@ -105,34 +113,47 @@ class Standing:
         return "baseline" if self.is_baseline else self.advice
 
 
-def common_means(paired: Paired) -> tuple[pd.DataFrame, int]:
-    """Variant by scorer: the means on the cases that all the variants have, and how many the headline has.
-
-    A variant with no score at all is left out of "all", so that it does not empty the table.
-    """
-    names = [paired.baseline, *paired.variants]
-    tested = {scorer: paired.deciding_rows(table) for scorer, table in paired.means.items()}
-    shared = {scorer: table[names].dropna(axis=1, how="all").dropna() for scorer, table in tested.items()}
-    means = pd.DataFrame({scorer: table.mean() for scorer, table in shared.items()}, index=names, dtype=float)
-    for name, metric in paired.metrics.items():
-        means[name] = [metric.level(variant, shared[metric.score].index).mean for variant in names]
-    headline = shared[paired.headline]
-    return means, 0 if headline.empty else len(headline)
+def shared_means(paired: Paired, variant: str) -> dict[str, float]:
+    """By scorer, the variant's mean on the cases that it shares with the baseline. No third variant affects it."""
+    pairs = {scorer: paired.pairs(scorer, variant) for scorer in paired.scales}
+    means = {scorer: float(rows["after"].mean()) for scorer, rows in pairs.items()}
+    means |= {name: metric.level(variant, pairs[metric.score].index).mean for name, metric in paired.metrics.items()}
+    return {name: means[name] for name in paired.compared}
 
 
-def ranked(standings: list[Standing], headline: str) -> list[Standing]:
-    """The best first: by advice, then by the headline mean. Of variants that are only cheaper, the cheapest leads."""
+def ranked(standings: list[Standing], paired: Paired) -> list[Standing]:
+    """The best first: by advice, then by the gain on the headline. Of variants that are only cheaper, the cheapest."""
+
+    def tier(standing: Standing) -> tuple[int, bool]:
+        return _RANKS.index(standing.label), any(not loss.gated for loss in standing.losses)
 
     def rank(standing: Standing) -> tuple[float, ...]:
-        mean = standing.means[headline]
-        ships = standing.label == "ship"
-        only_cheaper = ships and not standing.gains
-        return (
-            _RANKS.index(standing.label),
-            any(not loss.gated for loss in standing.losses),
-            only_cheaper,
-            standing.cost_usd if only_cheaper else 0,
-            math.inf if math.isnan(mean) else -mean,
-        )
+        gain = next((change.test.mean for change in standing.changes if change.scorer == paired.headline), -math.inf)
+        only_cheaper = standing.label == "ship" and not standing.gains
+        return *tier(standing), only_cheaper, standing.cost_usd if only_cheaper else 0, -gain
 
-    return sorted(standings, key=rank)
+    order = sorted(standings, key=rank)
+    winners = [standing for standing in order if standing.label == "ship" and tier(standing) == tier(order[0])]
+    if len(winners) > 1 and winners[0].gains:
+        pick = _pick(winners, paired)
+        order.sort(key=lambda standing: standing is not pick)
+    return order
+
+
+def _pick(winners: list[Standing], paired: Paired) -> Standing:
+    """The cheapest winner that is not proven worse than the best. Two are compared on the cases that they share."""
+    best = winners[0]
+    for rival in winners[1:]:
+        if rival.gains and paired.head_to_head(paired.headline, rival.variant, best.variant).mean > 0:
+            best = rival
+
+    def is_as_good(rival: Standing) -> bool:
+        tests = (paired.head_to_head(scorer, rival.variant, best.variant) for scorer in paired.scales)
+        return all(test.verdict != "worse" for test in tests)
+
+    cheaper = [rival for rival in winners if rival.cost_usd < best.cost_usd * (1 - SAME_COST) and is_as_good(rival)]
+    if not cheaper:
+        return best
+    pick = min(cheaper, key=lambda rival: rival.cost_usd)
+    pick.undercuts = best.variant
+    return pick

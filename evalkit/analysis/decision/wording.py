@@ -2,22 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from evalkit.analysis.decision.check import Check
-from evalkit.analysis.decision.soundness import CUT_SHORT
+from evalkit.analysis.decision.findings import Findings
 from evalkit.analysis.decision.standing import SAME_COST, Change, Standing
 from evalkit.core.numbers import decimals, interval, number, with_interval
 from evalkit.core.text import dollars, plural, some
-
-if TYPE_CHECKING:
-    from evalkit.analysis.decision.decision import Decision
 
 _OPENINGS = {"ship": "Ship", "no_harm_found": "No harm found in", "hold": "Hold", "unsure": "Not sure about"}
 _FAILED_ANSWERS = {"empty": "empty", "truncated": "cut off before any text", "refused": "refused or filtered"}
 _MOST_OTHERS = 6
 _MOST_CLAUSES = 2
-_MUCH_DEARER = 2  # If an edit with no gain costs over so many times the baseline, the sentence gives its price.
+_MUCH_MORE = 2  # If an edit with no gain costs over so many times the baseline, the sentence gives its price.
 
 
 def lead(standing: Standing) -> str:
@@ -25,34 +21,37 @@ def lead(standing: Standing) -> str:
     return f"{_OPENINGS[standing.advice]} {standing.variant}"
 
 
-def sentence(decision: "Decision") -> str:
+def sentence(decision: Findings) -> str:
     return f"{lead(decision.leader)}: {evidence(decision)}."
 
 
-def evidence(decision: "Decision") -> str:
-    """What follows the colon. A rule that another variant fails stands here too, as it fails the gate."""
+def evidence(decision: Findings) -> str:
+    """What follows the colon. Another variant that keeps the gate from passing stands here too."""
     clauses = [_evidence(decision, decision.leader)]
     held = [each.variant for each in decision.candidates[1:] if each.advice == "hold"]
     if held:
         clauses.append(f"hold {some(held, 3)}{' too' if decision.advice == 'hold' else ''}")
+    undecided = [each.variant for each in decision.candidates[1:] if each.advice == "unsure" and each.undecided]
+    if undecided and decision.advice != "unsure":
+        clauses.append(f"not sure about {some(undecided, 3)}")
     return "; ".join(clauses)
 
 
-def gate_line(decision: "Decision") -> str:
+def gate_line(decision: Findings) -> str:
     if decision.verdict == "passed" and decision.advice == "unsure":
         return "No rule failed, so the gate does not block this."
     return f"Gate {decision.verdict}."
 
 
-def _evidence(decision: "Decision", standing: Standing) -> str:
+def _evidence(decision: Findings, standing: Standing) -> str:
     if standing.advice == "hold":
         text = ", and ".join(_failure_clauses(decision, standing))
     elif standing.advice == "unsure":
-        text = _doubt_clause(decision, standing)
+        text = standing.open_questions[0].clause  # Its whole message, with the cure, is the first reason.
     elif standing.advice == "ship":
         text = _ship_clause(decision, standing)
     else:
-        text = _no_harm_clause(decision, standing)
+        text = _no_harm_clause(standing)
     return text + _tolerated_losses(standing)
 
 
@@ -62,8 +61,8 @@ def _names(changes: list[Change]) -> str:
 
 def _from_to(change: Change) -> str:
     """The size of a change, in the fewest words."""
-    if change.metric:
-        return f"{change.metric.after:.3f}, {'down' if change.test.mean < 0 else 'up'} from {change.metric.before:.3f}"
+    if change.is_metric:
+        return f"{change.after:.3f}, {'down' if change.test.mean < 0 else 'up'} from {change.before:.3f}"
     if change.scale.against_baseline:
         return f"a win rate of {0.5 + change.test.mean:.0%}"
     if change.acceptable_after != change.acceptable_before:
@@ -75,104 +74,73 @@ def _from_to(change: Change) -> str:
     return f"{number(change.test.mean, decimals(abs(change.test.mean)), signed=True)} on a scale of {scale}"
 
 
-def _ship_clause(decision: "Decision", standing: Standing) -> str:
+def _ship_clause(decision: Findings, standing: Standing) -> str:
     price = _price(standing)
     if not standing.gains:
-        return f"{price}, and is proven no worse than {decision.baseline}"
+        return f"{price}, and is {_within_margin(decision, standing)}"
     first, *others = standing.gains
     text = f"it is better than {decision.baseline} on {first.scorer} ({_from_to(first)})"
     if others:
         text += f" and on {_names(others)}"
-    if unrechecked := {case for check in standing.undecided for case in check.cases}:
-        text += f", though {plural(len(unrechecked), 'case')} broke"
+    if standing.undecided:
+        text += f", though {' and '.join(check.clause for check in standing.undecided[:_MOST_CLAUSES])}"
     costs_differ = abs(standing.cost_usd - standing.baseline_cost_usd) > SAME_COST * standing.baseline_cost_usd
     return f"{text}; {price}" if costs_differ else text
 
 
-def _no_harm_clause(decision: "Decision", standing: Standing) -> str:
+def _within_margin(decision: Findings, standing: Standing) -> str:
+    change = next(change for change in standing.changes if change.scorer in standing.within_margin)
+    return f"at most {change.margin:g} worse than {decision.baseline} on {change.scorer}"
+
+
+def _no_harm_clause(standing: Standing) -> str:
     if not standing.changes:
         return "it meets every rule of the gate"
-    change = next((change for change in standing.changes if change.gated), standing.changes[0])
-    drop = max(-change.test.low, 0)
-    size = (
-        f"{drop:.0%} in the win rate"
-        if change.scale.against_baseline
-        else f"{drop:.{decimals(drop)}f} in {change.scorer}"
-    )
-    cases = plural(change.test.n, "case")
-    text = f"it fails no rule and has no proven gain, and {cases} could miss a drop of up to {size}"
-    is_much_dearer = standing.cost_usd > _MUCH_DEARER * standing.baseline_cost_usd
-    return f"{text}; {_price(standing)}" if is_much_dearer else text
+    text = f"it fails no rule and has no proven gain, and {could_miss(standing)}"
+    costs_much_more = standing.cost_usd > _MUCH_MORE * standing.baseline_cost_usd
+    return f"{text}; {_price(standing)}" if costs_much_more else text
 
 
-def _failure_clauses(decision: "Decision", standing: Standing) -> list[str]:
-    """A clause for each of the weightiest failed rules. Breaks are left out for a scorer that is worse as a whole."""
-    changes = {change.scorer: change for change in standing.changes}
-    worse = [changes[check.scorer] for check in standing.failed if check.rule in ("regression", "margin")]
+def could_miss(standing: Standing) -> str:
+    """The one statement of what harm could be unseen, whether it is a small drop in many cases or a large one in few.
+
+    The first is bounded by the interval. By the rule of three, the second may hit 3 in n requests, for n cases.
+    """
+    if not standing.changes or standing.advice not in ("ship", "no_harm_found"):
+        return ""
+    change = next(iter(standing.gains or [change for change in standing.changes if change.gated]), standing.changes[0])
+    count, drop = change.independent_cases, -change.test.low
+    harms = [f"a failure that hits up to {min(300 / count, 99):.2g}% of real requests"]
+    if drop > 0 and change.scale.against_baseline:
+        harms.insert(0, f"a drop of up to {drop:.0%} in the win rate")
+    elif drop > 0:
+        harms.insert(0, f"a drop of up to {drop:.{decimals(drop)}f} in {change.scorer}")
+    return f"{plural(count, 'case' if count == change.test.n else 'cluster')} could miss {', or '.join(harms)}"
+
+
+def _failure_clauses(decision: Findings, standing: Standing) -> list[str]:
+    """A clause for each of the most important failed rules. Breaks are left out for a scorer that is worse."""
+    compared = {check.scorer for check in standing.failed if _is_comparison(check)}
+    worse = [change for change in standing.changes if change.scorer in compared]
     clauses = []
     if worse:
         others = f" and on {_names(worse[1:])}" if len(worse) > 1 else ""
         clauses.append(f"it is worse than {decision.baseline} on {worse[0].scorer} ({_from_to(worse[0])}){others}")
-    for check in standing.failed:
-        if check.clause:
-            clauses.append(check.clause)
-        elif check.rule == "break" and changes[check.scorer] not in worse:
-            clauses.append(f"it broke {plural(len(check.cases), 'case')} on {check.scorer} ({some(check.cases, 3)})")
-        elif check.rule == "all_cases":
-            clauses.append(f"it is worse than {decision.baseline} on {check.scorer} over all the cases")
-        elif check.rule == "critical":
-            clauses.append(f"it fails {plural(len(check.cases), 'critical case')} on {check.scorer}")
-        elif check.rule == "min_mean":
-            clauses.append(f"its mean {check.scorer} is below the gate's min_mean")
-        elif check.rule == "max_cost_rise":
-            clauses.append(f"{_price(standing)}, which is over the gate's limit")
-        elif check.rule in ("max_latency_rise", "max_p95_latency_s"):
-            clauses.append("it is slower than the gate allows")
-    return list(dict.fromkeys(clauses))[:_MOST_CLAUSES]
-
-
-def _doubt_clause(decision: "Decision", standing: Standing) -> str:
-    """The weightiest open question, in brief. Its whole message, with the cure, is the first reason."""
-    check = standing.open_questions[0]
-    cases = plural(len(check.cases), "case")
-    if check.clause:
-        return check.clause
-    if check.rule == "run" and decision.run_status in CUT_SHORT:
-        return f"the run is not finished ({decision.run_status})"
-    if check.rule == "run":
-        return "there is nothing to compare"
-    if check.rule == "break":
-        cause = "it was not rechecked" if len(check.cases) == 1 else "they were not rechecked"
-        return (
-            f"{cases} broke on {check.scorer}, and {cause if check.not_rechecked else 'rechecks could not settle it'}"
-        )
-    if check.rule == "metric":
-        return f"it has a proven gain, but may be worse on {check.scorer}"
-    if check.rule == "margin":
-        return f"it is not proven to be within the margin on {check.scorer}"
-    if check.rule == "failures":
-        return f"measurements keep failing on {'it' if check.variant == standing.variant else check.variant} ({cases})"
-    return {
-        "cases": "there are too few cases to say anything",
-        "quick_look": "it does well on the chosen cases, but the others were not run",
-        "empty_answers": "most answers are empty, the baseline's too, so the set-up is at fault",
-        "critical": f"a critical case may be below the pass mark on {check.scorer}",
-        "scored": f"it has no {check.scorer} score at all",
-        "max_cost_rise": "its cost could not be checked",
-        "max_latency_rise": "its latency could not be checked",
-        "max_p95_latency_s": "its latency could not be checked",
-    }.get(check.rule, f"missing {check.scorer} scores could change the decision")
+    failed = sorted(standing.failed, key=lambda check: check.rule != "slice")
+    clauses += [check.clause for check in failed if not (check.rule == "break" and check.scorer in compared)]
+    return list(dict.fromkeys(filter(None, clauses)))[:_MOST_CLAUSES] or [f"it is worse on {failed[0].scorer}"]
 
 
 def _tolerated_losses(standing: Standing) -> str:
     """A proven loss stands in the sentence even where no rule fails for it."""
-    text = ""
+    clauses = []
     if ungated := [change for change in standing.losses if not change.gated]:
-        text += f"; it is worse on {_names(ungated)} ({_from_to(ungated[0])}), which the gate leaves out"
-    within_margin = {check.scorer for check in standing.checks if check.rule == "margin" and check.status == "passed"}
-    if tolerated := [change for change in standing.losses if change.scorer in within_margin]:
-        text += f"; it is worse on {_names(tolerated)}, but within the margin"
-    return text
+        clauses.append(f"it is worse on {_names(ungated)} ({_from_to(ungated[0])}), which the gate leaves out")
+    if tolerated := [change for change in standing.losses if change.scorer in standing.within_margin]:
+        clauses.append(f"it is worse on {_names(tolerated)}, but within the margin")
+    if standing.advice != "hold":
+        clauses += [check.clause for check in standing.checks if check.status == "passed" and check.clause]
+    return "".join(f"; {clause}" for clause in clauses[: _MOST_CLAUSES + 1])
 
 
 def _price(standing: Standing) -> str:
@@ -189,7 +157,7 @@ def _price(standing: Standing) -> str:
     return f"it costs {abs(rise):.0%} {'more' if rise > 0 else 'less'} per answer"
 
 
-def reasons(decision: "Decision") -> list[str]:
+def reasons(decision: Findings) -> list[str]:
     leader = decision.leader
     failed_comparisons = {check.scorer for check in leader.failed if _is_comparison(check)}
     changes = sorted(leader.changes, key=lambda change: ("worse", "better", "inconclusive").index(change.test.verdict))
@@ -204,7 +172,7 @@ def reasons(decision: "Decision") -> list[str]:
         *_check_reasons(leader),
         *(text for scorer, text in described.items() if scorer not in failed_comparisons),
         *_failed_answer_reasons(decision),
-        *_blind_spot(leader),
+        *_basis(decision),
         *_cost_reasons(decision),
         *_other_variants(decision),
     ]
@@ -220,6 +188,8 @@ def _check_reasons(standing: Standing) -> Iterator[str]:
     if moot:
         counts = some([f"{len(check.cases):,} on {check.scorer}" for check in moot])
         yield f"Cases that broke, and were not rechecked: {counts}."
+    passed = [check for check in standing.checks if check.status == "passed"]
+    yield from (check.message for check in passed if check.clause or check.rule == "labels")
 
 
 def _is_comparison(check: Check) -> bool:
@@ -243,13 +213,13 @@ def describe_change(baseline: str, variant: str, change: Change) -> str:
     size = number(abs(test.mean), places)
     moved = f"{size} {'lower' if test.mean < 0 else 'higher'}" if size.strip("0.") else "about the same"
     likely = " to ".join(number(end, places, signed=True) for end in (test.low, test.high))
-    if change.metric:
-        moved = f"{change.metric.before:.3f} to {change.metric.after:.3f}"
+    if change.is_metric:
+        moved = f"{change.before:.3f} to {change.after:.3f}"
         return f"{claim}: it went from {moved}, and the true change likely lies from {likely}."
     return f"{claim}: {acceptable}; the mean is {moved}, and the true change likely lies from {likely}."
 
 
-def _failed_answer_reasons(decision: "Decision") -> Iterator[str]:
+def _failed_answer_reasons(decision: Findings) -> Iterator[str]:
     baselines = [standing for standing in decision.standings if standing.is_baseline]
     for standing in (decision.leader, *baselines):
         if total := sum(standing.failed_answers.values()):
@@ -257,30 +227,27 @@ def _failed_answer_reasons(decision: "Decision") -> Iterator[str]:
             yield f"{standing.variant} gave {plural(total, 'failed answer')} ({kinds}), and those count against it."
 
 
-def _blind_spot(standing: Standing) -> Iterator[str]:
-    """Says how rare a failure a gain could have missed: by the rule of three, up to 3/n of traffic for n cases."""
-    if standing.advice == "ship" and standing.gains:
-        gain = standing.gains[0]
-        count = gain.independent_cases
-        evidence = plural(count, "case" if count == gain.test.n else "cluster")
-        share = f"{min(300 / count, 99):.2g}"
-        yield (
-            f"A rare failure could have been missed: one that hits up to {share}% of real requests "
-            f"may not show in {evidence}."
-        )
+def _basis(decision: Findings) -> Iterator[str]:
+    if decision.baseline_is_retired:
+        yield f"The model of {decision.baseline} no longer answers, so this is decided on its cached answers."
+    if decision.advice == "ship":  # Where no harm is found, this is in the opening sentence.
+        yield f"{could_miss(decision.leader)}."
 
 
-def _cost_reasons(decision: "Decision") -> Iterator[str]:
+def _cost_reasons(decision: Findings) -> Iterator[str]:
     leader = decision.leader
     costs = [leader.cost_usd, leader.baseline_cost_usd]
     if leader.changes and any(cost > 0 for cost in costs):
         after, before = (dollars(1000 * cost) for cost in costs)
         yield f"Serving 1,000 answers costs {after} with {leader.variant}, and {before} with {decision.baseline}."
-    if decision.cheapest and len(decision.candidates) > 1:
-        yield f"The cheapest variant that is proven no worse than {decision.baseline} is {decision.cheapest}."
+    if leader.undercuts:
+        yield f"{leader.variant} is picked over {leader.undercuts}: it costs less, and scores about the same."
+    for each in decision.candidates:
+        if each.variant == decision.cheapest and len(decision.candidates) > 1:
+            yield f"The cheapest variant that is {_within_margin(decision, each)} is {each.variant}."
 
 
-def _other_variants(decision: "Decision") -> Iterator[str]:
+def _other_variants(decision: Findings) -> Iterator[str]:
     others = decision.candidates[1:]
     for standing in others[:_MOST_OTHERS]:
         opening = f"{standing.variant} could ship too" if standing.advice == "ship" else lead(standing)

@@ -2,6 +2,7 @@
 
 from evalkit.analysis.stats.intervals import (
     ALPHA,
+    JUST_PAST_ZERO,
     PAD,
     Floats,
     Interval,
@@ -12,4 +13,15 @@ from evalkit.analysis.stats.intervals import (
     wilson,
 )
 
-__all__ = ["ALPHA", "PAD", "Floats", "Interval", "cases_needed", "padded_t", "paired_test", "rate_interval", "wilson"]
+__all__ = [
+    "ALPHA",
+    "JUST_PAST_ZERO",
+    "PAD",
+    "Floats",
+    "Interval",
+    "cases_needed",
+    "padded_t",
+    "paired_test",
+    "rate_interval",
+    "wilson",
+]

@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 ALPHA = 0.05
 POWER = 0.8
 PAD = 0.25
-_JUST_PAST_ZERO = 1e-9  # An interval with a verdict must exclude 0, so its near end is moved to here and not to 0.
+JUST_PAST_ZERO = 1e-9  # An interval with a verdict must exclude 0, so its near end is moved to here and not to 0.
 
 
 class Interval(NamedTuple):
@@ -107,7 +107,7 @@ def paired_test(
     )
     if test.verdict != "inconclusive" or test.p >= ALPHA:
         return test
-    near_end = min(_JUST_PAST_ZERO, abs(test.mean))
+    near_end = min(JUST_PAST_ZERO, abs(test.mean))
     if test.mean > 0:
         return test._replace(low=near_end)
     return test._replace(high=-near_end)

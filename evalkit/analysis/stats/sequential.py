@@ -25,7 +25,7 @@ class BettingTest:
         self._sum = 0.5
         self._squares = 0.25
         self._log_wealth = [0.0, 0.0]
-        self._best = 0.0
+        self._best = [0.0, 0.0]  # The most that the bets on a gain, and on a loss, have ever made.
 
     def add(self, difference: float) -> None:
         x = (difference / self._span + 1) / 2
@@ -37,15 +37,23 @@ class BettingTest:
         self._squares += (x - self._sum / (t + 1)) ** 2
         for side, sign in enumerate((1, -1)):
             self._log_wealth[side] += math.log1p(sign * min(bet, _BET_CAP / 0.5) * (x - 0.5))
-        self._best = max(self._best, *self._log_wealth)
+            self._best[side] = max(self._best[side], self._log_wealth[side])
+
+    @property
+    def proves_gain(self) -> bool:
+        return self._best[0] >= self._goal
+
+    @property
+    def proves_loss(self) -> bool:
+        return self._best[1] >= self._goal
 
     @property
     def settled(self) -> bool:
-        return self._best >= self._goal
+        return self.proves_gain or self.proves_loss
 
     @property
     def p(self) -> float:
-        return min(4 * self._comparisons * math.exp(-self._best), 1.0)
+        return min(4 * self._comparisons * math.exp(-max(self._best)), 1.0)
 
     def interval(self) -> tuple[float, float]:
         """The confidence interval: the mean differences that no bet, upward or downward, has ever ruled out."""

@@ -25,6 +25,7 @@ _OPTIONAL_KEYS = (
     "rescored_from",
     "sources",
     "flags",
+    "changed_judges",
     "warnings",
     "held_out",
     "decided_on_held_out",
@@ -129,6 +130,7 @@ class RunInfo(Record):
     rescored_from: RescoredFrom | None = None
     sources: list[str] = Field(default_factory=list)  # The labels of the runs that were merged into this one.
     flags: list[str] = Field(default_factory=list)  # What differs between those runs, other than the variants.
+    changed_judges: list[str] = Field(default_factory=list)  # The scores that those runs judged in different ways.
     held_out: list[str] = Field(default_factory=list)  # The ids of this run's cases that the suite holds out.
     decided_on_held_out: bool = False  # In a confirmation, means and verdicts are those of the held-out cases.
     is_quick_look: bool = False  # A try on a few chosen cases, which is no ground for shipping.

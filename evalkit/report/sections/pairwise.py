@@ -1,11 +1,10 @@
 """Head to head: the win rate, and how often the order of the answers decided."""
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.doubts import OFTEN_FLIPS
 from evalkit.analysis.judges import Orders, orders
 from evalkit.report.scoreboard import Row, scoreboard
 from evalkit.report.sections.parts import Section, View, fill
-
-_OFTEN = 0.25
 
 
 def _duels(paired: Paired) -> list[tuple[Row, Orders]]:
@@ -19,7 +18,7 @@ def alerts(paired: Paired) -> list[str]:
         f"For {row.variant}, {order.flip_rate:.0%} of verdicts flip with the order of the answers, so the "
         f"judge of {row.scorer} often follows position, not merit. That pulls the win rate towards 50%."
         for row, order in _duels(paired)
-        if order.flip_low > _OFTEN
+        if order.flip_low > OFTEN_FLIPS
     ]
 
 

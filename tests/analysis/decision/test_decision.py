@@ -87,7 +87,7 @@ def test_no_harm_found_gives_the_largest_drop_that_could_be_missed():
     assert f"48 cases could miss a drop of up to {drop:.2f} in quality" in run.decision.sentence
 
 
-def test_of_five_variants_the_winner_leads_and_all_are_ranked_on_the_same_cases():
+def test_of_five_variants_the_winner_leads_and_skipping_hard_cases_earns_nothing():
     def hard(n):
         return n < 2
 
@@ -103,11 +103,11 @@ def test_of_five_variants_the_winner_leads_and_all_are_ranked_on_the_same_cases(
     assert (decision.advice, decision.pick, decision.exit_code) == ("ship", "best", 1)
     assert decision.sentence.endswith("hold loser.")
     assert decision.variants[["variant", "advice", "quality"]].values.tolist() == [
-        ["best", "ship", 9],
+        ["best", "ship", 9 * 46 / 48],
         ["skips_hard_cases", "ship", pytest.approx(8.9)],
-        ["same", "no_harm_found", 5],
-        ["v1", "baseline", 5],
-        ["loser", "hold", 2],
+        ["same", "no_harm_found", 5 * 46 / 48],
+        ["v1", "baseline", 5 * 46 / 48],
+        ["loser", "hold", 2 * 46 / 48],
     ]
     assert "baseline on these" in repr(run)
 
@@ -128,13 +128,16 @@ def test_empty_answers_on_both_sides_blame_the_set_up(server):
 def test_failures_that_keep_falling_on_one_variant_are_not_waved_through():
     run = run_with({"v1": lambda n: 9, "v2": lambda n: None if n in (4, 5, 6) else 9}, gate=True)
     assert (run.decision.advice, run.exit_code) == ("unsure", 2)
-    assert "(3 function_error): c4, c5, c6" in run.decision.reasons[0]
-    scattered = run_with({"v1": lambda n: None if n == 1 else 9, "v2": lambda n: None if n == 2 else 9}, gate=True)
-    assert (scattered.decision.advice, scattered.exit_code) == ("no_harm_found", 0)
+    assert "no score for c4, c5, c6 (3 function_error)" in run.decision.reasons[0]
+    low = run_with({"v1": lambda n: 3, "v2": lambda n: None if n in (4, 5, 6) else 3}, gate=True)
+    assert (low.decision.sentence, low.exit_code) == (
+        "Not sure about v2: measurements keep failing on v2 (3 cases).",
+        2,
+    )
 
 
 def test_a_gain_that_missing_scores_could_undo_is_unsure():
-    run = run_with({"v1": lambda n: 7, "v2": lambda n: None if n == 29 else 7 + (n < 9)}, 30, gate=True)
+    run = run_with({"v1": lambda n: 4, "v2": lambda n: None if n == 29 else 4 + (n < 7)}, 30, gate=True)
     assert (run.decision.advice, run.exit_code) == ("unsure", 0)
     assert "1 missing score (1 function_error) could change the decision" in run.decision.reasons[0]
 
@@ -147,11 +150,12 @@ def test_too_few_cases_are_unsure(count, exit_code):
     assert "gate passed" not in (repr(run) + repr(run.decision) + run.comment()).lower()
 
 
-def test_breaks_that_were_never_rechecked_are_unsure_unless_that_scorer_gained():
+def test_breaks_that_were_never_rechecked_are_unsure_unless_a_gain_fixed_more():
     unsure = run_with({"v1": lambda n: 9, "v2": lambda n: 0 if n < 2 else 9}).decision
     assert unsure.sentence.startswith("Not sure about v2: 2 cases broke on quality")
     assert "gate: true" in unsure.reasons[0]
-    gained = run_with({"v1": lambda n: 6, "v2": lambda n: 0 if n < 2 else 9}).decision
+    assert run_with({"v1": lambda n: 6, "v2": lambda n: 0 if n < 2 else 9}).decision.advice == "unsure"
+    gained = run_with({"v1": lambda n: 9 if n < 20 else 0, "v2": lambda n: 0 if n < 2 else 9}).decision
     assert (gained.advice, "though 2 cases broke" in gained.sentence) == ("ship", True)
 
 
@@ -175,7 +179,7 @@ def test_the_cheapest_variant_that_is_no_worse_is_named_and_shipped(server):
     scorers = {"good": {"type": "regex", "pattern": "fine"}}
     decision = suite(20, variants=variants, scorers=scorers, gate={"margin": 0.2}).run().decision
     assert (decision.advice, decision.pick, decision.cheapest) == ("ship", "small", "small")
-    assert "it costs 80% less per answer, and is proven no worse than large" in decision.sentence
+    assert "it costs 80% less per answer, and is at most 0.2 worse than large on good" in decision.sentence
     assert decision.variants["cost_per_answer_usd"][0] == pytest.approx((200 * 2 + 20 * 8) / 1e6)
 
 

@@ -129,7 +129,7 @@ def test_a_margin_replaces_the_significance_rule():
     assert run.gate(ek.Gate(margin=0.5)).exit_code == 1
     unproven = scripted(nine, lambda n: 8 + 2 * (n % 2), count=10, gate={"margin": 0.2})
     assert unproven.exit_code == 2
-    assert "can detect a change of about" in str(unproven.gate())
+    assert "Add cases or widen the margin" in str(unproven.gate())
 
 
 def test_an_unchanged_prompt_meets_any_margin():
@@ -157,7 +157,7 @@ def test_failed_calls_cannot_decide():
 
 def test_missing_scores_count_against_either_side():
     many = range(12)
-    assert scripted(nine, fell(0, to=None)).exit_code == 0
+    assert scripted(fell(0, to=None), nine).exit_code == 0
     assert scripted(nine, fell(*many, to=None)).exit_code == 2
     assert scripted(lambda n: None if n in many else 5, lambda _: 5).exit_code == 2
     assert scripted(nine, lambda n: None if n == 0 else 5).exit_code == 1
@@ -166,10 +166,10 @@ def test_missing_scores_count_against_either_side():
 
 def test_cases_skipped_by_an_early_stop_are_no_failures_but_critical_ones_are_sampled():
     early = {"count": 300, "run": {"stop_early": True}}
-    run = scripted(lambda _: 2, nine, gate={"min_mean": 8}, **early)
+    run = scripted(lambda _: 2, nine, gate={"min_mean": 8, "max_breaks": "any"}, **early)
     skipped = run.scores.query("status == 'not_run'")["case_id"].iloc[0]
     assert run.exit_code == 0
-    run = scripted(lambda _: 2, fell(int(skipped[1:])), gate={"critical": skipped}, **early)
+    run = scripted(lambda _: 2, fell(int(skipped[1:])), gate={"critical": skipped, "max_breaks": "any"}, **early)
     assert statuses(run)["critical"] == "failed"
     assert scripted(lambda _: 8, lambda n: 9 if n % 2 else None, **early).exit_code == 2
 
@@ -232,6 +232,9 @@ def test_a_latency_gate_decides_the_same_from_the_cache(server):
         ({"accept": ["c1"]}, "give each case a reason"),
         ({"accept": {"c11": "why"}}, "no case has the id 'c11'"),
         ({"critical": {"tier": "gold"}}, "no column 'tier'"),
+        ({"accept": {"tier=gold": "why"}}, "no column 'tier'"),
+        ({"accept": {"input=gold": "why"}}, "no case is in the slice 'input=gold'"),
+        ({"max_breaks": -1}, "a number of cases, such as 3, or the word any"),
         ({"margin": 0}, "greater than 0"),
         ("strict", "give true"),
     ],
@@ -285,9 +288,11 @@ def test_a_long_comment_is_cut_between_regressions(text):
 
 
 def test_seeded_trials_block_collapses_and_not_noise():
-    folder = Path("trials")
-    assert sum(gate_trials.blocked(folder, seed, flaky=10, collapsed=0) for seed in range(20)) <= 1
-    assert sum(gate_trials.blocked(folder, seed, flaky=10, collapsed=3) for seed in range(10)) >= 9
+    def blocked(trials, **edit):
+        return sum(gate_trials.trial(Path("trials"), seed, **edit).exit_code != 0 for seed in range(trials))
+
+    assert blocked(10, flaky=10) <= 1
+    assert blocked(3, collapsed=3) == blocked(3, refunds_change=-3, others_change=3) == 3
 
 
 def test_the_decision_says_what_it_did_not_check():

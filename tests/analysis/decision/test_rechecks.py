@@ -70,7 +70,7 @@ def test_a_function_that_repeats_itself_is_told_apart():
     variants = {"old": lambda case: "fine", "new": lambda case: "BAD" if case["case_id"] == "c2" else "fine"}
     run = suite(variants=variants, gate=True).run()
     assert run.exit_code == 1
-    assert "could not tell a break from a borderline case" in str(run.gate())
+    assert "no prompt to vary, so c2 may be borderline" in str(run.gate())
 
 
 def test_a_case_that_fell_on_two_scorers_is_answered_once_even_with_no_cache(server):

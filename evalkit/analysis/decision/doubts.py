@@ -1,0 +1,149 @@
+"""Reasons to distrust a result that no rule of the gate objects to. None of them changes an exit code."""
+
+from collections.abc import Callable, Iterator
+
+from evalkit.analysis import correction_outcomes, hallucinations
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision import soundness
+from evalkit.analysis.decision.check import Check, Rule
+from evalkit.analysis.decision.checks import ScoreChecks, could_change
+from evalkit.analysis.decision.rechecks import GatedRun
+from evalkit.analysis.decision.standing import Standing
+from evalkit.analysis.judges import orders
+from evalkit.analysis.stats import paired_test
+from evalkit.data.storage.try_record import try_record
+
+OFTEN_FLIPS = 0.25  # A pairwise judge that changes this share of its verdicts with the order follows position.
+MOST_HOLDOUT_USES = 5  # Of more confirmations than this, one may well pass by luck.
+_MORE_SILENT = 0.1  # A rise in the share of answers that assert nothing.
+
+
+def doubts(gated: GatedRun, score_checks: ScoreChecks, standing: Standing) -> Iterator[Check]:
+    paired, variant = gated.paired, standing.variant
+    if any(check.rule in ("run", "empty_answers") for check in standing.checks):
+        return
+    too_few = soundness.too_few_cases(paired, variant)
+    if too_few and too_few.advisory and not standing.gains:
+        yield too_few
+    for warning in paired.data.info.warnings:
+        yield _doubt("setup", "", "the models' replies may not be what they seem", warning)
+    if not paired.variants:
+        return
+    ungated = [scorer for scorer in paired.scales if scorer not in gated.scorers]
+    yield from soundness.lopsided_failures(paired, variant, paired.baseline, ungated)
+    yield from soundness.lopsided_failures(paired, paired.baseline, variant, list(paired.scales))
+    yield from _unsound_gains(paired, score_checks, standing)
+    yield from _gains_at_a_price(paired, standing)
+    yield from _blind_judges(paired, standing)
+    if standing.gains or standing.passes_margin:
+        yield from _chosen_cases(paired, variant)
+
+
+def _doubt(rule: Rule, variant: str, clause: str, message: str, scorer: str = "") -> Check:
+    return Check(rule, variant, scorer, "undecided", message, clause=clause, advisory=True)
+
+
+def _unsound_gains(paired: Paired, score_checks: ScoreChecks, standing: Standing) -> Iterator[Check]:
+    """One gain with no flaw is enough to ship on."""
+    variant = standing.variant
+
+    def flaw(scorer: str) -> Check | None:
+        if score_checks.at_worst.test(scorer, variant).verdict != "better":
+            cause = could_change(score_checks.missing_scores(scorer, paired.baseline, variant))
+            clause = f"missing {scorer} scores could change the decision"
+            return _doubt("gain", variant, clause, f"{variant} looks better on {scorer}, but {cause}", scorer)
+        return next(filter(None, (find(paired, scorer, variant) for find in _FLAWS_OF_A_GAIN)), None)
+
+    flaws = [flaw(change.scorer) for change in standing.gains]
+    if all(flaws):
+        yield from filter(None, flaws[:1])
+
+
+def _rests_on_few_contexts(paired: Paired, scorer: str, variant: str) -> Check | None:
+    contexts = paired.independence.shared_contexts
+    if contexts is None or scorer in paired.metrics:
+        return None
+    differences = paired.pairs(scorer, variant)["diff"]
+    clusters = contexts[differences.index]
+    if clusters.nunique() < soundness.FEWEST_CASES:  # So few are the task's own documents, not a sample of them.
+        return None
+    if paired_test(differences, paired.scales[scorer].span, paired.comparisons(scorer), clusters).verdict == "better":
+        return None
+    message = (
+        f"{variant} looks better on {scorer}, but not when the cases that share a context count as one. "
+        "Add cases with other contexts, or say with `cluster` which cases go together."
+    )
+    return _doubt("gain", variant, f"its gain on {scorer} rests on too few contexts", message, scorer)
+
+
+def _marks_its_own_work(paired: Paired, scorer: str, variant: str) -> Check | None:
+    data = paired.data
+    if variant not in correction_outcomes.correcting(data) or scorer not in correction_outcomes.guides(data, variant):
+        return None
+    message = f"{variant} gains only by the verifier that guided it. Add an independent scorer, such as a judge."
+    return _doubt("gain", variant, "only the verifier that guided it finds it better", message, scorer)
+
+
+def _says_less(paired: Paired, scorer: str, variant: str) -> Check | None:
+    if scorer not in hallucinations.grounded(paired.data):
+        return None
+    rates = hallucinations.rates(paired.data)
+    rates = rates[rates["scorer"] == scorer].set_index("variant")
+    silent = rates["silent"] / rates["answers"]
+    rise = silent[variant] - silent[paired.baseline]
+    if rise < max(_MORE_SILENT, paired.test(scorer, variant).mean / 2):
+        return None
+    message = (
+        f"{silent[variant]:.0%} of the answers of {variant} assert nothing, up from {silent[paired.baseline]:.0%}, "
+        f"and those pass {scorer}. Add a scorer that checks whether the question was answered."
+    )
+    return _doubt("gain", variant, f"it may gain on {scorer} only by saying less", message, scorer)
+
+
+_FLAWS_OF_A_GAIN: list[Callable[[Paired, str, str], Check | None]] = [
+    _rests_on_few_contexts,
+    _marks_its_own_work,
+    _says_less,
+]
+
+
+def _gains_at_a_price(paired: Paired, standing: Standing) -> Iterator[Check]:
+    """A score that rose while its own metric fell, by more than a standard error, is no clear gain.
+
+    Accuracy can rise at the price of rare classes, whose few cases seldom prove anything.
+    """
+    gained = {change.scorer for change in standing.gains}
+    for change in standing.changes:
+        name, score, test = change.scorer, paired.score_behind(change.scorer), change.test
+        may_have_fallen = test.verdict == "inconclusive" and test.mean < -test.se
+        if change.is_metric and score in gained and may_have_fallen and name not in standing.within_margin:
+            message = (
+                f"{standing.variant} is better on {score}, but {name} fell from {change.before:.3f} to "
+                f"{change.after:.3f}. That may be chance: add cases of the rare kinds to find out."
+            )
+            yield _doubt("metric", standing.variant, f"it has a proven gain, but may be worse on {name}", message, name)
+
+
+def _blind_judges(paired: Paired, standing: Standing) -> Iterator[Check]:
+    """A pairwise judge that follows the order of the answers finds a tie, whatever the edit did."""
+    for change in standing.changes:
+        if change.scale.against_baseline and change.gated and change.test.verdict == "inconclusive":
+            flips = orders(paired.data, change.scorer).get(standing.variant)
+            if flips and flips.flip_low > OFTEN_FLIPS and not standing.gains:
+                clause = f"the judge of {change.scorer} often follows the order of the answers"
+                message = f"The judge of {change.scorer} could have missed a loss. Use a stronger model or rubric."
+                yield _doubt("judge", standing.variant, clause, message, change.scorer)
+
+
+def _chosen_cases(paired: Paired, variant: str) -> Iterator[Check]:
+    """Doing well on cases that were picked for the edit, or that it was tuned on, is no ground for shipping."""
+    info = paired.data.info
+    if info.is_quick_look:
+        message = f"{variant} was tried on a few chosen cases. Try it without `only`, as it may harm the others."
+        yield _doubt("quick_look", variant, "it does well on the chosen cases, but the others were not run", message)
+    record = try_record(info)
+    if record is None or not record.confirmation or record.held_out is None:
+        return
+    if record.held_out_tried >= record.held_out or record.holdout_uses > MOST_HOLDOUT_USES:
+        message = f"The holdout has no fresh case left to confirm {variant} on. Add new cases."
+        yield _doubt("holdout", variant, "it may be fitted to the cases that confirmed it", message)
