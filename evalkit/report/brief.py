@@ -121,7 +121,7 @@ def _telling_cases(paired: Paired, summary: Summary) -> list[Move]:
 
 
 def render_brief(view: View, title: str | None = None, note: str | None = None) -> str:
-    paired, summary = view.paired, summarise(view.paired)
+    paired, summary = view.paired, summarise(view.paired, view.redact)
     scores = sorted(map(_score_line, summary.leader.rows), key=lambda line: _WORST_FIRST.index(line.verdict))
     parts = {
         f"Cost, at {view.answers_per_day:,.10g} answers a day": _cost_lines(view, summary),

@@ -1,5 +1,6 @@
 """The gate's decision as JUnit XML: a test for each rule, and one for each case that a rule suspected."""
 
+import math
 import re
 from xml.etree import ElementTree
 
@@ -21,10 +22,11 @@ def _safe(text: str) -> str:
 
 def _describe(case: Rechecked) -> str:
     suspect = case.suspect
-    movement = f"fell from {suspect.before:g} to" if suspect.rule == "break" else "is critical and scored"
+    before, after = ("no score" if math.isnan(score) else f"{score:g}" for score in (suspect.before, suspect.after))
+    movement = f"fell from {before} to" if suspect.rule == "break" else "is critical and scored"
     fresh = f"fresh samples {case.after}" + (f" against {case.before}" if case.before else "")
     ending = suspect.accepted or (fresh if case.after else "not rechecked")
-    return f"{suspect.case_id} {movement} {suspect.after:g} ({case.state}: {ending})"
+    return f"{suspect.case_id} {movement} {after} ({case.state}: {ending})"
 
 
 def render_junit(data: RunData, decision: Decision) -> str:

@@ -92,7 +92,7 @@ def render_page(
     answers_per_day: float = ANSWERS_PER_DAY,
 ) -> str:
     _packed_plotly()
-    data, summary = paired.data, summarise(paired)
+    data, summary = paired.data, summarise(paired, redact)
     by = safe_groups(data) if redact else groups(data)
     charted = list(paired.scales)[: max(1, _MOST_CHARTED // max(len(paired.variants), 1))]
     sliced = {scorer: slices(paired, scorer, by if len(data["cases"]) >= _FEWEST_SLICED else {}) for scorer in charted}

@@ -15,6 +15,7 @@ from evalkit.core.text import plural, some
 from evalkit.data import storage
 from evalkit.data.storage import RunData
 from evalkit.report.moves import Move, falls
+from evalkit.report.redaction import safe_groups
 from evalkit.report.scoreboard import Entry, Row, scoreboard
 from evalkit.report.sections.remarks import further_alerts, further_notes
 
@@ -47,15 +48,17 @@ class Summary(NamedTuple):
 _SUMMARIES: WeakKeyDictionary[Paired, Summary] = WeakKeyDictionary()
 
 
-def summarise(paired: Paired) -> Summary:
-    """Made once for all the screens, as the decision is."""
+def summarise(paired: Paired, redact: bool = False) -> Summary:
+    """Made once for all the screens, as the decision is. With `redact`, it names no slice that could be private."""
+    if redact:
+        return _summarise(paired, decision_of(paired).hiding_slices(safe_groups(paired.data)))
     if paired not in _SUMMARIES:
-        _SUMMARIES[paired] = _summarise(paired)
+        _SUMMARIES[paired] = _summarise(paired, decision_of(paired))
     return _SUMMARIES[paired]
 
 
-def _summarise(paired: Paired) -> Summary:
-    decision, info = decision_of(paired), paired.data.info
+def _summarise(paired: Paired, decision: Decision) -> Summary:
+    info = paired.data.info
     entries = scoreboard(paired)
     scorer = decision.leader.weightiest_scorer(paired.scales) or paired.headline
     worst, fall_count = falls(paired, decision, scorer)

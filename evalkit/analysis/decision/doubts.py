@@ -11,7 +11,6 @@ from evalkit.analysis.decision.rechecks import GatedRun
 from evalkit.analysis.decision.standing import Standing
 from evalkit.analysis.judges import orders
 from evalkit.analysis.stats import paired_test
-from evalkit.data.storage.try_record import try_record
 
 OFTEN_FLIPS = 0.25  # A pairwise judge that changes this share of its verdicts with the order follows position.
 MOST_HOLDOUT_USES = 5  # Of more confirmations than this, one may well pass by luck.
@@ -141,7 +140,7 @@ def _chosen_cases(paired: Paired, variant: str) -> Iterator[Check]:
     if info.is_quick_look:
         message = f"{variant} was tried on a few chosen cases. Try it without `only`, as it may harm the others."
         yield _doubt("quick_look", variant, "it does well on the chosen cases, but the others were not run", message)
-    record = try_record(info)
+    record = info.tried
     if record is None or not record.confirmation or record.held_out is None:
         return
     if record.held_out_tried >= record.held_out or record.holdout_uses > MOST_HOLDOUT_USES:

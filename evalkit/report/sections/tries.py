@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.doubts import MOST_HOLDOUT_USES
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import plural
 from evalkit.data.storage.run_info import TryRecord
 
 _FEWEST_HELD_OUT = 20  # With fewer, only a gain in about a third of the cases or more could be proven.
-_MOST_USES = 5
 
 
 class _Finding(NamedTuple):
@@ -55,7 +55,7 @@ def alerts(paired: Paired) -> list[str]:
             f"Earlier tries ran {record.held_out_tried:,} of the {plural(record.held_out, 'held-out case')}, before "
             "they were held out, so the prompt may be fitted to those too. Add new cases."
         )
-    if record.holdout_uses > _MOST_USES:
+    if record.holdout_uses > MOST_HOLDOUT_USES:
         sentences.append(
             f"After {record.holdout_uses:,} uses the holdout is wearing out: of so many confirmations, "
             "one may pass by luck. Add new cases."
