@@ -5,7 +5,7 @@ from evalkit.models.backends import batch
 
 from batch_api import BatchApi
 from helpers import cli, kinds, suite, write_suite
-from server import PRICE, Raw, default, error, verdict
+from server import PRICE, Raw, completion, default, error, verdict
 
 MODELS = {name: {"model": name, "price": PRICE, "max_tokens": 100, "backend": "batch"} for name in ("bot", "grader")}
 
@@ -26,13 +26,22 @@ def until_done(tried, **options):
 
 def test_two_waves_give_the_live_scores_at_half_the_price(server, api):
     server.respond = lambda call: verdict(len(call.block("answer")) % 11) if call.model == "grader" else default(call)
-    live = suite(12).run(cache=False)
+    live = suite(12).run(cache="live.db")
     api.polls = 2
     run = suite(12, models=MODELS).run(wait=True)
     assert run.scores.equals(live.scores)
     assert (len(api.batches), len(api.lines), len(server.requests)) == (2, 48, 48)
     assert run.calls["billed_usd"].sum() == pytest.approx(live.calls["billed_usd"].sum() / 2)
     assert suite(12, models=MODELS).run().calls["billed_usd"].sum() == 0
+
+
+def test_a_batch_from_a_new_snapshot_orders_the_stale_side_once(server, api):
+    server.respond = lambda call: completion("old") | {"model": "bot-01"}
+    suite(4, variants={"v1": {"model": "bot", "system": "one"}}, scorers=RULE).run()
+    server.respond, server.billed, api.polls = lambda call: completion("new") | {"model": "bot-06"}, 0, 2
+    run = until_done(suite(4, models=MODELS, scorers=RULE))
+    assert (run.status, set(run.outputs["output"]), len(api.lines)) == ("complete", {"new"}, 8)
+    assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
 
 
 def test_the_command_exits_3_and_never_orders_twice(server, api):
