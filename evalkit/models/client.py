@@ -16,7 +16,7 @@ from evalkit.models.backends.live import Live
 from evalkit.models.budget import Budget, Hold
 from evalkit.models.cache import Cache
 from evalkit.models.forecast import Forecast
-from evalkit.models.ledger import Caller, Ledger, Spend
+from evalkit.models.ledger import Caller, Ledger, Row, Spend
 from evalkit.models.model import Model
 from evalkit.models.request import Reply, Request
 from evalkit.models.snapshots import Snapshots
@@ -127,7 +127,7 @@ class Client:
         return self._budget.capped
 
     @property
-    def calls(self) -> list[dict[str, Any]]:
+    def calls(self) -> list[Row]:
         """The rows of the calls table."""
         return [row for row in self._ledger.rows if not (row["purpose"] == "superseded" and row["from_cache"])]
 
@@ -283,6 +283,8 @@ class Client:
             del self._flights[key]
 
     def _record_hit(self, llm: BoundClient, request: Request, key: str, reply: Reply, owed: bool) -> None:
+        if self._ledger.reinstate(llm, key):
+            return
         if not reply.cost_reported and (reply.cost_usd is None or request.model.price is not None):
             reply.cost_usd = prices.cost(request.model, reply.usage, reply.batch, reply.service_tier)
         if reply.finish_reason != "content_filter":
@@ -314,6 +316,7 @@ class Client:
             if owed:
                 self._owed.add(key)
             self._ledger.record(llm, request, reply, from_cache=is_free, attempt=call.attempt)
+            self._ledger.note_paid(key)
             return reply, value
 
     async def _sound_reply(self, call: Call, request: Request, must_be_fresh: bool) -> Reply:

@@ -14,6 +14,7 @@ from evalkit.models.request import CallError, Reply, Request
 logger = logging.getLogger(__name__)
 # Only the calls of a "run" are part of the cost of an answer. A "superseded" call was made for a job that was redone.
 Purpose = Literal["run", "recheck", "blame", "coverage", "draft", "patterns", "rubric", "judge", "superseded"]
+Row = dict[str, Any]  # Of the calls table.
 
 
 class Spend(NamedTuple):
@@ -50,16 +51,34 @@ class Ledger:
     """The rows of the calls table, with running totals."""
 
     def __init__(self) -> None:
-        self.rows: list[dict[str, Any]] = []
+        self.rows: list[Row] = []
         self.billed = 0.0
         self.unpriced = 0
         self.lengths: dict[str, Counter[str]] = defaultdict(Counter)  # By role, for later estimates.
-        self._rows_of_job: dict[Hold | None, list[int]] = defaultdict(list)
+        self._paid_rows: dict[str, Row] = {}  # By the cache key of the reply.
+        self._rows_of_job: dict[Hold | None, list[Row]] = defaultdict(list)
 
     def supersede(self, hold: Hold) -> None:
         """Keep a job's calls so far out of the cost of its answers, as it will be done again."""
-        for number in self._rows_of_job.pop(hold, []):
-            self.rows[number]["purpose"] = "superseded"
+        for row in self._rows_of_job.pop(hold, []):
+            row["purpose"] = "superseded"
+
+    def note_paid(self, key: str) -> None:
+        """The latest row paid for the reply with this cache key."""
+        self._paid_rows[key] = self.rows[-1]
+
+    def reinstate(self, caller: Caller, key: str) -> bool:
+        """If a job that is done again uses a reply that it paid for the first time, that call counts after all."""
+        row = self._paid_rows.get(key)
+        if not row or (row["purpose"], row["case_id"], row["variant"]) != (
+            "superseded",
+            caller.case_id,
+            caller.variant,
+        ):
+            return False
+        row["purpose"] = caller.purpose
+        self._rows_of_job[caller.job].append(row)
+        return True
 
     def add(
         self, caller: Caller, model: str, reply: Reply, from_cache: bool, attempt: int, error: Failure | None
@@ -79,7 +98,6 @@ class Ledger:
             attempt,
             error.kind if error else source,
         )
-        self._rows_of_job[caller.job].append(len(self.rows))
         self.rows.append(
             {
                 "case_id": caller.case_id,
@@ -102,6 +120,7 @@ class Ledger:
                 "reply_model": reply.model,
             }
         )
+        self._rows_of_job[caller.job].append(self.rows[-1])
 
     def record(
         self,

@@ -14,7 +14,7 @@ from evalkit.models.cache import Cache
 from evalkit.models.forecast import Planned
 from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
-from evalkit.runner.units import Counts, Unit, run_unit
+from evalkit.runner.units import Unit, unit_job
 from evalkit.scorers.base import score_parents
 
 if TYPE_CHECKING:
@@ -142,18 +142,6 @@ def known_lengths(plan: Plan, cache: Cache) -> Lengths:
 
 def keep_lengths(plan: Plan, cache: Cache, lengths: Lengths) -> None:
     cache.set_note(f"lengths:{plan.name}", known_lengths(plan, cache) | lengths)
-
-
-def unit_job(plan: Plan, unit: Unit, counts: Counts | None = None) -> Job[None]:
-    given = dict(unit.answers)
-
-    def undo() -> None:
-        unit.answers.clear()
-        unit.answers.update(given)
-        unit.outcomes.clear()
-        unit.done = False
-
-    return Job(lambda llm: run_unit(plan, unit, llm, counts), unit.sample, unit.case["case_id"], unit.repeat, undo)
 
 
 class _Guesser:

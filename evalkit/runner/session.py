@@ -19,11 +19,11 @@ from evalkit.models import Asker, Client, Model, Reply, Request, Scope, Usage, p
 from evalkit.models.cache import Cache
 from evalkit.models.ledger import Purpose
 from evalkit.runner.engine import Engine, Job, unlimited_models
-from evalkit.runner.estimate import Estimate, Lengths, estimate, estimate_jobs, keep_lengths, unit_job
+from evalkit.runner.estimate import Estimate, Lengths, estimate, estimate_jobs, keep_lengths
 from evalkit.runner.plan import Plan
 from evalkit.runner.progress import Progress
 from evalkit.runner.suite_file import Settings
-from evalkit.runner.units import Unit, shuffled, tabulate
+from evalkit.runner.units import Unit, shuffled, tabulate, unit_job
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -11,7 +11,8 @@ from evalkit.core.case import Case
 from evalkit.core.errors import Failure, NotRun, located
 from evalkit.core.scale import infer_bounds
 from evalkit.core.text import digest, to_json, to_text
-from evalkit.models import Asker, Forecast, rehearse
+from evalkit.models import Asker, Forecast
+from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
 from evalkit.scorers import Item, Outcome, Score
 from evalkit.scorers.base import LOWEST_INFERRED, part_name
@@ -55,6 +56,7 @@ async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = N
     place: Callable[[str], AbstractContextManager[object]] = nullcontext
     if isinstance(llm, Forecast):  # This is also where a case that a template or scorer cannot use is refused.
         unit, place = replace(unit, answers=dict(unit.answers), outcomes={}), located
+        counts = None
 
     async def generate(name: str) -> None:
         variant = plan.variants[name]
@@ -79,9 +81,16 @@ async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = N
     unit.done = True
 
 
-def forecast(plan: Plan, unit: Unit, dry_run: Forecast) -> None:
-    """List the unit's calls in `dry_run`."""
-    rehearse(run_unit(plan, unit, dry_run))
+def unit_job(plan: Plan, unit: Unit, counts: Counts | None = None) -> Job[None]:
+    given = dict(unit.answers)
+
+    def undo() -> None:
+        unit.answers.clear()
+        unit.answers.update(given)
+        unit.outcomes.clear()
+        unit.done = False
+
+    return Job(lambda llm: run_unit(plan, unit, llm, counts), unit.sample, unit.case["case_id"], unit.repeat, undo)
 
 
 def tabulate(plan: Plan, units: list[Unit], unfinished: Failure, lowest_scores: dict[str, float]) -> Rows:

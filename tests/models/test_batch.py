@@ -1,6 +1,7 @@
 import pytest
 
 import evalkit as ek
+from evalkit.core.text import dollars
 from evalkit.models.backends import batch
 
 from batch_api import BatchApi
@@ -159,7 +160,7 @@ def test_polling_adds_nothing_to_the_days_total(server, api, capsys):
     server.respond, api.polls = lambda call: "Hm." if call.block("answer") else call.user, 4
     until_done(suite(models=MODELS))
     spent = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Spent")]
-    assert f"; ${server.billed:.4f} today" in spent[-1]
+    assert f"; {dollars(server.billed)} today" in spent[-1]
 
 
 @pytest.mark.parametrize("spoil", [lambda text: "<html>Back soon</html>", lambda text: text[:500], lambda text: ""])

@@ -49,6 +49,7 @@ def test_the_stale_side_is_asked_again_and_stored(server, moved, calls, options)
     assert len(server.requests) == calls
     assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
     assert (run.calls["purpose"] == "run").sum() == 80  # No answer's cost is counted twice.
+    assert (len(run.calls), run.calls["from_cache"].sum()) == (80, 80 - calls)
     assert means(suite(20, run=options).run()) == means(run)
     assert len(server.requests) == calls
 
@@ -116,7 +117,7 @@ def test_variants_that_a_router_sends_to_different_models_are_not_shipped_on(ser
     assert len(server.to("bot")) == 41
 
 
-def test_a_snapshot_that_keeps_changing_fails_the_run(server):
+def test_a_snapshot_that_keeps_changing_is_not_chased_for_ever(server):
     served = itertools.count()
     server.respond = lambda call: completion(default(call)) | {"model": f"m{next(served) // 15}"}
     run = suite(30, scorers={"any": ek.Length(min=1)}).run(concurrency=1)
@@ -138,7 +139,7 @@ def test_a_retired_baseline_leaves_only_its_uncached_cases_unscored(server):
     assert run.status == "incomplete"
     assert run.scores.groupby("variant")["score"].count().to_dict() == {"v1": 20, "v2": 22}
     assert set(kinds(run.scores)) == {None, "model_not_found"}
-    assert "again" not in repr(run.decision)
+    assert "run again" not in repr(run.decision).lower()
 
 
 def test_a_baseline_that_never_answered_is_a_wrong_name(server):

@@ -11,7 +11,7 @@ from evalkit.models import Forecast
 from evalkit.runner.plan import resolve
 from evalkit.runner.session import Options
 from evalkit.runner.suite_file import SuiteFile
-from evalkit.runner.units import Unit, forecast
+from evalkit.runner.units import Unit, unit_job
 
 
 def write_folder(folder: Path, files: Mapping[str, str], copies: Mapping[str, Path]) -> None:
@@ -36,7 +36,7 @@ def refused_cases(files: Mapping[str, str], copies: Mapping[str, Path]) -> dict[
             for case in plan.cases:
                 case.place = "the case"
                 try:
-                    forecast(plan, Unit(case, 0, "0"), Forecast(cache, lambda _: 1, "0"))
+                    unit_job(plan, Unit(case, 0, "0")).rehearse(Forecast(cache, lambda _: 1, "0"))
                 except EvalkitError as error:
                     refused[case["case_id"]] = str(error).replace(temporary, "OUT")
     return refused
