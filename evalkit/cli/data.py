@@ -17,7 +17,8 @@ _PREVIEW_CASES = 5
 @app.command()
 def cases(file: Annotated[Path, typer.Argument(help="A dataset.")], as_json: JsonOption = False) -> None:
     """Show a dataset as it was read."""
-    from evalkit.data.cases import USUAL_HEADERS, as_record, read_dataset
+    from evalkit.data.cases import as_record, read_dataset
+    from evalkit.data.headers import USUAL_HEADERS
 
     dataset = read_dataset(file)
     records = [as_record(case) for case in dataset.cases]

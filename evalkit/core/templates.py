@@ -98,6 +98,15 @@ def variables(template: str) -> set[str]:
         return set()
 
 
+@functools.lru_cache(maxsize=512)
+def looks_into(template: str, name: str) -> bool:
+    """Whether the template does more with that variable than print it."""
+    if name not in variables(template):
+        return False
+    parents = (node for node in _ENVIRONMENT.parse(template).find_all(nodes.Node) if not isinstance(node, nodes.Output))
+    return any(nodes.Name(name, "load") in parent.iter_child_nodes() for parent in parents)
+
+
 def _cells(names: set[str], case: Case) -> Iterator[tuple[str, Any]]:
     for name in names:
         try:

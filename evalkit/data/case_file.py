@@ -13,9 +13,10 @@ from typing import Any
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import fold, to_json, to_text
-from evalkit.data.cases import KNOWN_HEADERS, USUAL_HEADERS, Dataset, read_cases, read_dataset
+from evalkit.data.cases import KNOWN_HEADERS, Dataset, read_cases, read_dataset
 from evalkit.data.files import read_text
 from evalkit.data.files.delimited import find_layout, split_lines
+from evalkit.data.headers import USUAL_HEADERS
 
 Record = dict[str, Any]
 _DELIMITED = (".csv", ".tsv")

@@ -12,11 +12,9 @@ from evalkit.core.text import digest, fold, nfc, notify, plural, shorten, to_tex
 from evalkit.data.attachments import names_media
 from evalkit.data.files import Row, Source, read_rows
 from evalkit.data.files.cells import cell as as_cell
-from evalkit.data.headers import CASES, names_in
-from evalkit.data.headers import USUAL_HEADERS as USUAL_HEADERS
+from evalkit.data.headers import CASES, USUAL_HEADERS, names_in
 from evalkit.data.messages import ROLES, messages_in
-from evalkit.data.nested import is_broken_collection, passages_in, texts_in
-from evalkit.data.nested import structured as structured
+from evalkit.data.nested import is_broken_collection, passages_in, structured, texts_in
 from evalkit.data.roles import Column, Roles
 
 KNOWN_HEADERS = {*names_in(CASES, "input", "context", "expected"), "case_id", "id"}

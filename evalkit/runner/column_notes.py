@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from evalkit.core.case import Case
-from evalkit.core.content import texts_in
 from evalkit.core.errors import EvalkitError
 from evalkit.core.opened import Opened
 from evalkit.core.spec import Spec
@@ -150,8 +149,8 @@ def _missing_reference(dataset: Dataset, unused: list[str], judges: list[str]) -
 
 def _sent_whole(prompt: Prompt) -> set[str]:
     """The columns that the model gets with all that they hold."""
-    templates = texts_in([prompt.system, prompt.user, prompt.messages])
-    printed = {name for template in templates for name in _PRINTED_WHOLE.findall(template)} & prompt.variables()
+    printed = {name for template in prompt.templates() for name in _PRINTED_WHOLE.findall(template)}
+    printed &= prompt.variables()
     return printed if prompt.user else printed | {"input"}
 
 
@@ -164,9 +163,12 @@ def _leaks(dataset: Dataset, variants: Mapping[str, Spec]) -> Iterator[str]:
         label = dataset.parts.get(name, name)
         if fold(label) == reference:
             leaks.append(label)
-        objects = (structured(cell) for case in dataset.cases if not isinstance(cell := case.get(name), Opened))
+        header = label.partition(".")[0] if isinstance(dataset.cases[0].get(name), Opened) else label
+        senders = [prompt for prompt in prompts if name in _sent_whole(prompt)]
+        cells = (prompt.sees(case).get(name) for prompt in senders for case in dataset.cases)
+        objects = (structured(cell) for cell in cells if not isinstance(cell, Opened))
         for path in sorted({path for members in objects for path in key_paths(members)}):
-            member = ".".join([label, *path])
+            member = ".".join([header, *path])
             if is_named(path[-1], "expected", "facts") or _is_surely_a_reference(path[-1]) or fold(member) == reference:
                 leaks.append(member)
     if leaks:

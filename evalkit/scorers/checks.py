@@ -6,8 +6,8 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, located, suggest
 from evalkit.core.spec import default
-from evalkit.data.cases import structured
 from evalkit.data.files import parse_yaml
+from evalkit.data.nested import structured
 from evalkit.models import OptionalModelRef, Scope
 from evalkit.scorers.base import BuiltInScorer, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.judge import Judge

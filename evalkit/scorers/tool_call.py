@@ -11,7 +11,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
-from evalkit.data.cases import structured
+from evalkit.data.nested import structured
 from evalkit.scorers.rules import JsonSchema, Rule, misfit, parsed, same
 
 _EXPECTED_CALLS = (

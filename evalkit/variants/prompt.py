@@ -11,8 +11,9 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case, conversation, require, texts
 from evalkit.core.content import as_parts, map_texts, texts_in, with_attachments
 from evalkit.core.errors import EvalkitError, located
+from evalkit.core.opened import Opened
 from evalkit.core.spec import OptionalPath, default
-from evalkit.core.templates import render, variables
+from evalkit.core.templates import looks_into, render, variables
 from evalkit.core.text import notify, to_text
 from evalkit.data.prompt_files import parse_prompt_file
 from evalkit.models import Message, Model, ModelRef, Reply, Request, Scope
@@ -94,12 +95,21 @@ class Prompt(BuiltInVariant):
         return self.model_copy(update=changes)
 
     def variables(self) -> set[str]:
-        templates = [self.system, self.user, *(message.get("content") for message in self.messages)]
-        return {name for template in texts_in(templates) for name in variables(template)}
+        return {name for template in self.templates() for name in variables(template)}
+
+    def templates(self) -> list[str]:
+        return list(texts_in([self.system, self.user, *(message.get("content") for message in self.messages)]))
+
+    def sees(self, case: Case) -> Case:
+        """An input that is an object goes whole to a prompt that looks into it, as `{{ input.question }}` does."""
+        if not (case.other_members or isinstance(case.get("input"), Opened)):
+            return case
+        if any(looks_into(template, "input") for template in self.templates()):
+            return case.as_written()
+        return case.for_prompt(self.variables())
 
     def preview(self, case: Case) -> list[Message]:
-        if case.other_members:
-            case = case.for_prompt(self.variables())
+        case = self.sees(case)
         turns = self._turns(case)
         opening = [turn for turn in turns if turn["role"] in ("system", "developer")]
         rest = [turn for turn in turns if turn["role"] not in ("system", "developer")]

@@ -139,8 +139,10 @@ def test_an_object_with_other_members_is_sent_whole_unless_the_prompt_places_the
 @pytest.mark.parametrize("as_cell", [dict, json.dumps])
 def test_templates_and_scorers_can_look_into_an_object_that_was_opened(as_cell, sent):
     rows = [{"input": as_cell({"question": "q"}), "expected": as_cell({"answer": "a"})}]
-    model, _ = sent(rows, user="{{ input }} {{ input.question }} {{ input | tojson }}")
-    assert model.user == 'q q {"question": "q"}'
+    model, _ = sent(rows, user="{% for key in input %}{{ key }}{% endfor %}: {{ input.question }}")
+    assert model.user == "question: q"
+    _, judge = sent(rows, judge={"rubric": "Asked {{ input.question }}, or {{ input }}"})
+    assert "Asked q, or q" in judge.system + judge.user
 
     def own(case, answer):
         return case["input"]["question"] == case.input == "q" and case["expected"] == {"answer": "a"}
@@ -253,6 +255,7 @@ def test_a_column_with_a_name_that_evalkit_writes_is_named_in_any_other_file(cap
         ({"inputs": {"ticket": "q", "expected_answer": "a"}}, None, "inputs.expected_answer"),
         ({"input": '{"ticket": "q", "meta": {"groundTruth": 0}}', "ideal": "a"}, None, "input.meta.groundTruth"),
         ({"inputs": {"question": "q", "answer": "a"}}, "{{ inputs | tojson }}", "inputs.answer"),
+        ({"input": {"question": "q", "answer": "a"}}, "{{ input | tojson }}", "input.answer"),
         ({"inputs": {"ticket": "q", "gold_label": "a"}}, None, "inputs.gold_label"),
         ({"question": "q", "answer": "a"}, "{{ question }} {{ answer }}", "answer"),
         ({"inputs": {"ticket": "q", "expected_answer": "a"}}, "{{ inputs.ticket }}", None),

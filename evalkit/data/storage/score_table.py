@@ -13,11 +13,9 @@ from evalkit.core.text import fold, notify, plural, shorten
 from evalkit.data.files import Source
 from evalkit.data.files.columns import Table, read_table
 from evalkit.data.headers import SCORES, find_columns, names_in
-from evalkit.data.headers import matching_headers as matching_headers
 from evalkit.data.score_values import as_names, as_scores, as_text, first_true, is_scores
 from evalkit.data.storage.run_info import RunData, RunInfo, SuiteInfo
 
-HEADERS = SCORES
 _KEYS = ["case_id", "variant", "scorer"]
 _ABOUT_ANSWERS = {"output", "response", "output_chars", "status", "error", "reason", "detail", "column_1"}
 

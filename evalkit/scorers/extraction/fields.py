@@ -11,7 +11,7 @@ from evalkit.core.case import Case, require
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import fold, nfc, shorten, some, to_json, to_text
-from evalkit.data.cases import structured
+from evalkit.data.nested import structured
 from evalkit.models import Scope
 from evalkit.models.ask import as_case
 from evalkit.scorers import BuiltInScorer, Item, Score

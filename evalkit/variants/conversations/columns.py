@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import shorten, to_text
-from evalkit.data.cases import structured
+from evalkit.data.nested import structured
 
 MOST_TURNS = 200
 _ENTRY_FORM = '{"arguments": {...}, "result": ...}'

@@ -12,9 +12,9 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render, variables
 from evalkit.core.text import fold
-from evalkit.data.cases import USUAL_HEADERS
 from evalkit.data.files import Row, read_rows
 from evalkit.data.files.cells import cell
+from evalkit.data.headers import USUAL_HEADERS
 from evalkit.workflows.promptfoo.assertions import from_cell, to_checks
 from evalkit.workflows.promptfoo.media import FILES, read_variable, take_files
 from evalkit.workflows.promptfoo.source import Origin, PastLimit, is_file, listed, mapping, read_document

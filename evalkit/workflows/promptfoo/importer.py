@@ -11,7 +11,7 @@ from evalkit.core.case import Case, conversation
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import fold, plural
-from evalkit.data.cases import structured
+from evalkit.data.nested import structured
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.promptfoo.cases import CHECKS, as_case, lose_test_keys, read_tests
 from evalkit.workflows.promptfoo.media import FILES

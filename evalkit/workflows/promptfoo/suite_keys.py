@@ -8,8 +8,8 @@ import yaml
 
 from evalkit.core.literals import Spelt
 from evalkit.core.text import fold, plural, to_json, to_text
-from evalkit.data.cases import USUAL_HEADERS, structured
-from evalkit.data.headers import is_named
+from evalkit.data.headers import USUAL_HEADERS, is_named
+from evalkit.data.nested import structured
 from evalkit.runner.suite_file import Settings
 from evalkit.workflows.promptfoo.cases import CHECKS
 from evalkit.workflows.promptfoo.providers import Provider, read_embedder, read_providers
