@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -19,6 +19,7 @@ from evalkit.scorers.scorer import Score
 if TYPE_CHECKING:
     from evalkit.core.spec import Converted
 
+_Why = Literal["routed", "no_verdict", "band", "audit"]  # What sends a case to the strong judge.
 _DOUBTFUL = (0.4, 0.6)  # The default band, as shares of the scale.
 _GUESSED_ESCALATION = 0.3  # For the first estimate; later ones use the observed share.
 
@@ -87,7 +88,7 @@ class Cascade(BuiltInScorer):
             return []
         case = items[0].case
         cheap_outcomes: list[Outcome] = [None] * len(items)
-        why = "routed"
+        why: _Why | None = "routed"
         if not self._routed(case):
             cheap_outcomes = await self.cheap.score_all(items, llm)
             if any(isinstance(outcome, Unwritten) for outcome in cheap_outcomes):
@@ -95,7 +96,7 @@ class Cascade(BuiltInScorer):
                 return await self.strong.score_all(items, llm.booked_to(round=1, likely=likely))
             if not_run := next((outcome for outcome in cheap_outcomes if isinstance(outcome, NotRun)), None):
                 return [not_run] * len(items)
-            why = self._doubt(cheap_outcomes) or ("audit" if self._audited(case) else "")
+            why = self._doubt(cheap_outcomes) or ("audit" if self._audited(case) else None)
         if why:
             strong_outcomes = await self.strong.score_all(items, llm.booked_to(round=1))
             failed = [outcome for outcome in strong_outcomes if isinstance(outcome, Failure)]
@@ -109,7 +110,7 @@ class Cascade(BuiltInScorer):
                 ]
         return [_with_detail(cheap, tier="cheap") for cheap in cheap_outcomes]
 
-    def _doubt(self, outcomes: list[Outcome]) -> str | None:
+    def _doubt(self, outcomes: list[Outcome]) -> _Why | None:
         assert self.band is not None
         if any(isinstance(outcome, Failure) for outcome in outcomes):
             return "no_verdict"

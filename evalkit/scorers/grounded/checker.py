@@ -35,7 +35,7 @@ class Draft:
 
     @property
     def counts(self) -> dict[str, int]:
-        verdicts = Counter(claim.verdict for claim in self.claims)
+        verdicts = Counter[str](claim.verdict for claim in self.claims)
         return {name: verdicts[name] for name in ("supported", "contradicted", "unverifiable", "skipped")}
 
     @property

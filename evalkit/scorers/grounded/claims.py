@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from evalkit.core.text import nfc
 from evalkit.core.words import names, split, stem, terms
 from evalkit.scorers.grounded.evidence import bare
 from evalkit.scorers.grounded.sentences import Span, sentences
 
+Verdict = Literal["supported", "contradicted", "unverifiable", "no_claim", "skipped"]
 RISKY = 0.75
 CAVEAT = "\n\nCould not be verified: "  # The `correct` variant ends an answer with this and the failed claims.
 
@@ -67,14 +68,14 @@ _DATED = re.compile(
 
 @dataclass
 class Claim:
-    """`text` is `answer[start:end]`. `verdict` is supported, contradicted, unverifiable or skipped."""
+    """`text` is `answer[start:end]`."""
 
     text: str
     start: int
     end: int
     risk: float
     statement: str  # What is verified: the text, or a detector's wording of it that stands by itself.
-    verdict: str = "skipped"
+    verdict: Verdict = "skipped"
     confidence: float | None = None
     evidence: str | None = None
     source: str | None = None

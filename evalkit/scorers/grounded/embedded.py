@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from evalkit.core.words import names, split, terms
 from evalkit.models import Model, Reply, Request
-from evalkit.scorers.grounded.claims import Claim
+from evalkit.scorers.grounded.claims import Claim, Verdict
 from evalkit.scorers.grounded.evidence import Passage, Sources, bare
 
 MODEL = Model("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli", backend="local")
@@ -88,7 +88,7 @@ class Reading:
     def _judged(self, claim: Claim, chosen: list[int], signals: Signals) -> Claim:
         claim_support = support(signals, WEIGHTS)
         if claim_support >= 0.5:
-            verdict = "supported"
+            verdict: Verdict = "supported"
         elif signals["contradiction"] > math.log(0.5):
             verdict = "contradicted"
         else:

@@ -11,12 +11,12 @@ from evalkit.core.text import nfc, shorten, to_json
 from evalkit.core.words import terms
 from evalkit.models import Model, Reply, Request
 from evalkit.models.json_reply import object_schema, read_number, read_object
-from evalkit.scorers.grounded.claims import Claim
+from evalkit.scorers.grounded.claims import Claim, Verdict
 from evalkit.scorers.grounded.evidence import Passage
 from evalkit.scorers.grounded.sentences import Span, sentences
 
-NO_CLAIM = "no_claim"
-_VERDICTS = ("supported", "contradicted", "unverifiable", NO_CLAIM)
+NO_CLAIM: Verdict = "no_claim"
+_VERDICTS: tuple[Verdict, ...] = ("supported", "contradicted", "unverifiable", NO_CLAIM)
 _TEXT, _NUMBER = {"type": "string"}, {"type": "number"}
 _LOOK_BACK = 500  # Characters of the answer before the first claim, for what "it" and "they" refer to.
 
@@ -111,9 +111,10 @@ def read_verdicts(reply: Reply, claims: list[Claim], passages: list[Passage] | N
 
 
 def _judged(claim: Claim, entry: dict[str, Any], passages: list[Passage] | None) -> Claim:
-    verdict = str(entry.get("verdict")).strip().lower()
-    if verdict not in _VERDICTS:
-        raise Unreadable("judge_invalid", f"a verdict is one of {', '.join(_VERDICTS)}, not '{shorten(verdict, 40)}'")
+    given = str(entry.get("verdict")).strip().lower()
+    verdict = next((known for known in _VERDICTS if known == given), None)
+    if verdict is None:
+        raise Unreadable("judge_invalid", f"a verdict is one of {', '.join(_VERDICTS)}, not '{shorten(given, 40)}'")
     confidence = read_number(entry.get("confidence"), "confidence", 0, 1)
     evidence, source = _quoted(str(entry.get("quote") or ""), passages or []) or (None, None)
     if passages is not None and evidence is None and verdict in ("supported", "contradicted"):
