@@ -92,7 +92,6 @@ def test_the_program_runs_unchanged(step, server):
 @each(
     [
         program.every_scorer,
-        program.gate_blame_and_labels,
         program.tools_and_batch,
         program.one_answer,
         later_program.agents,
@@ -107,6 +106,16 @@ def test_the_released_cache_answers_every_call_of_the_program(step, server):
     assert [call.body for call in server.requests] == []
     assert server.billed == 0  # A batch is billed without a live request.
     assert {path.name for path in Path().glob("answered-*")} <= {"answered-c6"}  # That one fails, so it is not cached.
+
+
+@each([program.gate_blame_and_labels])
+def test_only_rechecks_and_blame_that_varied_no_prompt_are_sampled_anew(step, server):
+    unpack(step, server)
+    shutil.copytree("stored/.evalkit", ".evalkit")
+    assert_gives_the_released_result(step, server)
+    paid = ek.load("run").calls.query("not from_cache")
+    assert set(paid["purpose"]) == {"recheck", "blame"}
+    assert len(server.requests) == len(paid)
 
 
 @each([program.every_scorer, program.tools_and_batch, later_program.agents])
