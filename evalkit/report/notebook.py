@@ -3,6 +3,7 @@
 import base64
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,6 +14,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.text import clean, printable
+from evalkit.core.transcript import Step
 from evalkit.data.storage.answers import passages
 from evalkit.report import chats
 from evalkit.report.cases import turns
@@ -59,13 +61,23 @@ def _score_cells(row: dict[str, Any]) -> tuple[str, str, str]:
     return row["scorer"], score, row["error"] or row["reason"] or ""
 
 
-def _side(answer: dict[str, Any], scores: pd.DataFrame) -> dict[str, Any]:
-    """What the template shows of one answer. A conversation is shown as a chat, which holds its prompt and text."""
+@dataclass
+class _Shown:
+    """One answer in a case's card. A conversation is shown as a chat, which holds its prompt and text."""
+
+    text: str
+    scores: list[tuple[str, str, str]]
+    sent: list[tuple[str, str]]
+    chat: list[Step]
+    marks: dict[int, str] = field(default_factory=dict)
+
+
+def _side(answer: dict[str, Any], scores: pd.DataFrame) -> _Shown:
     cells = [_score_cells(row) for row in records(scores) if row["status"] != "not_applicable"]
     if chat := chats.answer_chat(answer.get("transcript"), answer.get("output")):
-        return {"text": answer.get("error") or "", "scores": cells, "sent": [], "chat": chat, "marks": {}}
+        return _Shown(answer.get("error") or "", cells, [], chat)
     text = "\n\n".join(answer[part] for part in ("output", "tool_calls", "error") if answer.get(part))
-    return {"text": text, "scores": cells, "sent": turns(answer.get("messages")), "chat": [], "marks": {}}
+    return _Shown(text, cells, turns(answer.get("messages")), [])
 
 
 class CaseView:
@@ -84,7 +96,7 @@ class CaseView:
         self._given = {
             name: without_base64(str(case[name])) for name in ("input", "context", "expected") if case.get(name)
         }
-        self._sides: dict[str, list[dict[str, Any]]] = {name: [] for name in (paired.baseline, *paired.variants)}
+        self._sides: dict[str, list[_Shown]] = {name: [] for name in (paired.baseline, *paired.variants)}
         answers: dict[Any, Any] = {(row["variant"], row["repeat"]): row for row in records(outputs)}
         compared = scores[scores["variant"].isin(self._sides)]
         for (variant, repeat), answer_scores in compared.groupby(["variant", "repeat"]):
@@ -92,7 +104,7 @@ class CaseView:
         self._input_chat = chats.input_chat(case.get("input"))
         if self._input_chat:
             del self._given["input"]
-        if all(answer["chat"] for repeats in self._sides.values() for answer in repeats):
+        if all(answer.chat for repeats in self._sides.values() for answer in repeats):
             self._input_chat = []  # Each answer starts with it.
         self._mark_differences()
 
@@ -104,8 +116,8 @@ class CaseView:
             comparisons.append((baseline, others[0]))
         for ours, theirs in comparisons:
             for answer, other in zip(ours, theirs, strict=False):
-                if answer["chat"] and other["chat"]:
-                    answer["marks"] = chats.difference_marks(answer["chat"], other["chat"])
+                if answer.chat and other.chat:
+                    answer.marks = chats.difference_marks(answer.chat, other.chat)
 
     def __repr__(self) -> str:
         lines = [self._id, *(f"{name}: {text}" for name, text in self._given.items())]
@@ -113,8 +125,8 @@ class CaseView:
         lines += [f"file: {name}" for name, _ in self._files]
         for variant, repeats in self._sides.items():
             for answer in repeats:
-                lines += ["", f"{variant}: {answer['text']}", *chats.as_lines(answer["chat"], answer["marks"])]
-                lines += [f"  {' '.join(mark)}" for mark in answer["scores"]]
+                lines += ["", f"{variant}: {answer.text}", *chats.as_lines(answer.chat, answer.marks)]
+                lines += [f"  {' '.join(mark)}" for mark in answer.scores]
         return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
