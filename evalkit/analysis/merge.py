@@ -14,9 +14,9 @@ from evalkit.core.scale import Scale
 from evalkit.core.secrets import masked_settings
 from evalkit.core.text import plural, some
 from evalkit.data import storage
+from evalkit.data.run_tables import ALWAYS_WRITTEN
 from evalkit.data.storage import RunData, RunInfo, SuiteInfo
 from evalkit.data.storage.case_files import add_files, files_by_case
-from evalkit.data.storage.tables import ALWAYS_WRITTEN
 
 # Settings that change neither an answer nor a score.
 _INCIDENTAL = {"timeout", "retries", "price", "what_if", "api_key_env", "backend", "pass_at", "when", "kind"}

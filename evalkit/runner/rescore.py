@@ -16,10 +16,10 @@ from evalkit.core.errors import EvalkitError, Failure, NotRun, located
 from evalkit.core.frames import records
 from evalkit.data import storage
 from evalkit.data.cases import read_stored_cases
+from evalkit.data.run_tables import EXTRA_SCHEMAS
 from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.answers import stored_answer
 from evalkit.data.storage.case_files import files_by_case
-from evalkit.data.storage.tables import EXTRA_SCHEMAS
 from evalkit.models import Scope
 from evalkit.models.ask import Ask
 from evalkit.runner.plan import Plan, bind_scorers

@@ -1,8 +1,8 @@
 """The run folder: run.json, the tables, and reading and writing them whole."""
 
+from evalkit.data.run_tables import error_kinds, table
 from evalkit.data.storage.run_folder import claim, read, read_info, runs_in, write, write_file
 from evalkit.data.storage.run_info import ALL_TRIED, FINISHED, FORMAT, INCOMPLETE, Record, RunData, RunInfo, SuiteInfo
-from evalkit.data.storage.tables import error_kinds, table
 
 __all__ = [
     "ALL_TRIED",

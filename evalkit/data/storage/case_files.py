@@ -8,8 +8,8 @@ from typing import Any
 
 from evalkit.core.attachment import SUFFIXES, Attachment
 from evalkit.core.frames import records
+from evalkit.data.run_tables import table
 from evalkit.data.storage.run_info import RunData
-from evalkit.data.storage.tables import table
 
 FOLDER = "case-files"
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import shorten, to_json
+from evalkit.data.run_tables import ALWAYS_WRITTEN, SCHEMAS, arrow_schema
 from evalkit.data.storage import case_files
 from evalkit.data.storage.label_file import LABELS_FILE, labels_text, read_labels
 from evalkit.data.storage.run_info import FINISHED, FORMAT, RunData, RunInfo
-from evalkit.data.storage.tables import ALWAYS_WRITTEN, SCHEMAS, arrow_schema
 
 _PAGES = {"report.html", "report-redacted.html", "brief.html", "brief-redacted.html", "summary.md"}
 _RUN_FILES = {"run.json", "cases.parquet", case_files.FOLDER, *_PAGES, *(f"{name}.parquet" for name in SCHEMAS)}

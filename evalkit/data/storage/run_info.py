@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from evalkit.core.scale import Scale
+from evalkit.data.run_tables import table
 from evalkit.data.storage.label_file import Label
-from evalkit.data.storage.tables import table
 
 if TYPE_CHECKING:
     import pandas as pd

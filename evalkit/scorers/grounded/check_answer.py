@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from evalkit.data import storage
+from evalkit.data.run_tables import table
 from evalkit.models import Client
 from evalkit.scorers.grounded.correction import Correction
 
@@ -38,7 +38,7 @@ class Checked:
 
     def _table(self, name: str) -> "pd.DataFrame":
         run_columns = ["case_id", "variant", "repeat", "scorer", "purpose"]
-        return storage.table(name, self._rows[name]).drop(columns=run_columns, errors="ignore")
+        return table(name, self._rows[name]).drop(columns=run_columns, errors="ignore")
 
 
 def checked(correction: Correction, client: Client, caveat: bool) -> Checked:
