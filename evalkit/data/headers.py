@@ -73,6 +73,7 @@ LABELS: Names = {
     ),
     "comment": [f"{who}{word}" for who in ("human_", "reviewer_", "my_", "") for word in _COMMENTS.split()],
     "output": ("output", "response"),
+    "rater": ("rater", "rater_id annotator annotator_id labeller labeler reviewer labelled_by labeled_by"),
     "scale": ("scale",),
     "output_hash": ("output_hash",),
 }

@@ -19,7 +19,7 @@ from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records
 from evalkit.core.scale import Scale
 from evalkit.core.text import plural
-from evalkit.data.cases import from_record
+from evalkit.data.storage.answers import passages
 from evalkit.data.storage.label_file import Label
 
 
@@ -196,12 +196,8 @@ class Calibrated:
         if not examples:
             return [False] * len(rows)
         cases = records(self.data["cases"].set_index("case_id", drop=False).loc[rows["case_id"]])
-        labelled = []
-        for case in cases:
-            context = from_record(case["context"])
-            text = "\n\n".join(context) if isinstance(context, list) else context
-            labelled.append(any(is_of_case(example, case["case_id"], case["input"], text) for example in examples))
-        return labelled
+        shown = [(case["case_id"], case["input"], "\n\n".join(passages(case["context"]))) for case in cases]
+        return [any(is_of_case(example, *case) for example in examples) for case in shown]
 
     def _cost(self, scorer: str) -> float:
         """The price of judging one answer, cached or not. NaN for a function or a table, whose costs are not seen."""

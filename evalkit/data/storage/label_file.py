@@ -40,9 +40,9 @@ def read_labels(folder: Path) -> list[Label]:
         return []
     try:
         stored = json.loads(path.read_bytes())
-        for_all = {"random": stored.get("random")}  # Earlier releases kept this once, and not with each label.
-        rows = [{key: row[key] for key in _STORED_KEYS if key in row} for row in stored["labels"]]
-        return [Label(**for_all | row | {"score": float(row["score"])}) for row in rows]
+        labels = [Label(**{key: row[key] for key in _STORED_KEYS if key in row}) for row in stored["labels"]]
+        # Earlier releases kept `random` once, for all the labels.
+        return [each._replace(score=float(each.score), random=stored.get("random", each.random)) for each in labels]
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise EvalkitError(
             f"{LABELS_FILE} is damaged ({type(error).__name__}). Run `evalkit calibrate --replace` with the labels."

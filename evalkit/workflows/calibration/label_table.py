@@ -20,9 +20,7 @@ from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import Label
 from evalkit.scorers.judge_examples import with_verdicts
 
-_RATERS = "rater_id annotator annotator_id labeller labeler reviewer labelled_by labeled_by"
-_HEADERS = {**LABELS, "rater": ("rater", _RATERS)}
-_ROLES = [role for role in _HEADERS if role != "score"]
+_ROLES = [role for role in LABELS if role != "score"]
 _LABEL_WORDS = [word for group in LABELS["score"][1:] for word in group.split()]  # Of two columns, the earlier wins.
 _PERSON = re.compile(r"(human|my|rater|annotator|reviewer|labell?er)(_?\d+|_[a-z])?")
 _MACHINE = re.compile(r"(judge|llm|model|ai|auto)(_.*)?")
@@ -118,7 +116,7 @@ class _Sheet:
 
     def _roles(self, headers: Mapping[str, str], *roles: str) -> dict[str, str]:
         with located(self._name):
-            return {role: headers[name] for role, name in find_columns(_HEADERS, headers, roles).items()}
+            return {role: headers[name] for role, name in find_columns(LABELS, headers, roles).items()}
 
     def _is_filled(self, header: str) -> bool:
         return bool(as_names(self._frame[header]).notna().any())
@@ -170,9 +168,10 @@ class _Sheet:
     @cached_property
     def _judges_scores(self) -> dict[tuple[str, str, str, int | None], float]:
         """By case, variant, scorer and repeat. With no repeat, the mean, as `export` writes it."""
-        scores = self._data["scores"].set_index(["case_id", "variant", "scorer", "repeat"])["score"].round(6)
-        means = self._data["scores"].groupby(["case_id", "variant", "scorer"])["score"].mean().round(6)
-        return scores.to_dict() | {(*key, None): mean for key, mean in means.to_dict().items()}  # type: ignore[misc, return-value]
+        scores, keys = self._data["scores"], ["case_id", "variant", "scorer"]
+        means = scores.groupby(keys, as_index=False)[["score"]].mean().assign(repeat=None)
+        rows = pd.concat([scores, means])[[*keys, "repeat", "score"]].itertuples(index=False, name=None)
+        return {(case, variant, scorer, repeat): round(score, 6) for case, variant, scorer, repeat, score in rows}
 
     def _is_copy(self, column: _Column) -> bool:
         """Whether the column holds nothing but scores that the run gave to those cases."""

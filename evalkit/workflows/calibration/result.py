@@ -131,7 +131,7 @@ def _by_rater(labels: "Source | Sequence[Source]") -> dict[str, Source]:
     sources = cast("list[Source]", labels if is_several else [labels])
     paths = {Path(source) for source in sources if isinstance(source, str | os.PathLike)}
     has_namesakes = len({path.stem for path in paths}) < len(paths)
-    by_rater = {}
+    by_rater: dict[str, Source] = {}
     for number, source in enumerate(sources, 1):
         if isinstance(source, str | os.PathLike):
             by_rater[str(source) if has_namesakes else Path(source).stem] = source
@@ -143,7 +143,9 @@ def _by_rater(labels: "Source | Sequence[Source]") -> dict[str, Source]:
 def _keep(data: RunData, labels: list[Label], replace: bool) -> list[str]:
     """Add the labels to the run's, and write its pages again. Gives notes on what became of the earlier labels."""
     folder = data.folder
-    earlier = [] if replace else data.labels if folder is None else read_labels(folder)
+    earlier = [] if replace else data.labels
+    if folder is not None and not replace:  # Someone may have added labels since this run was opened.
+        earlier = read_labels(folder)
     data.labels, changed = with_newer(
         data, earlier, [label._replace(drawn_from=len(data["cases"])) for label in labels]
     )
