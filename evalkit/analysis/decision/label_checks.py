@@ -1,21 +1,28 @@
 """People's labels in the decision. Where random ones prove harm, or that there is none, they outrank the judge."""
 
+import itertools
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import pandas as pd
 
 from evalkit.analysis.calibration.agreement import LEAST_KAPPA
 from evalkit.analysis.calibration.analysis import Calibrated, NothingLabelledError
 from evalkit.analysis.calibration.corrected import Corrected, Difference
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check
 from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, fell_far
 from evalkit.analysis.decision.standing import Change, Standing
 from evalkit.analysis.judges import judges
 from evalkit.analysis.merge import settings
+from evalkit.analysis.slices import slice_tests
 from evalkit.analysis.stats import paired_test
 from evalkit.core.errors import EvalkitError
 from evalkit.core.numbers import with_interval
-from evalkit.core.text import plural
+from evalkit.core.text import plural, some
+
+_RESTS_ON_LABELS = "The decision rests on people's labels, not on the judge"
 
 
 def heed_labels(gated: GatedRun, standings: list[Standing]) -> None:
@@ -70,11 +77,34 @@ class _Labels:
         unfounded = [scorer for scorer, _ in unsettled if scorer in self._poor]
         for scorer, found in unsettled:
             standing.checks += self._on_the_judge(standing, scorer, found, unfounded)
+        if self._paired.variants and not any(check.rule == "labels" for check in standing.failed):
+            standing.checks += self._harmed_slices(standing.variant)
+
+    @cached_property
+    def _labelled(self) -> Paired:
+        """The run with the random labels in place of its scores."""
+        tables = []
+        for scorer, variant in itertools.product(self._scorers, self._data.variants):
+            labels = self._corrected.by_case(scorer, variant)["label"]
+            rows = {"case_id": labels.index, "score": labels.to_numpy(float), "scorer": scorer, "variant": variant}
+            tables.append(pd.DataFrame(rows))
+        data = replace(self._data, tables=self._data.tables | {"scores": pd.concat(tables)})
+        return Paired(data, self._paired.baseline, self._paired.variants)
+
+    def _harmed_slices(self, variant: str) -> Iterator[Check]:
+        for scorer in self._scorers:
+            tests = slice_tests(self._labelled, variant)
+            if losses := tests.losses(scorer, self._margin(scorer), without=self._gated.accepted(scorer)):
+                clause = (
+                    f"people's labels show it to be worse on {scorer} for {some([each.name for each in losses], 2)}"
+                )
+                sizes = [f"{each.name} ({each.diff:+.3g} on {plural(len(each.case_ids), 'case')})" for each in losses]
+                message = f"{_RESTS_ON_LABELS}: {variant} is worse on {scorer} for {some(sizes)}."
+                yield Check("labels", variant, scorer, "failed", message, clause=clause)
 
     def _margin(self, scorer: str) -> float:
         """The loss that the gate tolerates. It is in the judge's points, so it says nothing of a pass rate."""
-        margins = [rule.margin for rule in self._gated.rules_for(scorer, threshold=True) if rule.margin]
-        return 0.0 if scorer in self._calibrated.pass_or_fail else min(margins, default=0.0)
+        return 0.0 if scorer in self._calibrated.pass_or_fail else self._gated.margin(scorer) or 0.0
 
     def _describe(self, found: Difference) -> str:
         measure = "pass rate" if found.scorer in self._calibrated.pass_or_fail else "mean"
@@ -86,7 +116,7 @@ class _Labels:
     def _proof(self, standing: Standing, found: Difference) -> Check | None:
         """The check by which the labels take the judge's place, if they prove enough for that."""
         scorer, variant, estimate = found.scorer, found.variant, found.estimate
-        message = f"The decision rests on people's labels, not on the judge: {self._describe(found)}."
+        message = f"{_RESTS_ON_LABELS}: {self._describe(found)}."
         is_within_margin = estimate.low > -self._margin(scorer)
         if estimate.verdict == "worse" and not is_within_margin:
             comparisons = {("regression", scorer), ("margin", scorer)}
@@ -102,9 +132,12 @@ class _Labels:
         if not is_harmless:
             return None
         lifted = [check for check in standing.checks if check.scorer == scorer and self._disproves(check, changes)]
-        if not (lifted or estimate.verdict == "better" or scorer in self._poor):
+        if not (lifted or estimate.verdict != "inconclusive" or scorer in self._poor):
             return None
         standing.checks = [check for check in standing.checks if check not in lifted]
+        if is_within_margin and any(check.rule == "margin" for check in lifted):
+            within = f"By the labels, {variant} is at most {self._margin(scorer):g} worse on {scorer}."
+            standing.checks.append(Check("margin", variant, scorer, "passed", within))
         return Check("labels", variant, scorer, "passed", message)
 
     def _is_still_random(self, variant: str) -> bool:
@@ -147,6 +180,8 @@ class _Labels:
             scale=scale,
             test=change.test._replace(n=found.n, mean=mean, low=low, high=high),
             independent_cases=min(found.n, change.independent_cases),
+            before=float(sides[0].mean()),
+            after=float(sides[1].mean()),
             acceptable_before=before,
             acceptable_after=after,
             fell=int((changes < 0).sum()),

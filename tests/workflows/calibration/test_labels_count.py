@@ -61,6 +61,7 @@ def test_labels_outlast_a_second_run_and_never_count_against_new_answers(out):
     scored(LEVELS, LEVELS + 1).run(out=out).calibrate(labels(v1=LEVELS, v2=LEVELS - 2))
     again = scored(LEVELS, LEVELS + 1).run(out=out, overwrite=True)
     assert again.decision.advice == "hold"
+    assert out or ek.history(again.folder.parent).runs.verdict.tolist().count("worse") == 2
     assert "Hold v2" in (again.folder / "summary.md").read_text()
     assert scored(LEVELS, LEVELS + 0.5).run(out=out, overwrite=True).decision.advice == "ship"
 
@@ -161,6 +162,16 @@ def test_labels_from_a_few_clusters_prove_no_harm():
         run.calibrate(labels(v1=[7] * 30, v2=[5] * 10 + [7] * 20))
         advice.append(run.decision.advice == "hold")
     assert advice == [True, False]
+
+
+def test_a_slice_that_the_labels_prove_worse_holds_an_edit_that_gains_on_the_whole():
+    kinds = ["refund", "other", "other"] * 15
+    cases = [
+        {"case_id": f"c{n}", "input": f"q{n}", "kind": kind, "old": "6 a", "new": "7 b"} for n, kind in enumerate(kinds)
+    ]
+    run = suite(cases=cases, variants=COLUMNS).run()
+    run.calibrate(labels(v1=[6] * 45, v2=[3, 9, 9] * 15))
+    assert run.decision.sentence.startswith("Hold v2: people's labels show it to be worse on quality for kind=refund")
 
 
 def test_damaged_labels_leave_the_gate_undecided_until_they_are_replaced():
