@@ -12,7 +12,7 @@ from evalkit.core.text import digest, fold, nfc, notify, plural, shorten, to_tex
 from evalkit.data.attachments import names_media
 from evalkit.data.files import Row, Source, read_rows
 from evalkit.data.files.cells import cell as as_cell
-from evalkit.data.headers import CASES, USUAL_HEADERS, names_in
+from evalkit.data.headers import CASES, USUAL_HEADERS, names_in, ranked_headers
 from evalkit.data.messages import ROLES, messages_in
 from evalkit.data.nested import is_broken_collection, passages_in, structured, texts_in
 from evalkit.data.roles import Column, Roles
@@ -47,6 +47,8 @@ def read_dataset(source: Source, columns: Mapping[str, str | None] | None = None
     columns = columns or {}
     chosen_headers = {name for path in columns.values() if path for name in (path, path.split(".")[0])}
     rows = _without_json_quotes(read_rows(source, KNOWN_HEADERS | chosen_headers))
+    if "case_id" not in columns:  # A stored run names it, and keeps all its cases.
+        rows = _without_archived(rows)
     roles = Roles(rows, columns)
     cases = _cases(rows, roles)
     if "case_id" in roles.parts:
@@ -69,6 +71,16 @@ def _without_json_quotes(rows: list[Row]) -> list[Row]:
         return [Row(row.place, {name: as_cell(json.loads(text)) for name, text in row.cells.items()}) for row in rows]
     except (ValueError, TypeError, RecursionError):
         return rows
+
+
+def _without_archived(rows: list[Row]) -> list[Row]:
+    """Langfuse exports the items that their owner has retired too."""
+    if not ranked_headers(["dataset_name", "source_trace_id"], rows[0].cells):
+        return rows
+    active = [row for row in rows if row.cells.get("status") != "ARCHIVED"] or rows
+    if len(active) < len(rows):
+        notify(f"Note: left out for being archived: {plural(len(rows) - len(active), 'case')}.")
+    return active
 
 
 def _broken_collections(rows: list[Row], roles: Roles) -> Iterator[str]:

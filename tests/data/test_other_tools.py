@@ -466,3 +466,9 @@ def test_a_no_break_space_between_the_items_of_a_yaml_list_is_refused():
     Path("c.yaml").write_text('- {input: q, expected: ["a",\xa0"b"]}', "utf-8")
     with pytest.raises(ek.EvalkitError, match=r"line 1.*no-break space"):
         read_cases("c.yaml")
+
+
+def test_an_archived_langfuse_item_is_left_out(capsys):
+    rows = [{"id": status, "status": status, "input": "q", "datasetName": "d"} for status in ("ACTIVE", "ARCHIVED")]
+    assert [case["case_id"] for case in read_cases(rows)] == ["ACTIVE"]
+    assert "archived: 1 case" in capsys.readouterr().err
