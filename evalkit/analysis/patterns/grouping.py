@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import pandas as pd
@@ -71,9 +72,8 @@ def group_without_model(rows: pd.DataFrame) -> list[Group]:
     return [*groups, *group_by_words(rows[rows["mistake"] == ""])][:MOST_PATTERNS]
 
 
-def store(paired: Paired, rows: pd.DataFrame, grouping: Grouping) -> None:
-    assert paired.data.folder is not None
-    storage.write_file(paired.data.folder / STORED, to_json(grouping._asdict(), 1) + "\n")
+def store(folder: Path, grouping: Grouping) -> None:
+    storage.write_file(folder / STORED, to_json(grouping._asdict(), 1) + "\n")
 
 
 def _stored_or_new(paired: Paired, rows: pd.DataFrame) -> Grouping:

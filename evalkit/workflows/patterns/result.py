@@ -7,8 +7,16 @@ import pandas as pd
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.judges import is_rule
-from evalkit.analysis.patterns.by_words import group_by_words
-from evalkit.analysis.patterns.grouping import Grouping, Pattern, by_score, find_patterns, store, tally, without_holdout
+from evalkit.analysis.patterns.grouping import (
+    Grouping,
+    Pattern,
+    by_score,
+    find_patterns,
+    group_without_model,
+    store,
+    tally,
+    without_holdout,
+)
 from evalkit.analysis.patterns.problems import problems
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import dollars, notify
@@ -78,7 +86,7 @@ def patterns(
     with session_for(visible.data, budget_usd, cache) as session:
         model = find_model(visible.data, model)
         for scorer, part in by_score(rows):
-            groups[scorer] = group_by_words(part)
+            groups[scorer] = group_without_model(part)
             if is_rule(visible.data, scorer):  # A rule's reasons are stock phrases, which need no model.
                 continue
             by_model, note = group_by_model(part, groups[scorer], model, session)
@@ -90,7 +98,7 @@ def patterns(
     grouping = Grouping(groups, model.model if is_models_work else None, tuple(notes))
     if is_models_work and visible.data.folder is not None:
         try:
-            store(visible, rows, grouping)
+            store(visible.data.folder, grouping)
         except EvalkitError as error:
             grouping = grouping._replace(notes=(*notes, f"The report will not show these patterns: {error}"))
     return Patterns(paired, tally(visible, rows, grouping), grouping)
