@@ -35,6 +35,10 @@ class Row(NamedTuple):
     def test(self) -> Interval | None:
         return self.moves.test if self.moves else None
 
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.moves and self.moves.is_labelled)
+
     def shown(self, value: float, signed: bool = False) -> str:
         return number(value, decimals((self.scale.high - self.scale.low) / 20), signed)
 
@@ -65,16 +69,16 @@ class Entry(NamedTuple):
 
 def scoreboard(paired: Paired) -> list[Entry]:
     decision, rows = decision_of(paired), _own_rows(paired)
-    pairs = {(pair["variant"], pair["scorer"]): pair for pair in paired.summary.to_dict("records")}
     entries = []
     for standing in sorted(decision.standings, key=lambda standing: not standing.is_baseline):
         variant, own = standing.variant, rows[standing.variant]
         for change in standing.changes:
-            row, test, pair = own[change.scorer], change.test, pairs[variant, change.scorer]
+            row, test = own[change.scorer], change.test
             own[change.scorer] = row._replace(
                 n=test.n,
-                mean=pair["mean"],
-                baseline_mean=pair["baseline_mean"],
+                scale=change.scale,
+                mean=change.after,
+                baseline_mean=change.before,
                 low=test.low,
                 high=test.high,
                 passed=None if row.passed is None else change.acceptable_after,
@@ -120,13 +124,14 @@ def as_cells(entries: list[Entry]) -> list[list[str]]:
         for row, baseline in zip(entry.rows, entries[0].rows, strict=True):
             first = row is entry.rows[0]
             not_paired = "" if entry is entries[0] else "not paired"
+            has_own_baseline = row.test and (row.n != baseline.n or row.is_labelled)
             line = {
                 "variant": entry.variant,
                 "advice": entry.advice if first else "",
-                "scorer": row.scorer,
+                "scorer": f"{row.scorer}, as labelled" if row.is_labelled else row.scorer,
                 "mean": row.level,
                 "acceptable": row.acceptable,
-                "baseline on these": row.shown(row.baseline_mean) if row.test and row.n != baseline.n else "",
+                "baseline on these": row.shown(row.baseline_mean) if has_own_baseline else "",
                 "change": row.change,
                 "95% interval": row.interval if row.test or len(entries) == 1 else "",
                 "verdict": row.test.verdict if row.test else not_paired,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from evalkit.analysis.calibration.agreement import Estimate, corrected_mean, difference
@@ -11,21 +12,13 @@ from evalkit.analysis.stats import paired_test
 _MOSTLY_PAIRED = 2 / 3
 
 
-class Difference(NamedTuple):
-    """A variant against the baseline, as people would have scored them."""
+class Result(NamedTuple):
+    """A variant's mean, or its difference from the baseline, as people would have scored it."""
 
     scorer: str
     variant: str
     n: int  # How many cases are labelled.
-    judge_diff: float
-    estimate: Estimate
-
-
-class Mean(NamedTuple):
-    scorer: str
-    variant: str
-    n: int
-    judge_mean: float
+    by_judge: float
     estimate: Estimate
 
 
@@ -56,31 +49,31 @@ class Corrected:
         people, judge = labelled["label"].to_numpy(), labelled["judged"].to_numpy()
         return corrected_mean(people, judge, judged, scale.low, scale.high, comparisons, clusters)
 
-    def means(self) -> list[Mean]:
+    def means(self) -> list[Result]:
         return [
-            Mean(scorer, variant, n, self._judged(scorer, variant).mean(), self._mean(scorer, variant))
+            Result(scorer, variant, n, self._judged(scorer, variant).mean(), self._mean(scorer, variant))
             for scorer in self.calibrated.rated
             for variant in self.paired.scales[scorer].judged(self.data.variants)
             if (n := len(self.by_case(scorer, variant)))
         ]
 
-    def difference(self, scorer: str, variant: str) -> Difference:
+    def difference(self, scorer: str, variant: str) -> Result:
         """Paired by case if most cases are labelled on both sides. Else the difference of the two sides' means."""
         baseline, count = self.paired.baseline, len(self.paired.variants)
         after, before = self.by_case(scorer, variant), self.by_case(scorer, baseline)
         pairs, fewest = (after - before).dropna(), min(len(after), len(before))
-        judged = (self._judged(scorer, variant) - self._judged(scorer, baseline)).dropna().astype(float)
+        judged = (self._judged(scorer, variant) - self._judged(scorer, baseline)).dropna()
         if len(pairs) < _MOSTLY_PAIRED * fewest:
             estimate = difference(self._mean(scorer, variant, count), self._mean(scorer, baseline, count))
-            return Difference(scorer, variant, fewest, judged.mean(), estimate)
+            return Result(scorer, variant, fewest, judged.mean(), estimate)
         span, clusters = self.calibrated.label_scale(scorer).span, self.calibrated.clusters(pairs.index)
         people, judge = pairs["label"].to_numpy(float).round(12), pairs["judged"].to_numpy(float)
-        estimate = corrected_mean(people, judge, judged.to_numpy(float), -span, span, count, clusters)
+        estimate = corrected_mean(people, judge, judged.to_numpy(np.float64), -span, span, count, clusters)
         own = paired_test(people, span, count, clusters)
         if estimate.verdict == "inconclusive" and own.verdict != "inconclusive":
             estimate = Estimate(own.mean, own.low, own.high)  # The labels' own test also sees a small, steady change.
-        return Difference(scorer, variant, len(pairs), judged.mean(), estimate)
+        return Result(scorer, variant, len(pairs), judged.mean(), estimate)
 
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[Result]:
         every = [self.difference(name, variant) for name in self.calibrated.rated for variant in self.paired.variants]
         return [each for each in every if each.n]

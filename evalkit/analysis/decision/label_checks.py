@@ -9,7 +9,7 @@ import pandas as pd
 
 from evalkit.analysis.calibration.agreement import LEAST_KAPPA
 from evalkit.analysis.calibration.analysis import Calibrated, NothingLabelledError
-from evalkit.analysis.calibration.corrected import Corrected, Difference
+from evalkit.analysis.calibration.corrected import Corrected, Result
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check
 from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, fell_far
@@ -106,14 +106,14 @@ class _Labels:
         """The loss that the gate tolerates. It is in the judge's points, so it says nothing of a pass rate."""
         return 0.0 if scorer in self._calibrated.pass_or_fail else self._gated.margin(scorer) or 0.0
 
-    def _describe(self, found: Difference) -> str:
+    def _describe(self, found: Result) -> str:
         measure = "pass rate" if found.scorer in self._calibrated.pass_or_fail else "mean"
         return (
             f"on {plural(found.n, 'labelled case')}, {found.variant} changes the {measure} of {found.scorer} by "
-            f"{with_interval(*found.estimate, '+.2f', named=True)}, where the judge says {found.judge_diff:+.2f}"
+            f"{with_interval(*found.estimate, '+.2f', named=True)}, where the judge says {found.by_judge:+.2f}"
         )
 
-    def _proof(self, standing: Standing, found: Difference) -> Check | None:
+    def _proof(self, standing: Standing, found: Result) -> Check | None:
         """The check by which the labels take the judge's place, if they prove enough for that."""
         scorer, variant, estimate = found.scorer, found.variant, found.estimate
         message = f"{_RESTS_ON_LABELS}: {self._describe(found)}."
@@ -165,7 +165,7 @@ class _Labels:
             test.low > -self._margin(check.scorer) or (is_all_labelled and test.mean >= 0)
         )
 
-    def _as_labelled(self, change: Change, found: Difference) -> Change:
+    def _as_labelled(self, change: Change, found: Result) -> Change:
         if change.scorer != found.scorer:
             return change
         scale, changes = self._calibrated.label_scale(found.scorer), self._changes_by_case(found.scorer, found.variant)
@@ -176,9 +176,11 @@ class _Labels:
             sides = [side[changes.index] for side in sides]
         before, after = (int((side[: found.n] >= scale.pass_at - ROUNDING).sum()) for side in sides)
         mean, low, high = found.estimate
+        own = paired_test(changes, scale.span, len(self._paired.variants), self._calibrated.clusters(changes.index))
         return change._replace(
             scale=scale,
-            test=change.test._replace(n=found.n, mean=mean, low=low, high=high),
+            test=change.test._replace(n=found.n, mean=mean, low=low, high=high, se=own.se, p=own.p),
+            is_labelled=True,
             independent_cases=min(found.n, change.independent_cases),
             before=float(sides[0].mean()),
             after=float(sides[1].mean()),
@@ -189,7 +191,7 @@ class _Labels:
         )
 
     def _on_the_judge(
-        self, standing: Standing, scorer: str, found: Difference | None, unfounded: list[str]
+        self, standing: Standing, scorer: str, found: Result | None, unfounded: list[str]
     ) -> Iterator[Check]:
         """The labels prove nothing by themselves, so the judge decides, unless they show it to be no good."""
         if scorer not in unfounded:

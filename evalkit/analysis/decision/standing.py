@@ -33,6 +33,7 @@ class Change(NamedTuple):
     broke: int = 0  # Cases that fell by half the scale or more, less those that fresh samples cleared.
     fixed: int = 0  # Cases that rose by half the scale or more.
     is_metric: bool = False  # A metric of the whole variant has no such counts.
+    is_labelled: bool = False  # People's labels have taken the place of the judge's scores.
 
 
 @dataclass

@@ -79,12 +79,12 @@ def _findings(calibrated: Calibrated) -> list[str]:
     results = [
         f"As the labellers would score {measure[each.scorer]}, {each.variant} against {calibrated.paired.baseline} is "
         f"{each.estimate.verdict}: {with_interval(*each.estimate, '+.2f', named=True)} on "
-        f"{plural(each.n, 'labelled case')}, where the judge says {each.judge_diff:+.2f}."
+        f"{plural(each.n, 'labelled case')}, where the judge says {each.by_judge:+.2f}."
         for each in corrected.differences()
         if each.scorer in measure
     ] or [
         f"As the labellers would score {measure[each.scorer]}, the mean of {each.variant} is "
-        f"{with_interval(*each.estimate, '.2f', named=True)}, where the judge says {each.judge_mean:.2f}."
+        f"{with_interval(*each.estimate, '.2f', named=True)}, where the judge says {each.by_judge:.2f}."
         for each in corrected.means()
         if each.scorer in measure
     ]

@@ -1,6 +1,7 @@
 """People's labels in the decision."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ def test_labels_that_prove_harm_hold_the_edit_on_every_screen():
     for page in (*stored, run.report(brief=True), run.junit("junit.xml")):
         assert "labels, not on the judge" in page.read_text(), page
     assert "labels, not on the judge" in run.comment()
+    assert re.search(r"quality, as labelled +4.50 +5 of 30 +6.50 +-2.00", repr(run))
 
 
 def test_labels_go_with_their_run_into_a_comparison_of_runs():
