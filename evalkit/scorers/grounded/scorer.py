@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, StrictBool, StrictStr
@@ -35,7 +34,7 @@ class _Arguments(Spec):
     corrector: OptionalModelRef
     rounds: int = Field(ge=1, le=MOST_ROUNDS)
     caveat: bool
-    cache: StrictBool | Path
+    cache: StrictBool | StrictStr | os.PathLike[str]
 
 
 class Grounded(BuiltInScorer):
@@ -107,7 +106,7 @@ class Grounded(BuiltInScorer):
             caveat: With a corrector, end the text with the claims that could still not be verified.
             cache: Another cache file than .evalkit/cache.db, or False to reuse nothing.
         """
-        work = self._check(
+        work = self.acheck(
             answer, context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
         )
         return block_on(work)
@@ -124,13 +123,9 @@ class Grounded(BuiltInScorer):
         cache: bool | str | os.PathLike[str] = True,
     ) -> Checked:
         """`check`, for async code on any event loop."""
-        work = self._check(
-            answer, context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
+        given = _Arguments(
+            context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
         )
-        return await asyncio.wrap_future(submit(work))
-
-    async def _check(self, answer: str, **keys: Any) -> Checked:
-        given = _Arguments(**keys)
         if not isinstance(answer, str) or not answer.strip():
             raise EvalkitError(f"check needs the answer's text, not {answer!r:.40}.")
 
@@ -145,7 +140,7 @@ class Grounded(BuiltInScorer):
                 raise EvalkitError(f"the answer could not be checked. {failure}") from None
             return checked(correction, llm.client, given.caveat and bool(model))
 
-        return await outside_a_run(job, given.cache)
+        return await asyncio.wrap_future(submit(outside_a_run(job, given.cache)))
 
 
 def premium(spec: Spec) -> dict[str, Any]:
