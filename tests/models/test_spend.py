@@ -57,7 +57,7 @@ def test_an_unknown_price_is_null_and_a_reported_one_wins(server):
 
 
 def test_a_total_names_its_unpriced_calls(server, capsys):
-    server.respond = lambda call: completion(verdict(9), usage=tokens(10_000, 300, cached=6000))
+    server.respond = lambda call: completion(default(call), usage=tokens(10_000, 300, cached=6000))
     suite(1, variants={"v": {"model": "house-9b"}}).run()
     assert "$0.013 + 1 unpriced call" in capsys.readouterr().err
 
