@@ -49,6 +49,7 @@ def render_junit(data: RunData, decision: Decision) -> str:
         answer = shorten(answers.get((suspect.case_id, suspect.variant), ""), 2000)
         title = f"{suspect.rule}: {suspect.scorer}: {suspect.case_id}"
         add(suspect.variant, title, case.state, _describe(case), f"\n\nAnswer: {answer}")
+    ElementTree.SubElement(suite, "system-out").text = _safe(decision.sentence)
     counts = {"tests": ".//testcase", "failures": ".//failure", "errors": ".//error", "skipped": ".//skipped"}
     for element in (root, suite):
         element.attrib |= {key: str(len(suite.findall(path))) for key, path in counts.items()}
