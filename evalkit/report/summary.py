@@ -79,7 +79,7 @@ def _summarise(paired: Paired, decision: Decision) -> Summary:
         alerts=[
             *_unfinished(paired.data, decision),
             *info.flags,
-            *decision.warnings,
+            *(warning for warning in decision.warnings if warning not in _objections(decision)),
             *_gaps(paired, [row for entry in entries for row in entry.rows]),
             *(info.baseline.changes if info.baseline else []),
             *further_alerts(paired),

@@ -86,8 +86,8 @@ def test_copied_rows_count_once():
 
 def test_a_gain_says_how_rare_a_failure_it_could_have_missed():
     cases = documents([1] * 10, size=3)
-    assert "up to 10% of real requests may not show in 30 cases" in str(run(cases).decision)
-    assert "up to 30% of real requests may not show in 10 clusters" in str(run(cases, cluster="document").decision)
+    assert "30 cases could miss a failure that hits up to 10% of real requests" in str(run(cases).decision)
+    assert "10 clusters could miss a failure that hits up to 30%" in str(run(cases, cluster="document").decision)
 
 
 def test_an_early_stop_weighs_whole_clusters_and_copies_once():

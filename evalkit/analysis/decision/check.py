@@ -16,7 +16,7 @@ Rule = Literal[
     # About whether the run can be believed.
     "run", "scored", "cases", "not_run", "empty_answers", "failures", "cut_off", "judge", "setup",
     # About whether a gain can be believed.
-    "gain", "metric", "quick_look", "holdout",
+    "gain", "length", "metric", "quick_look", "holdout",
 ]  # fmt: skip
 MOST_NAMED = 10
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision import soundness
-from evalkit.analysis.decision.check import MOST_NAMED, Check, worst_status
+from evalkit.analysis.decision.check import MOST_NAMED, Check
 from evalkit.analysis.decision.checks import ScoreChecks
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.doubts import doubts
@@ -25,6 +25,7 @@ RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     serving_checks,
     soundness.cut_off_answers,
     soundness.unfit_judges,
+    soundness.longer_answers,
 ]
 _DECISIONS: WeakKeyDictionary[Paired, Decision] = WeakKeyDictionary()
 
@@ -65,15 +66,17 @@ def _decide(gated: GatedRun, is_gate: bool) -> Decision:
     paired = gated.paired
     score_checks = ScoreChecks(gated)
     standings = _blank_standings(paired)
-    for standing in standings:
-        if not standing.is_baseline:
-            checks = _checks(gated, score_checks, standing.variant, is_gate)
-            standing.checks = [check for check in checks if not check.advisory]
-            standing.changes = list(_changes(gated, score_checks, standing.variant))
-            standing.changes += _metric_changes(gated, standing.variant)
-            standing.doubts = [check for check in checks if check.advisory]
-            standing.doubts += doubts(gated, score_checks, standing)
+    candidates = [standing for standing in standings if not standing.is_baseline]
+    for standing in candidates:
+        checks = _checks(gated, score_checks, standing.variant)
+        standing.checks = [check for check in checks if not check.advisory]
+        standing.changes = [*_changes(gated, score_checks, standing.variant), *_metric_changes(gated, standing.variant)]
+        standing.doubts = [check for check in checks if check.advisory]
+        standing.doubts += doubts(gated, score_checks, standing)
     heed_labels(gated, standings)
+    for standing in candidates:  # After the labels, which can lift the Hold that a run stopped early for.
+        if not standing.failed and not soundness.unfinished_run(paired):
+            standing.checks += soundness.cases_not_run(gated, standing.variant, is_gate)
     checked = {check.scorer for standing in standings for check in standing.checks}
     return Decision(
         baseline=paired.baseline,
@@ -113,7 +116,7 @@ def _blank_standings(paired: Paired) -> list[Standing]:
     return standings
 
 
-def _checks(gated: GatedRun, score_checks: ScoreChecks, variant: str, is_gate: bool) -> list[Check]:
+def _checks(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> list[Check]:
     paired = gated.paired
     if fault := soundness.unfinished_run(paired) or soundness.empty_setup(paired, variant):
         return [fault]
@@ -127,8 +130,6 @@ def _checks(gated: GatedRun, score_checks: ScoreChecks, variant: str, is_gate: b
     if paired.variants:
         accepted = {case_id for scorer in gated.scorers for case_id in gated.accepted(scorer)}
         checks += soundness.lopsided_failures(paired, variant, paired.baseline, gated.scorers, accepted)
-    if worst_status(checks) != "failed":
-        checks += soundness.cases_not_run(gated, variant, is_gate)
     too_few = soundness.too_few_cases(paired, variant)
     if too_few and not too_few.advisory:
         checks.append(too_few)

@@ -17,42 +17,39 @@ def slice_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
         if not (losses := tests.losses(scorer)):
             continue
         accepted, margin = gated.accepted(scorer), gated.margin(scorer)
-        unaccepted = [loss for loss in tests.losses(scorer, without=accepted) if loss.name in _names(losses)]
+        unaccepted = {loss.name for loss in tests.losses(scorer, without=accepted)}
         beyond_margin = {loss.name for loss in tests.losses(scorer, margin or 0, without=accepted)}
-        held = [loss for loss in unaccepted if loss.name in beyond_margin]
+        held = [loss for loss in losses if loss.name in unaccepted & beyond_margin]
         if scorer not in gated.scorers:
-            excuse = "which the gate leaves out"
+            yield _check(gated, variant, scorer, losses, excuse="which the gate leaves out")
         elif held:
-            yield _check(gated, variant, scorer, held, excuse=None)
-            continue
-        elif unaccepted:
-            excuse = "not shown to exceed the margin"
+            yield _check(gated, variant, scorer, held)
         else:
-            excuse = "which is accepted"
-        yield _check(gated, variant, scorer, losses, excuse)
+            excuse = "not shown to exceed the margin" if unaccepted and margin else "which is accepted"
+            yield _check(gated, variant, scorer, losses, excuse)
 
 
-def _names(losses: list[SliceLoss]) -> list[str]:
-    return [loss.name for loss in losses]
-
-
-def _check(gated: GatedRun, variant: str, scorer: str, losses: list[SliceLoss], excuse: str | None) -> Check:
+def _check(gated: GatedRun, variant: str, scorer: str, losses: list[SliceLoss], excuse: str = "") -> Check:
     """The check passes if there is an `excuse` for the losses."""
-    paired, worst = gated.paired, losses[0]
-    sizes = [f"{loss.name} ({loss.diff:+.3g} on {plural(len(loss.case_ids), 'case')})" for loss in losses]
-    message = f"{variant} is worse than {paired.baseline} on {scorer} for {some(sizes, MOST_NAMED)}"
-    clause = f"it is worse on {scorer} for {some(_names(losses), 2)}"
-    whole = paired.test(scorer, variant)
-    # If all the cases fell about as far, naming one slice would point the reader to the wrong place.
-    fell_elsewhere = whole.mean * whole.n - worst.diff * len(worst.case_ids)
-    is_general = whole.verdict == "worse" and fell_elsewhere <= worst.diff / 2 * (whole.n - len(worst.case_ids))
-    if excuse is None:
-        message += f". If that is meant, add to the gate `accept: {{{worst.name}: REASON}}`."
-    else:
-        accept = {name: reason for rule in gated.rules_for(scorer) for name, reason in rule.accept.items()}
-        reason = f" ({shorten(accept[worst.name], 100)})" if worst.name in accept else ""
-        message, clause = f"{message}, {excuse}{reason}.", f"{clause}, {excuse}"
-    status: Status = "failed" if excuse is None else "passed"
-    clause = "" if is_general else clause
+    names = tuple(loss.name for loss in losses)
     cases = tuple(dict.fromkeys(case_id for loss in losses for case_id in loss.case_ids))
-    return Check("slice", variant, scorer, status, message, cases, clause=clause, slices=tuple(_names(losses)))
+    sizes = [f"{loss.name} ({loss.diff:+.3g} on {plural(len(loss.case_ids), 'case')})" for loss in losses]
+    message = f"{variant} is worse than {gated.paired.baseline} on {scorer} for {some(sizes, MOST_NAMED)}"
+    clause = f"it is worse on {scorer} for {some(names, 2)}"
+    if excuse:
+        reason = gated.accepted(scorer).get(cases[0])
+        message += f", {excuse} ({shorten(reason, 100)})." if reason else f", {excuse}."
+        clause += f", {excuse}"
+    else:
+        message += f". If that is meant, add to the gate `accept: {{{names[0]}: REASON}}`."
+    if _is_general(gated, variant, scorer, losses[0]) and (excuse or not gated.margin(scorer)):
+        clause = ""
+    status: Status = "passed" if excuse else "failed"
+    return Check("slice", variant, scorer, status, message, cases, clause=clause, slices=names)
+
+
+def _is_general(gated: GatedRun, variant: str, scorer: str, loss: SliceLoss) -> bool:
+    """Whether the other cases fell at least half as far. To name the slice would then point to the wrong place."""
+    whole, size = gated.paired.test(scorer, variant), len(loss.case_ids)
+    fell_elsewhere = whole.mean * whole.n - loss.diff * size
+    return whole.verdict == "worse" and fell_elsewhere <= loss.diff / 2 * (whole.n - size)

@@ -1,10 +1,12 @@
 """Checks that a run is sound enough for any decision, whatever its rules are."""
 
+import math
 from collections.abc import Collection, Iterator
 
 import pandas as pd
 
 from evalkit.analysis import cascade_audit
+from evalkit.analysis.calibration.health import length_effect, lengths
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check, count_errors
 from evalkit.analysis.decision.rechecks import GatedRun, missing_scores, stopped_early
@@ -86,10 +88,21 @@ def unfit_judges(gated: GatedRun, variant: str) -> Iterator[Check]:
         yield Check("judge", variant, scorer, "undecided", message, clause=clause, advisory=scorer not in gated.scorers)
 
 
+def longer_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """Judges favour long answers, but a fuller answer is often better too. So this is said, and holds nothing."""
+    paired = gated.paired
+    gains = [name for name in judges(paired.data) if paired.variants and paired.test(name, variant).verdict == "better"]
+    if gains and (sizes := lengths(paired.data)) is not None:
+        for scorer in gains:
+            if length_effect(paired, sizes, scorer, variant).length_explains:
+                message = f"Read a few answers of {variant}: the judge of {scorer} may only like that they are longer."
+                yield Check("length", variant, scorer, "passed", message, clause="length may explain the gain")
+
+
 def cases_not_run(gated: GatedRun, variant: str, is_gate: bool) -> Iterator[Check]:
     """A gate that looks for breaks cannot pass while a budget, or an early stop, has left cases unseen."""
     scores = gated.paired.data["scores"]
-    scorers = [name for name in gated.scorers if gated.can_break(name) and gated.breaks_allowed(name) < len(scores)]
+    scorers = [name for name in gated.scorers if gated.can_break(name) and gated.breaks_allowed(name) < math.inf]
     rows = scores[scores["status"] == "not_run"]
     rows = rows[(rows["variant"] == variant) & rows["scorer"].isin(scorers)]
     if rows.empty:

@@ -140,7 +140,7 @@ def _tolerated_losses(standing: Standing) -> str:
         clauses.append(f"it is worse on {_names(tolerated)}, but within the margin")
     if standing.advice != "hold":
         clauses += [check.clause for check in standing.checks if check.status == "passed" and check.clause]
-    return "".join(f"; {clause}" for clause in clauses[: _MOST_CLAUSES + 1])
+    return "".join(f"; {clause}" for clause in list(dict.fromkeys(clauses))[: _MOST_CLAUSES + 1])
 
 
 def _price(standing: Standing) -> str:

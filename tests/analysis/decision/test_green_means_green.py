@@ -223,3 +223,9 @@ def test_a_gain_that_comes_from_two_shared_contexts_is_unsure():
     cases = [case | {"context": f"document {n // 6}"} for n, case in enumerate(questions(48))]
     assert run_with({"v1": lambda n: 7, "v2": lambda n: 7 + (n < 12)}, cases=cases).decision.advice == "unsure"
     assert run_with({"v1": lambda n: 7, "v2": lambda n: 7 + (n % 6 < 2)}, cases=cases).decision.advice == "ship"
+
+
+def test_a_gain_that_length_may_explain_says_so_in_the_sentence():
+    rows = [(n, "old", 5, 100) for n in range(30)] + [(n, "new", 5 + n % 4, 100 * 2 ** (n % 4)) for n in range(30)]
+    decision = ek.compare(pd.DataFrame(rows, columns=["case_id", "variant", "score", "output_chars"])).decision
+    assert decision.sentence.endswith("; length may explain the gain.")
