@@ -23,7 +23,6 @@ from evalkit.analysis.decision.rechecks import (
     State,
     Suspect,
     fell_far,
-    missing,
 )
 from evalkit.analysis.decision.slice_checks import slice_checks
 from evalkit.core.numbers import with_interval
@@ -195,10 +194,8 @@ class ScoreChecks:
         self.rechecked += rechecked
         if self._gated.can_break(scorer) and len(self._paired.differences(scorer, variant)):
             yield self._breaks(scorer, variant, [case for case in rechecked if case.suspect.rule == "break"])
-        critical_rows = self._gated.critical(scorer, variant)
-        if len(critical_rows):
-            suspects = [case for case in rechecked if case.suspect.rule == "critical"]
-            yield self._critical(scorer, variant, suspects, critical_rows)
+        if len(self._gated.critical(scorer, variant)):
+            yield self._critical(scorer, variant, [case for case in rechecked if case.suspect.rule == "critical"])
 
     def _breaks(self, scorer: str, variant: str, suspects: list[Rechecked]) -> Check:
         allowed = self._gated.breaks_allowed(scorer)
@@ -223,7 +220,7 @@ class ScoreChecks:
             return Check("break", variant, scorer, status, f"{variant} has no confirmed break on {scorer}{account}.")
         message = f"{variant} may have a break on {scorer}{account}."
         unsettled = [case for case in suspects if case.state == "open"]
-        if unscored := [case for case in unsettled if not self._fell(case.suspect)]:
+        if unscored := [case for case in unsettled if not self._scored_low(case.suspect)]:
             clause = f"it has no {scorer} score on {plural(len(unscored), 'case')} that it may have broken"
             return Check("break", variant, scorer, status, message, cases, clause=clause)
         was_sampled = any(case.after or self._fresh.errors(case.suspect) for case in unsettled)
@@ -231,20 +228,16 @@ class ScoreChecks:
         clause = f"{plural(len(cases), 'case')} broke on {scorer}, {cause}"
         return Check("break", variant, scorer, status, message, cases, not_rechecked=not was_sampled, clause=clause)
 
-    def _fell(self, suspect: Suspect) -> bool:
-        """Whether the run's own scores show the fall. If not, it is a suspect only because one is missing."""
-        return bool(fell_far(suspect.after - suspect.before, self._paired.scales[suspect.scorer]))
+    def _scored_low(self, suspect: Suspect) -> bool:
+        """Whether the run's own scores make it a suspect. If not, it is one only because a score is missing."""
+        scale = self._paired.scales[suspect.scorer]
+        if suspect.rule == "critical":
+            return suspect.after < scale.pass_at - ROUNDING
+        return bool(fell_far(suspect.after - suspect.before, scale))
 
-    def _critical(self, scorer: str, variant: str, suspects: list[Rechecked], rows: pd.DataFrame) -> Check:
+    def _critical(self, scorer: str, variant: str, suspects: list[Rechecked]) -> Check:
         status, account, cases = self._settle(suspects)
         pass_at = self._paired.scales[scorer].pass_at
-        unscored = rows[missing(rows) & ~rows["case_id"].isin([case.suspect.case_id for case in suspects])]
-        unscored = unscored[unscored["case_id"].map(self.at_worst.means[scorer][variant]) < pass_at - ROUNDING]
-        if status != "failed" and len(unscored):
-            status = "undecided"
-            unscored_ids = list(unscored["case_id"].unique())
-            cases += tuple(unscored_ids)
-            account += f"; no score for {some(unscored_ids, MOST_NAMED)} ({count_errors(unscored['error'])})"
         finding = {"failed": "misses", "undecided": "may miss", "passed": "reaches"}[status]
         which = "every critical case" if status == "passed" else "a critical case"
         message = f"{variant} {finding} {scorer}'s pass mark of {pass_at:g} on {which}{account}."
@@ -263,9 +256,6 @@ class ScoreChecks:
         def in_state(state: State) -> list[Rechecked]:
             return [case for case in suspects if case.state == state]
 
-        def is_low(suspect: Suspect) -> bool:
-            return suspect.rule == "critical" or self._fell(suspect)
-
         confirmed, unsettled = in_state("confirmed"), in_state("open")
         status = agreed_status(
             "failed" if count > allowed else "passed" for count in (len(confirmed), len(confirmed) + len(unsettled))
@@ -275,15 +265,15 @@ class ScoreChecks:
             parts.append(f"{some([case.describe() for case in confirmed], MOST_NAMED)}, over {SAMPLES} rechecks")
         if repeated := [case.suspect.case_id for case in confirmed if self._fresh.could_not_tell(case.suspect)]:
             parts.append(f"there is no prompt to vary, so {some(repeated)} may be borderline rather than broken")
-        low = [case for case in unsettled if is_low(case.suspect)]
-        if low:
+        if low := [case for case in unsettled if self._scored_low(case.suspect)]:
             ids = some([case.suspect.case_id for case in low], MOST_NAMED)
             parts.append(f"{ids} scored low ({self._why_unsettled(low, status)})")
-        if unscored := [case.suspect for case in unsettled if not is_low(case.suspect)]:
+        if unscored := [case.suspect for case in unsettled if not self._scored_low(case.suspect)]:
             unscored_ids = [suspect.case_id for suspect in unscored]
             rows = self.missing_scores(unscored[0].scorer, self._baseline, unscored[0].variant)
             errors = count_errors(rows["error"][rows["case_id"].isin(unscored_ids)])
-            parts.append(f"no score for {some(unscored_ids, MOST_NAMED)} ({errors}): fix the cause, or `accept` them")
+            cure = "fix the cause and run again" + (", or `accept` them" if unscored[0].rule == "break" else "")
+            parts.append(f"no score for {some(unscored_ids, MOST_NAMED)} ({errors or 'not run'}): {cure}")
         if cleared := [case for case in in_state("cleared") if not math.isnan(case.suspect.after)]:
             parts.append(f"{plural(len(cleared), 'low score')} did not hold on fresh samples")
         if accepted := in_state("accepted"):

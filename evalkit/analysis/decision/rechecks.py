@@ -189,10 +189,8 @@ class GatedRun:
                 yield Suspect(rule, variant, scorer, case_id, float(before), float(after), accept.get(case_id))
 
         critical = self.critical(scorer, variant)
-        skipped = set(critical["case_id"][stopped_early(critical)])
-        best = critical["score"].fillna(scale.high).groupby(critical["case_id"], sort=False).mean()
-        may_miss = (best < scale.pass_at - ROUNDING) | best.index.isin(skipped)
-        yield from as_suspects("critical", best.index[may_miss].tolist(), {})
+        worst = critical["score"].fillna(scale.low).groupby(critical["case_id"], sort=False).mean()
+        yield from as_suspects("critical", worst.index[worst < scale.pass_at - ROUNDING].tolist(), {})
         if self.can_break(scorer):
             fell = self.paired.differences(scorer, variant).loc[lambda change: fell_far(change, scale)]
             worst_first = fell.sort_index().sort_values(kind="stable").index.tolist()

@@ -145,6 +145,8 @@ def test_critical_cases_must_reach_the_pass_mark():
     once = iter([6])
     assert scripted(None, lambda n: next(once, 9) if n == 2 else 9, cases=cases).exit_code == 0
     assert statuses(scripted(nine, fell(2, to=None), cases=cases))["critical"] == "undecided"
+    timeouts = iter([None])
+    assert scripted(None, lambda n: next(timeouts, 9) if n == 2 else 9, cases=cases).exit_code == 0
 
 
 def test_failed_calls_cannot_decide():
