@@ -285,7 +285,7 @@ def test_a_long_comment_is_cut_between_regressions(text):
     assert "new is worse than old" in comment
     shown = comment.count("**Input:**")
     assert shown > 0
-    assert f"{2000 - shown} more not shown" in comment
+    assert f"Worst regressions ({shown} of 2000)" in comment
     assert comment.count("<details>") == comment.count("</details>")
 
 
