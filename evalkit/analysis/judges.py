@@ -17,7 +17,9 @@ def kind(data: RunData, scorer: str) -> str:
 def is_rule(data: RunData, scorer: str) -> bool:
     """A rule names no model, tier or function. A case's own checks pass or fail, so they count as one too."""
     settings = data.info.suite.scorers.get(data.scales[scorer].scorer, {})
-    return kind(data, scorer) == "checks" or (bool(settings) and not settings.keys() & {"model", "strong", "function"})
+    if not settings or kind(data, scorer) == "table":  # Nothing says where these scores came from.
+        return False
+    return kind(data, scorer) == "checks" or not settings.keys() & {"model", "strong", "function"}
 
 
 def judges(data: RunData) -> list[str]:
