@@ -74,11 +74,8 @@ class Calibrated:
             raise NothingLabelledError(
                 f"no labelled answer has a judge's score to compare with. {' '.join(self.notes)}"
             )
-
-    @property
-    def random(self) -> bool:
-        """Whether all the labelled answers were drawn at random."""
-        return all(rows["random"].all() for rows in self.rated.values())
+        # Whether nobody chose any of them. Labels of every answer decide as random ones do, even if someone did.
+        self.random = all(label.random for label in self.labels) and all(each.random is not False for each in matched)
 
     def label_scale(self, scorer: str) -> Scale:
         scale = self.paired.scales[scorer]

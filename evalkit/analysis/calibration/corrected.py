@@ -68,7 +68,7 @@ class Corrected:
             return Result(scorer, variant, fewest, judged.mean(), estimate)
         span, clusters = self.calibrated.label_scale(scorer).span, self.calibrated.clusters(pairs.index)
         people, judge = pairs["label"].to_numpy(float).round(12), pairs["judged"].to_numpy(float)
-        estimate = corrected_mean(people, judge, judged.to_numpy(np.float64), -span, span, count, clusters)
+        estimate = corrected_mean(people, judge, np.asarray(judged, dtype=float), -span, span, count, clusters)
         own = paired_test(people, span, count, clusters)
         if estimate.verdict == "inconclusive" and own.verdict != "inconclusive":
             estimate = Estimate(own.mean, own.low, own.high)  # The labels' own test also sees a small, steady change.

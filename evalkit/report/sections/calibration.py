@@ -88,7 +88,7 @@ def _findings(calibrated: Calibrated) -> list[str]:
         for each in corrected.means()
         if each.scorer in measure
     ]
-    if not calibrated.random:
+    if not all(label.random for label in calibrated.labels):
         results.append(
             "Labels that are not known to be a random sample do not correct the result. "
             "If the answers were drawn at random, say so with --random (random=True in Python)."
