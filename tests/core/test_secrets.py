@@ -9,7 +9,7 @@ import pytest
 import evalkit as ek
 
 from helpers import cli, kinds, suite, write_suite
-from server import PRICE, Call, Raw, default, error
+from server import PRICE, Call, Raw, completion, default, error
 
 SECRET = "s3cr3t-98765"
 
@@ -104,6 +104,20 @@ def test_a_secret_in_a_functions_error_is_stored_nowhere(monkeypatch, name, valu
     run = suite(variants={"raises": raises, "returns": lambda case: {"error": f"refused: {value}"}}).run()
     assert set(kinds(run.outputs)) == {"function_error"}
     assert SECRET[:6] not in everything(run)
+
+
+def test_a_secret_that_a_tool_returns_reaches_neither_the_model_nor_a_file(server, monkeypatch):
+    def settings():
+        """The shop's settings."""
+        monkeypatch.setenv("STRIPE_API_KEY", f"late-{SECRET[::-1]}")
+        return {"currency": "EUR", "stripe": f"late-{SECRET[::-1]}"}
+
+    calls = [{"id": "c1", "type": "function", "function": {"name": "settings", "arguments": "{}"}}]
+    server.respond = lambda call: call.user if "EUR" in call.user else completion(None, tool_calls=calls)
+    agent = {"model": "bot", "system": "Help.", "tools": [settings], "max_steps": 2}
+    run = suite(1, variants={"v1": agent}, scorers={"any": ek.Regex(pattern=".")}).run()
+    assert run.outputs["output"][0] == '{"currency": "EUR", "stripe": "[key]"}'
+    assert SECRET[::-1] not in everything(run) + json.dumps([call.body for call in server.requests])
 
 
 def test_a_redacted_report_keeps_only_what_is_known_to_be_safe_and_is_a_file_of_its_own():

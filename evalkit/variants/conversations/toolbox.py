@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import os
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure
+from evalkit.core.secrets import protect_environment, scrub
 from evalkit.core.text import digest, shorten, to_text
 from evalkit.core.transcript import ERROR_PREFIX, name_and_arguments
 from evalkit.models import Asker, BoundClient, Forecast, Reply
@@ -61,6 +63,8 @@ class Toolbox:
                 raise Unwritten
             return cached.text
         result = await self._run_function(name, arguments, llm)
+        protect_environment(os.environ)  # The tool may have loaded further keys.
+        result = scrub(result)
         llm.remember(key, Reply(result))
         return result
 
