@@ -58,11 +58,11 @@ def trial(folder, seed, flaky=4, collapsed=0, refunds_change=0, others_change=0)
 
 
 if __name__ == "__main__":
-    trials = int(sys.argv[1]) if len(sys.argv) > 1 else 400
+    trials = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     edits = {
         "changes nothing": (trials, {}),
-        "refunds lose 3 points and the others gain 3": (trials // 4, {"refunds_change": -3, "others_change": 3}),
-        "three cases collapse": (trials // 4, {"collapsed": 3}),
+        "refunds lose 3 points and the others gain 3": (trials // 10, {"refunds_change": -3, "others_change": 3}),
+        "three cases collapse": (trials // 10, {"collapsed": 3}),
     }
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, (count, edit) in edits.items():
