@@ -10,7 +10,7 @@ from evalkit.analysis.independence import Independence
 from evalkit.analysis.stats import rate_interval
 from evalkit.data.storage import RunData
 
-VERDICTS = ["supported", "contradicted", "unverifiable", "skipped"]
+VERDICTS = ["supported", "doubtful", "contradicted", "unverifiable", "skipped"]
 _COLUMNS = [
     *("scorer", "variant", "answers", "hallucinated", "rate", "ci_low", "ci_high"),
     *("silent", "unchecked", "no_source", "errors", *VERDICTS, "failed_answers"),
@@ -26,7 +26,7 @@ def grounded(data: RunData) -> dict[str, dict[str, Any]]:
 def with_counts(rows: pd.DataFrame) -> pd.DataFrame:
     """Scores or rounds, with the claims of each verdict, `failed` and `sourced` read from their detail."""
     details = pd.DataFrame([json.loads(text) for text in rows["detail"]], rows.index, [*VERDICTS, "sourced"])
-    counts = details[VERDICTS].astype(int)
+    counts = details[VERDICTS].fillna(0).astype(int)  # Older runs have no count of doubtful claims.
     return rows.join(counts).assign(
         failed=counts["contradicted"] + counts["unverifiable"],
         claims=counts.sum(axis=1),

@@ -12,8 +12,8 @@ from evalkit.models import Model
 from evalkit.models.ask import Ask
 from evalkit.scorers.grounded import embedded, llm_verifier
 from evalkit.scorers.grounded.claims import CAVEAT, Claim, find_claims
-from evalkit.scorers.grounded.evidence import Passage
-from evalkit.scorers.grounded.knowledge import Library, chunks
+from evalkit.scorers.grounded.facts import Passage
+from evalkit.scorers.grounded.knowledge import Library, pieces
 
 LONGEST_ANSWER = 100_000  # Characters.
 WINDOW = 24_000  # Characters of sources in one call. Longer ones take further calls, for the claims still open.
@@ -34,9 +34,13 @@ class Draft:
         return [claim for claim in self.claims if claim.failed]
 
     @property
+    def passed(self) -> int:
+        return self.counts["supported"] + self.counts["doubtful"]
+
+    @property
     def counts(self) -> dict[str, int]:
         verdicts = Counter[str](claim.verdict for claim in self.claims)
-        return {name: verdicts[name] for name in ("supported", "contradicted", "unverifiable", "skipped")}
+        return {name: verdicts[name] for name in ("supported", "doubtful", "contradicted", "unverifiable", "skipped")}
 
     @property
     def detail(self) -> dict[str, int]:
@@ -116,7 +120,7 @@ class Checker:
                 "no_source", "the local verifier needs a context or a knowledge folder; this case has neither"
             )
         reading = embedded.Reading(claims, passages, self.question)
-        if not reading.sources.sentences:
+        if not reading.sources.facts:
             return _unverifiable(claims)
         return await self.ask.send(
             reading.request(), reading.judge, lambda _: _unverifiable(claims), stage="verify", round=round
@@ -125,23 +129,36 @@ class Checker:
     async def _verify_with_llm(
         self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
     ) -> list[Claim]:
+        async def verify(group: list[Claim]) -> list[Claim] | Failure:
+            try:
+                return await self._verify_group(_unverifiable(group), passages, answer, round)
+            except Failure as failure:  # The other groups are paid for by now, so they finish and are cached.
+                return failure
+
+        groups = [claims[start : start + _CLAIMS_PER_CALL] for start in range(0, len(claims), _CLAIMS_PER_CALL)]
         judged: list[Claim] = []
-        for start in range(0, len(claims), _CLAIMS_PER_CALL):
-            group = _unverifiable(claims[start : start + _CLAIMS_PER_CALL])
-            for number, window in enumerate([None] if passages is None else windows(passages, group)):
-                waiting = [index for index, claim in enumerate(group) if claim.failed]
-                unsettled = [group[index] for index in waiting]
-                if not unsettled:
-                    break
-                request = llm_verifier.verification(self.verifier, unsettled, window, answer, self.question)
-                read = partial(llm_verifier.read_verdicts, claims=unsettled, passages=window, request=request)
-                guess = partial(_unchanged, unsettled)
-                verdicts = await self.ask.send(request, read, guess, optional=number > 0, stage="verify", round=round)
-                for index, claim in zip(waiting, verdicts, strict=True):
-                    if number == 0 or claim.verdict in ("supported", "contradicted"):
-                        group[index] = claim
-            judged += group
+        for outcome in await self.ask.llm.together(map(verify, groups)):
+            if isinstance(outcome, Failure):
+                raise outcome
+            judged += outcome
         return judged
+
+    async def _verify_group(
+        self, group: list[Claim], passages: list[Passage] | None, answer: str, round: int
+    ) -> list[Claim]:
+        for number, window in enumerate([None] if passages is None else windows(passages, group)):
+            waiting = [index for index, claim in enumerate(group) if claim.failed]
+            unsettled = [group[index] for index in waiting]
+            if not unsettled:
+                break
+            request = llm_verifier.verification(self.verifier, unsettled, window, answer, self.question)
+            read = partial(llm_verifier.read_verdicts, claims=unsettled, passages=window, request=request)
+            guess = partial(_unchanged, unsettled)
+            verdicts = await self.ask.send(request, read, guess, optional=number > 0, stage="verify", round=round)
+            for index, claim in zip(waiting, verdicts, strict=True):
+                if number == 0 or claim.verdict in ("supported", "contradicted"):
+                    group[index] = claim
+        return group
 
 
 def pooled(supports: list[float]) -> float:
@@ -165,16 +182,16 @@ def windows(passages: list[Passage], claims: list[Claim]) -> list[list[Passage]]
     """All of the sources, in parts that each fit one call. The first holds what is nearest to the claims."""
     if sum(len(passage.text) for passage in passages) <= WINDOW:
         return [passages] if passages else []
-    pieces = [Passage(text, passage.source) for passage in passages for text, _, _ in chunks(passage.text)]
+    chunks = [chunk for passage in passages for chunk in pieces(passage)]
     wanted = {term for claim in claims for term in terms(claim.statement)}
-    shared = [wanted.intersection(terms(piece.text)) for piece in pieces]
+    shared = [wanted.intersection(terms(chunk.text)) for chunk in chunks]
     spread = Counter(itertools.chain.from_iterable(shared))
     parts: list[list[int]] = []
     room = 0
-    for index in sorted(range(len(pieces)), key=lambda index: -sum(1 / spread[term] for term in sorted(shared[index]))):
-        if len(pieces[index].text) > room:
+    for index in sorted(range(len(chunks)), key=lambda index: -sum(1 / spread[term] for term in sorted(shared[index]))):
+        if len(chunks[index].text) > room:
             parts.append([])
             room = WINDOW
         parts[-1].append(index)
-        room -= len(pieces[index].text)
-    return [[pieces[index] for index in sorted(part)] for part in parts]
+        room -= len(chunks[index].text)
+    return [[chunks[index] for index in sorted(part)] for part in parts]

@@ -11,7 +11,7 @@ from evalkit.core.words import names, split, stem, terms
 from evalkit.scorers.grounded.evidence import bare
 from evalkit.scorers.grounded.sentences import Span, sentences
 
-Verdict = Literal["supported", "contradicted", "unverifiable", "no_claim", "skipped"]
+Verdict = Literal["supported", "doubtful", "contradicted", "unverifiable", "no_claim", "skipped"]
 RISKY = 0.75
 CAVEAT = "\n\nCould not be verified: "  # The `correct` variant ends an answer with this and the failed claims.
 
@@ -79,7 +79,7 @@ class Claim:
     confidence: float | None = None
     evidence: str | None = None
     source: str | None = None
-    support: float = 0.0  # From 0 to 1; a half or more for a supported claim.
+    support: float = 0.0  # From 0 to 1; a half or more for a claim that does not fail.
 
     @property
     def failed(self) -> bool:

@@ -59,10 +59,10 @@ class Correction:
             number
             for number, draft in drafts.items()
             if len(draft.failed) < len(first.failed)
-            and 2 * draft.counts["supported"] >= first.counts["supported"]
+            and 2 * draft.passed >= first.passed
             and (self.rounds[number].finish_reason != "length" or self.rounds[0].finish_reason == "length")
         ]
-        return min(better, key=lambda n: (len(drafts[n].failed), -drafts[n].counts["supported"]), default=0)
+        return min(better, key=lambda n: (len(drafts[n].failed), -drafts[n].passed), default=0)
 
     def text(self, caveat: bool) -> str:
         """The kept draft, and after it the claims that still fail."""

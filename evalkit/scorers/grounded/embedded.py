@@ -8,7 +8,8 @@ from dataclasses import replace
 from evalkit.core.words import names, split, terms
 from evalkit.models import Model, Reply, Request
 from evalkit.scorers.grounded.claims import Claim, Verdict
-from evalkit.scorers.grounded.evidence import Passage, Sources, bare
+from evalkit.scorers.grounded.evidence import Sources, bare
+from evalkit.scorers.grounded.facts import Passage
 
 MODEL = Model("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli", backend="local")
 # What each signal adds to the log-odds that a claim fails. benchmarks/ragtruth.py fits them.
@@ -45,7 +46,7 @@ class Reading:
         if len(split(self.statements[0])) == 1 and split(last_line):  # "No." says nothing without its question.
             self.statements[0] = f"{last_line} {self.statements[0]}"
         self.nearest = [self.sources.nearest(statement) for statement in self.statements]
-        self._source_roots = set(map(_root, self.sources.sentences_with))
+        self._source_roots = set(map(_root, self.sources.facts_with))
         self._question_terms = set(terms(question))
         self._known_pairs = {
             pair for known in (*self.sources.terms, terms(question)) for pair in itertools.pairwise(known)
@@ -62,7 +63,7 @@ class Reading:
 
     def _signals(self, statement: str, chosen: list[int], labels: dict[str, float]) -> Signals:
         if any(
-            split(statement) == split(self.sources.sentences[index].text) for index in chosen
+            split(statement) == split(self.sources.facts[index].text) for index in chosen
         ):  # A copy, in any language.
             labels = {"entailment": 0.999, "contradiction": 0}
         claim_terms = [
@@ -79,7 +80,7 @@ class Reading:
             "absent_pairs": sum(pair not in self._known_pairs for pair in pairs) / max(len(pairs), 1),
             "absent_number": any(term[0].isdigit() for term in invented),
             "absent_names": math.log1p(len(invented.intersection(names(statement)))),
-            "share_read": len(chosen) / len(self.sources.sentences),
+            "share_read": len(chosen) / len(self.sources.facts),
         }
 
     def judge(self, reply: Reply) -> list[Claim]:
@@ -98,8 +99,8 @@ class Reading:
         )
         if verdict == "unverifiable" and signals["absent_words"] == 1:  # No sentence is nearer than any other.
             return claim
-        evidence, source = self.sources.sentences[chosen[0]]
-        return replace(claim, evidence=evidence, source=source)
+        nearest = self.sources.facts[chosen[0]]
+        return replace(claim, evidence=nearest.quote, source=nearest.source)
 
 
 def support(signals: Signals, weights: dict[str, float]) -> float:

@@ -1,6 +1,7 @@
 """A folder of documents, cut into chunks that cite their file and line, and searched with BM25."""
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -10,12 +11,14 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify, plural, to_text
 from evalkit.core.words import terms
 from evalkit.data.files import read_text
-from evalkit.scorers.grounded.evidence import Passage
+from evalkit.scorers.grounded.facts import Passage, fields_or_none
 from evalkit.scorers.grounded.sentences import sentences
 
-_SUFFIXES = (".md", ".markdown", ".txt", ".jsonl")
+_RECORDS = (".json", ".csv", ".tsv")
+_SUFFIXES = (".md", ".markdown", ".txt", *_RECORDS, ".jsonl")
 _TEXT_KEYS = ("text", "content", "page_content", "body")
 _CHUNK = 700  # Characters. A chunk is a paragraph, or as many of its sentences as fit.
+_MOST_FIELDS = 30  # In one chunk of a record.
 _TOPIC = 200  # Characters of a heading, which each of its chunks repeats.
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
 _HEADING = re.compile(r"(?m)^#{1,6} [^\n]*\Z")
@@ -74,6 +77,9 @@ def _library(folder: Path, stamps: tuple[tuple[Path, int, int, int], ...]) -> Li
 def _read(file: Path, name: str) -> Iterator[tuple[Passage, str]]:
     """Each chunk, with the heading or title that it stands under."""
     text = read_text(file)
+    if file.suffix.lower() in _RECORDS:
+        yield from ((piece, "") for piece in pieces(Passage(text, name)))
+        return
     if file.suffix.lower() != ".jsonl":
         yield from ((Passage(chunk, f"{name}:{line}"), topic) for chunk, line, topic in chunks(text))
         return
@@ -85,9 +91,28 @@ def _read(file: Path, name: str) -> Iterator[tuple[Passage, str]]:
         title = ""
         if isinstance(record, dict):
             title = to_text(record.get("title") or "")
-            whole = ", ".join(f"{key}: {to_text(value)}" for key, value in record.items())
-            record = next((record[key] for key in _TEXT_KEYS if record.get(key)), whole)
-        yield from ((Passage(chunk, f"{name}:{line}"), title) for chunk, _, _ in chunks(to_text(record)))
+            record = next((record[key] for key in _TEXT_KEYS if record.get(key)), record)
+        yield from ((piece, title) for piece in pieces(Passage(to_text(record), f"{name}:{line}")))
+
+
+def pieces(passage: Passage) -> Iterator[Passage]:
+    """A passage in chunks. A record is cut between its fields, into small records that keep their paths."""
+    facts = fields_or_none(passage)
+    if facts is None or len(passage.text) <= _CHUNK:
+        texts = [passage.text] if facts else [text for text, _, _ in chunks(passage.text)]
+        yield from (Passage(text, passage.source) for text in texts)
+        return
+    for (path, heading, are_fields), group in itertools.groupby(
+        facts, lambda fact: (fact.source.removesuffix(f".{fact.key}"), fact.heading, bool(fact.key))
+    ):
+        siblings, lead = list(group), f"{heading[:_TOPIC]}: " if heading else ""
+        if not are_fields:
+            prose = chunks(" ".join(fact.value for fact in siblings))
+            yield from (Passage(lead + text, path) for text, _, _ in prose)
+            continue
+        for start in range(0, len(siblings), _MOST_FIELDS):
+            record = {fact.key: fact.value for fact in siblings[start : start + _MOST_FIELDS]}
+            yield Passage(lead + json.dumps(record, ensure_ascii=False), path)
 
 
 def chunks(text: str) -> Iterator[tuple[str, int, str]]:

@@ -2,22 +2,29 @@
 
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from evalkit.core.errors import Unreadable
 from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import nfc, shorten, to_json
-from evalkit.core.words import terms
+from evalkit.core.words import split, terms
 from evalkit.models import Model, Reply, Request
 from evalkit.models.json_reply import object_schema, read_number, read_object
 from evalkit.scorers.grounded.claims import Claim, Verdict
-from evalkit.scorers.grounded.evidence import Passage
+from evalkit.scorers.grounded.facts import Fact, Passage, fields_or_none
 from evalkit.scorers.grounded.sentences import Span, sentences
 
 NO_CLAIM: Verdict = "no_claim"
 _VERDICTS: tuple[Verdict, ...] = ("supported", "contradicted", "unverifiable", NO_CLAIM)
 _TEXT, _NUMBER = {"type": "string"}, {"type": "number"}
+_CONFIDENT, _CERTAIN = (
+    0.65,
+    0.9,
+)  # A verdict against a claim fails it above the first. From the second, it counts fully.
 _LOOK_BACK = 500  # Characters of the answer before the first claim, for what "it" and "they" refer to.
 
 _DETECT = f"""\
@@ -35,7 +42,8 @@ _AGAINST_SOURCES = """\
 Check each numbered claim against the sources, and against nothing else that you know.
 - supported: the sources state it, or it plainly follows from them;
 - contradicted: the sources state something that cannot be true together with it;
-- unverifiable: the sources do not settle all of it, however plausible it is;"""
+- unverifiable: the sources do not settle all of it, however plausible it is. In a record, false is a denial, \
+and null or a missing field settles nothing either way;"""
 _FROM_MEMORY = """\
 Check each numbered claim against what you know. There are no sources, so leave each quote empty.
 - supported: you know it to be true;
@@ -44,7 +52,10 @@ Check each numbered claim against what you know. There are no sources, so leave 
 _VERIFY = f"""
 - {NO_CLAIM}: it asserts nothing, being a greeting, a heading, a question or an admission of not knowing.
 The input and the answer only show what the claims refer to; they are not evidence. A quote is the sentence of \
-the sources that settles the claim, copied exactly, or empty if there is none.
+the sources that settles the claim, copied exactly, or empty if there is none. From JSON or a table, quote each \
+field that you rely on as `name: value`.
+Confidence is how sure you are of the verdict that you give: 0.9 or more if every careful reader would agree, 0.7 if \
+most would, 0.5 if it turns on a loose wording, a fair summary or a small inference.
 
 {FENCE_RULE}
 
@@ -52,8 +63,8 @@ Reply with one JSON object and nothing else, with one verdict for every claim: \
 {{"verdicts": [{{"claim": 1, "quote": "...", "verdict": "supported", "confidence": <from 0 to 1>}}]}}"""
 
 
-def _request(model: Model, system: str, blocks: dict[str, Any], key: str, **fields: Any) -> Request:
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": fence(blocks)}]
+def _request(model: Model, system: str, material: str, key: str, **fields: Any) -> Request:
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": material}]
     return Request(model, messages, schema=object_schema(**{key: {"type": "array", "items": object_schema(**fields)}}))
 
 
@@ -65,7 +76,7 @@ def _entries(reply_object: dict[str, Any], key: str) -> list[dict[str, Any]]:
 
 def detection(model: Model, answer: str, question: str) -> Request:
     blocks = {"input": question, "answer": answer}
-    return _request(model, _DETECT, blocks, "claims", quote=_TEXT, claim=_TEXT, risk=_NUMBER)
+    return _request(model, _DETECT, fence(blocks), "claims", quote=_TEXT, claim=_TEXT, risk=_NUMBER)
 
 
 def read_claims(reply: Reply, answer: str) -> list[Claim]:
@@ -87,15 +98,17 @@ def read_claims(reply: Reply, answer: str) -> list[Claim]:
 def verification(
     model: Model, claims: list[Claim], passages: list[Passage] | None, answer: str, question: str
 ) -> Request:
+    # Fenced apart, so that every request about the same sources starts alike and the provider's cache serves it.
+    sources = fence({"sources": "\n\n".join(passage.text for passage in passages or [])})
     blocks = {
-        "sources": "\n\n".join(passage.text for passage in passages or []),
         "input": question,
         "answer": answer[max(claims[0].start - _LOOK_BACK, 0) : claims[-1].end],
         "claims": "\n".join(f"{n}. {' '.join(claim.statement.split())}" for n, claim in enumerate(claims, 1)),
     }
     system = (_FROM_MEMORY if passages is None else _AGAINST_SOURCES) + _VERIFY
     fields = {"quote": _TEXT, "verdict": {"type": "string", "enum": list(_VERDICTS)}, "confidence": _NUMBER}
-    return _request(model, system, blocks, "verdicts", claim={"type": "integer"}, **fields)
+    material = f"{sources}\n\n{fence(blocks)}".lstrip()
+    return _request(model, system, material, "verdicts", claim={"type": "integer"}, **fields)
 
 
 def read_verdicts(reply: Reply, claims: list[Claim], passages: list[Passage] | None, request: Request) -> list[Claim]:
@@ -119,22 +132,54 @@ def _judged(claim: Claim, entry: dict[str, Any], passages: list[Passage] | None)
     evidence, source = _quoted(str(entry.get("quote") or ""), passages or []) or (None, None)
     if passages is not None and evidence is None and verdict in ("supported", "contradicted"):
         verdict, confidence = "unverifiable", 0.0
-    support = float(verdict == "supported")
+    support = _support(verdict, confidence)
+    if verdict in ("contradicted", "unverifiable") and support >= 0.5:
+        verdict = "doubtful"
     return replace(claim, verdict=verdict, confidence=confidence, evidence=evidence, source=source, support=support)
 
 
+def _support(verdict: Verdict, confidence: float) -> float:
+    """From 0 for a certain verdict against the claim to 1 for a certain one in its favour. Under a half, it fails."""
+    if verdict == "supported":
+        return float(np.interp(confidence, [0, _CERTAIN], [0.75, 1]))
+    if confidence == 0:  # Nobody is sure that their own verdict is wrong. This says that the claim earns no trust.
+        return 0.0
+    return float(np.interp(confidence, [0, _CONFIDENT, _CERTAIN], [0.75, 0.5, 0]))
+
+
 def _quoted(quote: str, passages: list[Passage]) -> tuple[str, str] | None:
-    """The quote in the sources' own words, and where it is. Of several sentences, every one must be there."""
-    parts = [part[start:end] for part in re.split(r"\[?(?:\.{3}|…)\]?", quote) for start, end in sentences(part)]
-    quoted = []
-    for part in parts:
-        match = _first_match(part, passages)
-        if match is None:
-            return None
-        quoted.append(match)
+    """The quote in the sources' own words, and where it is. Of several sentences or fields, every one must be there."""
+    facts = [fact for passage in passages for fact in fields_or_none(passage) or []]
+    quoted, rest = _quoted_fields(quote, facts)
+    texts = [*(Passage(fact.value, fact.source) for fact in facts), *passages]
+    for part in re.split(r"\[?(?:\.{3}|…)\]?", rest):
+        for start, end in sentences(part):
+            match = _first_match(part[start:end], texts)
+            if match is None:
+                return None
+            quoted.append(match)
     if not terms(quote) or not quoted:
         return None
     return " ".join(part.text for part in quoted), ", ".join(dict.fromkeys(part.source for part in quoted))
+
+
+def _quoted_fields(quote: str, facts: list[Fact]) -> tuple[list[Passage], str]:
+    """The fields that the quote gives with their true values, however it is punctuated, and the rest of the quote."""
+    words = set(split(quote.casefold()))
+    candidates = [fact for fact in facts if words.issuperset(split(fact.quote.casefold()))]
+    # Many rows may have the same field. The row that the quote names, or shares most with, comes first.
+    shared = Counter(fact.heading for fact in candidates)
+    named = {fact: len(words.intersection(split(f"{fact.source} {fact.heading}".casefold()))) for fact in candidates}
+    quoted = []
+    for fact in sorted(candidates, key=lambda fact: (-named[fact], -shared[fact.heading])):
+        key = fact.key or fact.source.rpartition(".")[2]
+        value = re.escape(fact.value)
+        field = rf"(?i)(?<!\w)(?:[\w\[\]]+\.)*{re.escape(key)}[\"'`]?\s*[:=|][\s\"'`\[]*{value}(?!\w|[.,:]\d)"
+        quote, count = re.subn(field, "…", quote)
+        if count:
+            quoted.append(Passage(fact.quote, fact.source))
+    # What is left may hold the names of the objects around those fields, as in `"parking": {`, and punctuation.
+    return quoted, re.sub(r"""["']?\w+["']?: ?[{\[]|[][{}]|(?<=…)[\s"'`,;]+""", "…", quote) if quoted else quote
 
 
 def _first_match(quote: str, passages: list[Passage]) -> Passage | None:

@@ -25,11 +25,13 @@ from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
 from evalkit.scorers.grounded.knowledge import Library, open_library
 from evalkit.scorers.scorer import Score
 
+Record = dict[str, Any]
+
 
 class _Arguments(Spec):
     """The arguments of `Grounded.check`, for validation."""
 
-    context: StrictStr | list[StrictStr] | None
+    context: StrictStr | Record | list[StrictStr | Record] | None
     question: str
     corrector: OptionalModelRef
     rounds: int = Field(ge=1, le=MOST_ROUNDS)
@@ -92,7 +94,7 @@ class Grounded(BuiltInScorer):
         self,
         answer: str,
         *,
-        context: str | list[str] | None = None,
+        context: str | Record | list[str | Record] | None = None,
         question: str = "",
         corrector: str | Model | None = None,
         rounds: int = ROUNDS,
@@ -115,7 +117,7 @@ class Grounded(BuiltInScorer):
         self,
         answer: str,
         *,
-        context: str | list[str] | None = None,
+        context: str | Record | list[str | Record] | None = None,
         question: str = "",
         corrector: str | Model | None = None,
         rounds: int = ROUNDS,

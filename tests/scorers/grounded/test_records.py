@@ -1,0 +1,95 @@
+"""A chat verifier on JSON and tables, and what its confidence does."""
+
+import json
+import threading
+from pathlib import Path
+
+import pytest
+from verifier import SOURCE, numbered, verdicts, verify
+
+import evalkit as ek
+
+from helpers import logged
+
+ORDER = {
+    "orderId": "A-17",
+    "shipping": {"express": False, "tracking": None},
+    "items": [{"name": "Pan", "price": 12.5, "qty": 2}, {"name": "Lid", "price": 4, "qty": 2}],
+    "note": 'Leave it by the "café" door.\nThe bell is broken, so please knock twice and wait a little. We have a dog.',
+}
+CHAT = ek.Grounded(model="grader")
+
+
+def cited(server, quote, context):
+    server.respond = lambda call: verdicts(("supported", quote))
+    (claim,) = CHAT.check("The order is as you say.", context=context).claims.itertuples()
+    return claim.source if claim.verdict == "supported" else None
+
+
+@pytest.mark.parametrize("write", [dict, json.dumps, str, lambda order: f"Found:\n{json.dumps(order, indent=2)}\nOK."])
+@pytest.mark.parametrize(
+    ("quote", "source"),
+    [
+        ("express: false", "context.shipping.express"),
+        ("shipping.express = false", "context.shipping.express"),
+        ('"shipping": {"express": false}', "context.shipping.express"),
+        ("items[1].qty: 2", "context.items[1].qty"),
+        ('"qty": 2, "name": "Lid"', "context.items[1].name, context.items[1].qty"),
+        ('Leave it by the "café" door.', "context.note"),
+        ("price: 12.5; note: We have a dog.", "context.items[0].price, context.note"),
+        ("express: true", None),
+        ("price: 12", None),
+        ("qty: 2, giftWrap: true", None),
+    ],
+)
+def test_fields_are_cited_by_path_and_a_false_quote_does_not_count(server, write, quote, source):
+    paths = cited(server, quote, write(ORDER))
+    assert (paths and ", ".join(sorted(paths.split(", ")))) == source
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["Prices:\n\n| name | price |\n| --- | --: |\n| Pan | 12 |\n| Lid | 4 |", "name,price\r\nPan,12\r\nLid,4\r\n"],
+)
+def test_a_cell_of_a_table_is_cited_by_row_and_column(server, table):
+    assert cited(server, "price: 4", table) == "context[1].price"
+
+
+def test_a_large_record_keeps_its_paths_in_windows_and_in_knowledge(server):
+    stock = {"items": [{"name": f"Spoon {n}", "price": n, "sold": False} for n in range(1000)]}
+    assert cited(server, "items[7].price: 7", stock) == "context.items[7].price"
+    Path("stock.json").write_text(json.dumps(stock))
+    server.respond = lambda call: verdicts(("supported", "price: 941"))
+    checked = ek.Grounded(model="grader", knowledge="stock.json").check("Spoon 941 costs $941.")
+    assert list(checked.claims["source"]) == ["stock.json.items[941].price"]
+
+
+@pytest.mark.parametrize("text", ["[" * 5000 + "]" * 5000, '{"a":' * 300 + "1" + "}" * 300, '{"a": 1, "b', "a,b\n1"])
+def test_what_is_broken_or_too_deep_is_read_as_text(server, text):
+    assert cited(server, "Lids fit.", f"{text}\nLids fit.") == "context"
+
+
+def test_confidence_grades_the_score_and_only_a_confident_verdict_fails(server):
+    def respond(call):
+        verdict, confidence = numbered(call)[0].split()
+        return verdicts((verdict, "A label costs $6.")).replace("0.9", confidence)
+
+    server.respond = respond
+    answers = ["supported 0.95", "supported 0.6", "unverifiable 0.5", "contradicted 0.7", "unverifiable 0.95"]
+    run = logged([*answers, "unverifiable 0"], {"facts": CHAT}, context=[SOURCE] * 6)
+    sure, unsure, doubted, likely_wrong, wrong, distrusted = run.scores["score"]
+    assert 1 == sure > unsure > doubted >= 0.5 > likely_wrong > wrong == distrusted == 0
+    assert run.hallucinations[["hallucinated", "doubtful", "silent"]].values.tolist() == [[3, 1, 0]]
+
+
+def test_a_long_answers_groups_are_asked_at_once_and_start_with_the_same_sources(server):
+    all_three = threading.Barrier(3, timeout=20)
+
+    def respond(call):
+        all_three.wait()
+        return verify(call)
+
+    server.respond = respond
+    checked = CHAT.check(" ".join(f"A label costs ${n}." for n in range(30)), context=SOURCE)
+    assert len(checked.unverified) == 29
+    assert len({call.user[: call.user.index(SOURCE)] for call in server.requests}) == 1
