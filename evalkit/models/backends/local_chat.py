@@ -11,6 +11,7 @@ from evalkit.models.model import Model
 from evalkit.models.request import CallError, Reply, Request, Usage
 
 DEFAULT_MAX_TOKENS = 256
+_FOR_THE_TEMPLATE = "chat_template_kwargs"  # The key of `params` that vLLM and llama.cpp take too.
 _SHORTEST_SHARED = 16  # Tokens. A shorter common start is not worth a pass of its own.
 
 
@@ -23,7 +24,11 @@ def answer_batch(tokenizer: Any, model: Any, requests: list[Request], after_step
     room = getattr(model.config, "max_position_embeddings", 2**31) - limit
     prompts = [
         tokenizer.apply_chat_template(
-            request.messages, tools=request.extra.get("tools"), add_generation_prompt=True, return_dict=False
+            request.messages,
+            tools=request.extra.get("tools"),
+            add_generation_prompt=True,
+            return_dict=False,
+            **settings.params.get(_FOR_THE_TEMPLATE, {}),
         )
         for request in requests
     ]
@@ -76,7 +81,7 @@ def _sampling(tokenizer: Any, settings: Model) -> dict[str, Any]:
         torch.manual_seed(settings.seed)
     if settings.stop:
         options |= {"stop_strings": settings.stop, "tokenizer": tokenizer}
-    return options | settings.params
+    return options | {key: value for key, value in settings.params.items() if key != _FOR_THE_TEMPLATE}
 
 
 def _common_start(prompts: list[list[int]]) -> int:
