@@ -1,5 +1,6 @@
 """Variants against a baseline, paired by case."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TypeVar
@@ -11,7 +12,9 @@ from evalkit.analysis.class_scores import Classes
 from evalkit.analysis.independence import Independence
 from evalkit.analysis.metrics import Metric, MetricChange
 from evalkit.analysis.stats import Interval, cases_needed, padded_t, paired_test, rate_interval
+from evalkit.analysis.stats.intervals import Floats
 from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.frames import tuples
 from evalkit.core.scale import Scale, is_part
 from evalkit.data.storage import RunData, error_kinds
 from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
@@ -37,6 +40,7 @@ class Paired:
         self.scales = data.scales
         self.headline = next(iter(self.scales))
         self._tests: dict[tuple[str, str], Interval] = {}
+        self._pairs: dict[tuple[str, str, str], pd.DataFrame] = {}
         self._metric_changes: dict[tuple[str, str], MetricChange] = {}
         self.baseline = data.variants[0] if baseline is None else str(baseline)
         if self.baseline not in data.variants:  # In merged runs it is named `variant@run`. Take the oldest.
@@ -116,8 +120,9 @@ class Paired:
     def differences(self, scorer: str, variant: str) -> "pd.Series[float]":
         """The variant's score minus the baseline's, by case_id. Cases that lack either score are left out."""
         means = self.means[scorer]
-        difference = (means[variant] - means[self.baseline]).dropna()
-        return difference.mask(difference.abs() < ROUNDING, 0.0)
+        change = _difference(means[self.baseline], means[variant])
+        is_paired = ~np.isnan(change)
+        return pd.Series(change[is_paired], index=means.index[is_paired])
 
     @cached_property
     def independence(self) -> Independence:
@@ -133,11 +138,13 @@ class Paired:
 
         Copies of a case count once.
         """
-        means = self.means[scorer]
-        both = pd.DataFrame({"before": means[against or self.baseline], "after": means[variant]}).dropna()
-        both = self.independence.count_once(self.deciding_rows(both))
-        difference = both["after"] - both["before"]
-        return both.assign(diff=difference.mask(difference.abs() < ROUNDING, 0.0))
+        key = (scorer, variant, against or self.baseline)
+        if key not in self._pairs:
+            means = self.means[scorer]
+            both = pd.DataFrame({"before": means[against or self.baseline], "after": means[variant]}).dropna()
+            both = self.independence.count_once(self.deciding_rows(both))
+            self._pairs[key] = both.assign(diff=_difference(both["before"], both["after"]))
+        return self._pairs[key]
 
     def independent_cases(self, scorer: str, variant: str) -> int:
         """The number of independent observations: the paired clusters or, with no clusters, the distinct cases."""
@@ -217,7 +224,7 @@ class Paired:
                     *both, test = self.metric_change(scorer, variant)
                 else:
                     test = self.test(scorer, variant)
-                    both = self.pairs(scorer, variant)[["before", "after"]].mean().tolist()
+                    both = [self.pairs(scorer, variant)[side].mean() for side in ("before", "after")]
                 sizes = (test.mean, test.se, test.low, test.high, test.p, test.detectable)
                 rows.append((self.baseline, variant, scorer, test.n, *both, *sizes, test.verdict))
         return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
@@ -231,33 +238,34 @@ class Paired:
     def changed(self, sign: int, scorer: str | None = None) -> pd.DataFrame:
         """The cases that fell (-1) or rose (1), the largest change first."""
         scorer = scorer or self.headline
-        frames = []
+        means, rows = self.means[scorer], []
         for variant in self.variants:
-            differences = self.differences(scorer, variant)
-            moved = differences[np.sign(differences) == sign]
-            means = self.means[scorer].loc[moved.index]
-            frame = pd.DataFrame({"baseline_score": means[self.baseline], "score": means[variant], "diff": moved})
-            frames.append(frame.reset_index().assign(variant=variant, scorer=scorer))
-        columns = ["case_id", "variant", "scorer", "baseline_score", "score", "diff"]
-        table = pd.concat(frames)[columns] if frames else pd.DataFrame(columns=columns)
-        return table.sort_values(["diff", "case_id"], ascending=[sign < 0, True], ignore_index=True)
+            before, after = means[self.baseline], means[variant]
+            columns = (means.index, before, after, _difference(before, after))
+            for case_id, *scores, change in zip(*(column.tolist() for column in columns), strict=True):
+                if change * sign > 0:
+                    rows.append((case_id, variant, scorer, *scores, change))
+        rows.sort(key=lambda row: (-abs(row[-1]), row[0]))
+        table = pd.DataFrame(rows, columns=["case_id", "variant", "scorer", "baseline_score", "score", "diff"])
+        return table if rows else table.astype({"baseline_score": float, "score": float, "diff": float})
 
     @cached_property
     def levels(self) -> pd.DataFrame:
         """Each variant by itself: its mean and its rate of acceptable cases, with their intervals."""
-        counts = self.data["scores"].groupby(["scorer", "variant", "status"]).size().to_dict()
+        counts = Counter(tuples(self.data["scores"], "scorer", "variant", "status"))
         rows = []
         for name in self.compared:
             score = self.score_behind(name)
             for variant in (self.baseline, *self.variants):
                 level = self._metric_level(name, variant) if name in self.metrics else self._score_level(name, variant)
-                statuses = {status: counts.get((score, variant, status), 0) for status in ("ok", "error", "not_run")}
+                statuses = {status: counts[score, variant, status] for status in ("ok", "error", "not_run")}
                 rows.append({"variant": variant, "scorer": name} | level | statuses)
         return pd.DataFrame(rows)
 
     def _score_level(self, scorer: str, variant: str) -> dict[str, float]:
         scale = self.scales[scorer]
-        values = self.independence.count_once(self.deciding_rows(self.means[scorer])[[variant]].dropna())[variant]
+        scored = self.means[scorer][variant].dropna().to_frame()
+        values = self.independence.count_once(self.deciding_rows(scored))[variant]
         clusters = self.independence.clusters(values.index)
         passes = values >= scale.pass_at - ROUNDING
         pass_low, pass_high = rate_interval(passes, clusters)
@@ -273,6 +281,11 @@ class Paired:
         metric = self.metrics[name]
         level = metric.level(variant, self.deciding_rows(self.means[metric.score]).index)
         return {"n": level.n, "mean": level.mean, "ci_low": level.low, "ci_high": level.high}
+
+
+def _difference(before: "pd.Series[float]", after: "pd.Series[float]") -> Floats:
+    change = after.to_numpy(float) - before.to_numpy(float)
+    return np.where(np.abs(change) < ROUNDING, 0.0, change)
 
 
 def with_texts(changed: pd.DataFrame, paired: Paired) -> pd.DataFrame:
@@ -298,6 +311,5 @@ def with_texts(changed: pd.DataFrame, paired: Paired) -> pd.DataFrame:
 def missing(data: RunData) -> pd.DataFrame:
     """The scores that should be there and are not, with each one's `kind` of error. Stopping early is no failure."""
     scores = data["scores"]
-    rows = scores.loc[scores["error"].notna(), ["case_id", "variant", "scorer", "error"]]
-    rows = rows.assign(kind=error_kinds(rows["error"]))
-    return rows[rows["kind"] != "stopped_early"]
+    kinds = error_kinds(scores["error"])
+    return scores.assign(kind=kinds)[kinds.notna() & (kinds != "stopped_early")]

@@ -2,16 +2,19 @@
 
 import math
 from collections import defaultdict
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from evalkit.core.frames import group_totals
+from evalkit.analysis.stats.intervals import Floats
+from evalkit.core.frames import group_totals, tuples
 from evalkit.core.text import dollars, plural
 from evalkit.data.storage import RunData
 
 DAYS_IN_MONTH = 30
+_LINE_KEYS = ("variant", "purpose", "stage", "model")
 
 
 class Money(NamedTuple):
@@ -35,8 +38,11 @@ class Money(NamedTuple):
 
 def serving_calls(data: RunData) -> pd.DataFrame:
     """The calls that production would also make: those of variants, not of scorers or a simulated user."""
-    calls = data["calls"]
-    return calls[calls["scorer"].isna() & (calls["purpose"] == "run") & (calls["stage"] != "simulate")]
+    return data["calls"][_is_serving(data["calls"])]
+
+
+def _is_serving(calls: pd.DataFrame) -> "pd.Series[bool]":
+    return calls["scorer"].isna() & (calls["purpose"] == "run") & (calls["stage"] != "simulate")
 
 
 def judging_calls(data: RunData, scorer: str | None = None) -> pd.DataFrame:
@@ -49,15 +55,33 @@ def judging_calls(data: RunData, scorer: str | None = None) -> pd.DataFrame:
 def breakdown(data: RunData) -> pd.DataFrame:
     """By variant, purpose, stage and model. `cost_usd` is the price, `billed_usd` what this run paid."""
     calls = data["calls"]
-    calls = calls.assign(saved_usd=calls["cost_usd"].where(calls["from_cache"], 0.0), unpriced=calls["cost_usd"].isna())
-    groups = calls.groupby(["variant", "purpose", "stage", "model"], sort=False, dropna=False)
-    table = groups[["from_cache", "unpriced", "input_tokens", "cached_tokens", "output_tokens"]].sum()
-    table.insert(0, "calls", groups.size())
-    money = group_totals(groups[["cost_usd", "billed_usd", "saved_usd"]])
-    latency = {f"latency_p{percentile}_s": groups["latency_s"].quantile(percentile / 100) for percentile in (50, 95)}
+    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for place, key in enumerate(tuples(calls, *_LINE_KEYS)):
+        groups[key].append(place)
+    price, from_cache = calls["cost_usd"].to_numpy(float), calls["from_cache"].to_numpy(bool)
+    amounts = {
+        "calls": np.ones(len(calls), int),
+        "from_cache": from_cache,
+        "unpriced": np.isnan(price),
+        **{name: calls[name].fillna(0).to_numpy(int) for name in ("input_tokens", "cached_tokens", "output_tokens")},
+        "cost_usd": price,
+        "billed_usd": calls["billed_usd"].to_numpy(float),
+        "saved_usd": np.where(from_cache, price, 0.0),
+    }
+    seconds = calls["latency_s"].to_numpy(float)
+    rows = [
+        (*key, *(values[places].sum() for values in amounts.values()), *_percentiles(seconds[places]))
+        for key, places in groups.items()
+    ]
     order = {name: index for index, name in enumerate(data.variants)}
-    table = table.join(money).assign(**latency).reset_index()
-    return table.sort_values("variant", key=lambda names: names.map(order), kind="stable", ignore_index=True)
+    rows.sort(key=lambda row: order.get(row[0], len(order)))
+    return pd.DataFrame(rows, columns=[*_LINE_KEYS, *amounts, "latency_p50_s", "latency_p95_s"])
+
+
+def _percentiles(seconds: Floats) -> list[float]:
+    """The p50 and p95 of the times that are known."""
+    known = seconds[~np.isnan(seconds)]
+    return list(np.quantile(known, [0.5, 0.95])) if len(known) else [math.nan, math.nan]
 
 
 def per_answer(data: RunData) -> pd.DataFrame:
@@ -66,32 +90,27 @@ def per_answer(data: RunData) -> pd.DataFrame:
     Only calls that gave a usable reply count, so that a provider's bad day does not make a prompt look
     costly. A variant that makes no call, such as logged outputs, has an unknown serving cost.
     """
-    latencies = _by_variant(data["outputs"], "latency_s")
-    serving, judging = _by_variant(serving_calls(data), "cost_usd"), _by_variant(judging_calls(data), "cost_usd")
+    outputs, calls = data["outputs"], data["calls"]
+    latencies = _by_variant(outputs, "latency_s", outputs["error"].isna())
+    usable = calls["error"].isna() & (calls["purpose"] == "run")
+    serving = _by_variant(calls, "cost_usd", usable & _is_serving(calls))
+    judging = _by_variant(calls, "cost_usd", usable & calls["scorer"].notna())
     rows = []
     for variant in data.variants:
         answers = len(latencies[variant])
         seconds = [latency for latency in latencies[variant] if not math.isnan(latency)] or [math.nan]
-        rows.append(
-            {
-                "answers": answers,
-                "serving_usd": sum(serving[variant] or [math.nan]) / (answers or math.nan),
-                "judging_usd": sum(judging[variant]) / (answers or math.nan),
-                "latency_s": np.mean(seconds),
-                "latency_p50_s": np.quantile(seconds, 0.5),
-                "latency_p95_s": np.quantile(seconds, 0.95),
-            }
-        )
-    return pd.DataFrame(rows, pd.Index(data.variants, name="variant"))
+        costs = (sum(serving[variant] or [math.nan]), sum(judging[variant]))
+        each = (cost / (answers or math.nan) for cost in costs)
+        rows.append((answers, *each, np.mean(seconds), *_percentiles(np.array(seconds))))
+    columns = ["answers", "serving_usd", "judging_usd", "latency_s", "latency_p50_s", "latency_p95_s"]
+    return pd.DataFrame(rows, pd.Index(data.variants, name="variant"), columns)
 
 
-def _by_variant(table: pd.DataFrame, column: str) -> defaultdict[str, list[float]]:
-    """A column's values in the rows that have no error. An unknown value is NaN."""
+def _by_variant(table: pd.DataFrame, column: str, chosen: "pd.Series[bool]") -> defaultdict[str, list[float]]:
+    """A column's values in the chosen rows. An unknown value is NaN."""
     values = defaultdict(list)
-    rows = zip(table["variant"].tolist(), table[column].astype(float).tolist(), table["error"].isna(), strict=True)
-    for variant, value, has_no_error in rows:
-        if has_no_error:
-            values[variant].append(value)
+    for variant, value in compress(tuples(table, "variant", column), chosen.tolist()):
+        values[variant].append(math.nan if value is None else value)
     return values
 
 

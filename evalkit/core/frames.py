@@ -10,14 +10,21 @@ if TYPE_CHECKING:
 def records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
     """The rows as plain Python values, with None for a null. pandas' own `to_dict` is several times slower."""
     import numpy as np
+    import pandas as pd
 
     def plain(cell: Any) -> Any:
         return cell.item() if isinstance(cell, np.generic) else cell
 
     rows = frame.to_numpy(dtype=object, copy=True)
-    rows[frame.isna().to_numpy(dtype=bool)] = None
+    rows[pd.isna(rows)] = None
     names = frame.columns.tolist()
     return [dict(zip(names, map(plain, row), strict=True)) for row in rows.tolist()]
+
+
+def tuples(frame: "pd.DataFrame", *columns: str) -> list[tuple[Any, ...]]:
+    """Each row's cells in these columns, with None for a null text. Looping over them beats pandas on a small table."""
+    cells = (frame[name].to_numpy(na_value=None) if frame[name].dtype.kind == "O" else frame[name] for name in columns)
+    return list(zip(*(column.tolist() for column in cells), strict=True))
 
 
 def text_dtype() -> Any:

@@ -1,5 +1,6 @@
 """The columns of a run's tables."""
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,14 @@ def table(name: str, rows: list[dict[str, Any]]) -> "pd.DataFrame":
     return frame
 
 
+@functools.cache
+def empty_table(name: str) -> "pd.DataFrame":
+    return table(name, [])
+
+
 def error_kinds(errors: "pd.Series[Any]") -> "pd.Series[str]":
     """The kind of each error in a table's `error` column, which stores a Failure as `kind: message`."""
-    return errors.astype("string").str.replace(r"(?s):.*", "", regex=True).astype(object).where(errors.notna(), None)
+    import pandas as pd
+
+    kinds = [error.partition(":")[0] if isinstance(error, str) else None for error in errors.tolist()]
+    return pd.Series(kinds, index=errors.index, dtype=object)

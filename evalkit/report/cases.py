@@ -146,8 +146,8 @@ def _worst_first(paired: Paired, scorer: str) -> "pd.Index[str]":
 
 def _keys_as_positions(frame: pd.DataFrame, **names: "pd.Index[str]") -> pd.DataFrame:
     """Keep the rows whose keys are all in the given indexes, and replace each key with its position there."""
-    frame = frame.assign(**{key: index.get_indexer(pd.Index(frame[key])) for key, index in names.items()})
-    return frame[(frame[list(names)] >= 0).all(axis=1)]
+    places = {key: index.get_indexer(pd.Index(frame[key])) for key, index in names.items()}
+    return frame.assign(**places)[np.min(list(places.values()), axis=0) >= 0]
 
 
 def _errors(cells: "pd.Series[Any]", redact: bool) -> "pd.Series[Any]":

@@ -15,6 +15,7 @@ import pandas as pd
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.rechecks import ROUNDING
+from evalkit.analysis.stats.intervals import Floats
 from evalkit.core.numbers import with_interval
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars, plural, printable, shorten
@@ -84,11 +85,11 @@ def _colours(signs: Iterable[float]) -> list[str]:
     return [WORSE if sign < 0 else BETTER if sign > 0 else NEUTRAL for sign in signs]
 
 
-def _range_filter(values: "pd.Series[float]") -> str:
+def _range_filter(values: Floats) -> str:
     return f"{float(values.min())!r}~{float(values.max())!r}"
 
 
-def _range_text(values: "pd.Series[float]", sign: str = "") -> str:
+def _range_text(values: Floats, sign: str = "") -> str:
     return " to ".join(dict.fromkeys(f"{end:{sign}.3g}" for end in (values.min(), values.max())))
 
 
@@ -99,16 +100,17 @@ def _step(scale: Scale) -> float:
 
 
 def error_bars(middle: Any, low: Any, high: Any, colour: str = NEUTRAL) -> dict[str, Any]:
+    middle, low, high = (np.asarray(values, dtype=float) for values in (middle, low, high))
     reach = {"array": rounded((high - middle).clip(0)), "arrayminus": rounded((middle - low).clip(0))}
     return {"type": "data", "color": colour, "thickness": 2, "width": 0} | reach
 
 
-def _bin_hover(variant: str, scores: "pd.Series[float]") -> str:
-    return "" if scores.empty else f"{label(variant)}: {plural(len(scores), 'case')} at {_range_text(scores)}"
+def _bin_hover(variant: str, scores: Floats) -> str:
+    return f"{label(variant)}: {plural(len(scores), 'case')} at {_range_text(scores)}" if len(scores) else ""
 
 
-def _bin_filter(paired: Paired, variant: str, scores: "pd.Series[float]") -> str:
-    if scores.empty:
+def _bin_filter(paired: Paired, variant: str, scores: Floats) -> str:
+    if not len(scores):
         return ""
     if variant == paired.baseline and paired.variants:
         return urlencode({"x": _range_filter(scores)})
@@ -125,7 +127,7 @@ def distribution(paired: Paired, scorer: str) -> Figure:
     centres = rounded(starts)
     counts, hovers, filters = [], [], []
     for variant in variants:
-        scores = paired.independence.count_once(paired.means[scorer][[variant]])[variant].dropna()
+        scores = paired.independence.count_once(paired.means[scorer])[variant].dropna().to_numpy()
         bins = np.searchsorted(starts, scores + ROUNDING, side="right") - 1
         parts = [scores[bins == place] for place in range(len(starts))]
         counts.append([len(part) for part in parts])
@@ -176,7 +178,7 @@ def differences(paired: Paired, scorer: str, variant: str) -> Figure:
         hovers = [f"{label(case)}: {moved:+.3g}" for case, moved in change.items()]
         filters = [urlencode({"case": case}) for case in change.index]
     else:
-        parts = [change.iloc[rows] for rows in np.array_split(np.arange(len(change)), 100)]
+        parts = np.array_split(change.to_numpy(), 100)
         places = [(index + 0.5) * len(change) / 100 for index in range(100)]
         heights = rounded(part.mean() for part in parts)
         hovers = [f"{plural(len(part), 'case')}: {_range_text(part, '+')}" for part in parts]
@@ -196,27 +198,25 @@ def differences(paired: Paired, scorer: str, variant: str) -> Figure:
 def scatter(paired: Paired, scorer: str, variant: str) -> Figure:
     """The variant's scores against the baseline's. Cases that lie close together are drawn as one larger point."""
     scale, means = paired.scales[scorer], paired.means[scorer]
-    both = pd.DataFrame({"x": means[paired.baseline], "y": means[variant]}).dropna().rename_axis("case").reset_index()
-    grid = (both[["x", "y"]] / (_step(scale) / (4 if len(both) <= _MOST_SINGLE_MARKS else 2))).round()
-    sides = {f"{side}_{how}": (side, how) for side in "xy" for how in ("min", "max", "mean")}
-    points = both.groupby([grid["x"], grid["y"], np.sign((both["y"] - both["x"]).round(9))]).agg(
-        n=("case", "size"), case=("case", "first"), **sides
-    )
+    change = paired.differences(scorer, variant)
+    before, after = (means[name].reindex(change.index).to_numpy() for name in (paired.baseline, variant))
+    cell = _step(scale) / (4 if len(change) <= _MOST_SINGLE_MARKS else 2)
+    places = np.column_stack([(before / cell).round(), (after / cell).round(), np.sign(change.to_numpy())])
+    points, point_of_case, counts = np.unique(places, axis=0, return_inverse=True, return_counts=True)
+    members = [np.flatnonzero(point_of_case == point) for point in range(len(points))]
     hovers, filters = [], []
-    for point in points.to_dict("records"):
-        alone = point["n"] == 1
-        name = label(point["case"]) if alone else plural(point["n"], "case")
-        hovers.append(f"{name}: {point['x_mean']:.3g} → {point['y_mean']:.3g}")
-        ranges = {side: f"{point[f'{side}_min']!r}~{point[f'{side}_max']!r}" for side in "xy"}
-        filters.append(urlencode({"case": point["case"]} if alone else ranges))
-    signs = points.index.get_level_values(2)
-    size = 7 + 23 * np.sqrt(points["n"] / max([20, *points["n"]]))
-    marker = {"color": _colours(signs), "size": size.round().tolist(), "opacity": 0.85, "line": {"width": 0}}
+    for cases in members:
+        case_id, x, y = change.index[cases[0]], before[cases], after[cases]
+        alone = len(cases) == 1
+        hovers.append(f"{label(case_id) if alone else plural(len(cases), 'case')}: {x.mean():.3g} → {y.mean():.3g}")
+        filters.append(urlencode({"case": case_id} if alone else {"x": _range_filter(x), "y": _range_filter(y)}))
+    size = 7 + 23 * np.sqrt(counts / max([20, *counts]))
+    marker = {"color": _colours(points[:, 2]), "size": size.round().tolist(), "opacity": 0.85, "line": {"width": 0}}
     dots: Figure = {
         "type": "scatter",
         "mode": "markers",
-        "x": rounded(points["x_mean"]),
-        "y": rounded(points["y_mean"]),
+        "x": rounded(before[cases].mean() for cases in members),
+        "y": rounded(after[cases].mean() for cases in members),
         "marker": marker,
         "hovertext": hovers,
         "customdata": filters,
@@ -313,9 +313,9 @@ def latency(data: RunData) -> Figure:
 
 def quality_against_cost(paired: Paired, scorer: str) -> Figure:
     """Variants whose cost is unknown are not drawn, and the title says so."""
-    rows = paired.levels[paired.levels["scorer"] == scorer].join(spend.per_answer(paired.data), on="variant")
-    known = rows.dropna(subset="serving_usd")
-    cost, unknown = known["serving_usd"] * 1000, len(rows) - len(known)
+    rows, serving = paired.levels[paired.levels["scorer"] == scorer], spend.per_answer(paired.data)["serving_usd"]
+    known = rows[[not math.isnan(serving[name]) for name in rows["variant"]]]
+    cost, unknown = [1000 * serving[name] for name in known["variant"]], len(rows) - len(known)
     colours = [SERIES[0] if name == paired.baseline else SERIES[1] for name in known["variant"]]
     dots = {
         "type": "scatter",

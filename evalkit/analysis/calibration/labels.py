@@ -13,7 +13,7 @@ import pandas as pd
 
 from evalkit.analysis.judges import KEYS, judges
 from evalkit.core.errors import EvalkitError, suggest
-from evalkit.core.frames import records
+from evalkit.core.frames import records, tuples
 from evalkit.core.scale import Scale
 from evalkit.core.text import digest, fold, nfc, plural
 from evalkit.core.transcript import Step, as_messages, as_script, as_transcript, steps_of
@@ -46,16 +46,19 @@ def draw(data: RunData, scorer: str) -> pd.DataFrame:
     A case's answers stay together, so that even a few labels hold whole pairs.
     """
     scores, seed = data["scores"], data.info.suite.run.get("seed", 0)
-    rows = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), KEYS].drop_duplicates(KEYS[:2])
-    rows = rows[rows["variant"].isin(data.scales[scorer].judged(data.variants))]
+    judged, repeats = data.scales[scorer].judged(data.variants), dict[tuple[str, str], int]()
+    for case, variant, repeat in tuples(scores[(scores["scorer"] == scorer) & scores["score"].notna()], *KEYS):
+        if variant in judged:
+            repeats.setdefault((case, variant), repeat)
 
     def shuffle_key(name: str) -> str:
         return hashlib.sha256(f"{seed}|{name}".encode()).hexdigest()[:16]
 
-    sort_keys = [
-        shuffle_key(case) + shuffle_key(f"{case}|{variant}") for case, variant in rows[KEYS[:2]].to_numpy().tolist()
+    rows = [
+        (case, variant, repeat, shuffle_key(case) + shuffle_key(f"{case}|{variant}"))
+        for (case, variant), repeat in repeats.items()
     ]
-    return rows.assign(sort_key=sort_keys).sort_values("sort_key", ignore_index=True)
+    return pd.DataFrame(sorted(rows, key=lambda row: row[-1]), columns=[*KEYS, "sort_key"])
 
 
 def with_draw_marked(data: RunData, labels: list[Label]) -> list[Label]:
@@ -85,16 +88,16 @@ def answers(data: RunData, case_ids: Any) -> list[dict[Any, Any]]:
         keys = data["scores"].loc[data["scores"]["case_id"].isin(case_ids), KEYS].drop_duplicates()
         return [row | dict.fromkeys(("text", "hash", "pair_hash")) for row in keys.to_dict("records")]
     outputs = data["outputs"].loc[lambda rows: rows["case_id"].isin(case_ids) & rows["error"].isna()]
-    texts = pd.Series([_rated_text(row) for row in records(outputs)], index=outputs.index, dtype=object)
-    rows = outputs[[*KEYS, "context", "output"]].assign(text=texts)
-    baseline_texts = (
-        rows[rows["variant"] == data.variants[0]].set_index(["case_id", "repeat"])["text"].rename("baseline_text")
-    )
-    rows = rows.join(baseline_texts, on=["case_id", "repeat"]).join(
-        data["cases"].set_index("case_id")["input"], on="case_id"
-    )
-    answer_rows = records(rows)
-    for row in answer_rows:  # The letter keeps a spreadsheet from reading a hash as a number.
+    inputs = dict(tuples(data["cases"], "case_id", "input"))
+    answer_rows = [
+        {name: row[name] for name in (*KEYS, "context", "output")} | {"text": _rated_text(row)}
+        for row in records(outputs)
+    ]
+    texts = {(row["case_id"], row["variant"], row["repeat"]): row["text"] for row in answer_rows}
+    for row in answer_rows:
+        row["baseline_text"] = texts.get((row["case_id"], data.variants[0], row["repeat"]))
+        row["input"] = inputs.get(row["case_id"])
+        # The letter keeps a spreadsheet from reading a hash as a number.
         row["hash"] = "h" + digest([row["input"], row["text"]])[:16]
         row["pair_hash"] = "p" + digest([row["input"], row["text"], row["baseline_text"]])[:16]
     return answer_rows

@@ -167,6 +167,8 @@ class GatedRun:
         """The score rows of the critical cases that this scorer applies to."""
         ids = set().union(*(critical_ids(rule, self._cases) for rule in self.rules_for(scorer)))
         scores = self.paired.data["scores"]
+        if not ids:
+            return scores.iloc[:0]
         scores = scores[scores["case_id"].isin(ids)]
         return scores[
             (scores["scorer"] == scorer) & (scores["variant"] == variant) & (scores["status"] != "not_applicable")
@@ -189,8 +191,9 @@ class GatedRun:
                 yield Suspect(rule, variant, scorer, case_id, float(before), float(after), accept.get(case_id))
 
         critical = self.critical(scorer, variant)
-        worst = critical["score"].fillna(scale.low).groupby(critical["case_id"], sort=False).mean()
-        yield from as_suspects("critical", worst.index[worst < scale.pass_at - ROUNDING].tolist(), {})
+        if len(critical):
+            worst = critical["score"].fillna(scale.low).groupby(critical["case_id"], sort=False).mean()
+            yield from as_suspects("critical", worst.index[worst < scale.pass_at - ROUNDING].tolist(), {})
         if self.can_break(scorer):
             fell = self.paired.differences(scorer, variant).loc[lambda change: fell_far(change, scale)]
             worst_first = fell.sort_index().sort_values(kind="stable").index.tolist()
@@ -203,10 +206,10 @@ class GatedRun:
         A case that fails alike on both sides is no suspect: the edit is not the cause.
         """
         scale, scores, baseline = self.paired.scales[scorer], self.paired.data["scores"], self.paired.baseline
+        if self.missing.empty:
+            return []
         failed = self.missing[(self.missing["scorer"] == scorer) & (self.missing["status"] == "error")]
         failed = failed[failed["variant"].isin([baseline, variant])]
-        if failed.empty:
-            return []
         failed = failed.assign(kind=error_kinds(failed["error"]))
         failed = failed[~failed.duplicated(["case_id", "repeat", "kind"], keep=False)]
         rows = scores[(scores["scorer"] == scorer) & scores["case_id"].isin(failed["case_id"])]
@@ -232,11 +235,12 @@ def missing(rows: pd.DataFrame) -> "pd.Series[bool]":
 def retired(paired: Paired) -> "pd.Series[bool]":
     """The rows of scores that the baseline lacks because its model is gone. No run will bring them."""
     scores = paired.data["scores"]
-    errors = scores["error"][scores["error"].notna() & (scores["variant"] == paired.baseline)]
-    return (error_kinds(errors) == RETIRED).reindex(scores.index, fill_value=False) & bool(paired.variants)
+    return (error_kinds(scores["error"]) == RETIRED) & (scores["variant"] == paired.baseline) & bool(paired.variants)
 
 
 def missing_scores(paired: Paired) -> pd.DataFrame:
     """The rows of scores that another run could fill in."""
     scores = paired.data["scores"]
+    if scores["error"].isna().all():
+        return scores.iloc[:0]
     return scores[missing(scores) & ~retired(paired)]

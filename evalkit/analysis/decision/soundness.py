@@ -120,10 +120,9 @@ def lopsided_failures(
 ) -> Iterator[Check]:
     """Flags cases that have no score on `variant` but have one on `other`. Many of those may hide breaks."""
     scores = missing_scores(paired)
-    failed = scores[(scores["status"] == "error") & scores["scorer"].isin(scorers)]
-    failed = failed[~failed["case_id"].isin(accepted)]
-    if failed.empty:
+    if scores.empty:
         return
+    failed = scores[(scores["status"] == "error") & scores["scorer"].isin(scorers) & ~scores["case_id"].isin(accepted)]
 
     def cases_without_score(name: str) -> set[str]:
         rows = failed[failed["variant"] == name]

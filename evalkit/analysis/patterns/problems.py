@@ -8,7 +8,7 @@ import pandas as pd
 from evalkit.analysis import judges
 from evalkit.analysis.compare import ROUNDING, Paired
 from evalkit.core.answer import failed_answer
-from evalkit.core.frames import records
+from evalkit.core.frames import records, tuples
 
 OTHER = "other"
 _COLUMNS = ["scorer", "case_id", "variant", "reason", "input", "mistake"]
@@ -25,26 +25,31 @@ def problems(paired: Paired) -> pd.DataFrame:
     With repeats, the reason is that of the lowest score. A missing score is no problem of the answer's.
     """
     data = paired.data
-    scores = data["scores"].dropna(subset="score").sort_values("score", kind="stable")
-    lowest = scores.drop_duplicates(["scorer", "case_id", "variant"]).sort_index()
-    lowest = lowest.merge(data["outputs"][[*judges.KEYS, "failure"]], on=judges.KEYS, how="left")
-    inputs = data["cases"].set_index("case_id")["input"].dropna().to_dict()
-    found = []
+    failing: dict[tuple[str, str], set[str]] = {}
     for scorer in _scores_to_read(paired):
-        scale, means, kind = paired.scales[scorer], paired.means[scorer], judges.kind(data, scorer)
+        scale, means = paired.scales[scorer], paired.means[scorer]
         mark = scale.middle if scale.against_baseline else scale.pass_at
         for variant in scale.judged([paired.baseline, *paired.variants]):
-            rows = lowest[(lowest["scorer"] == scorer) & (lowest["variant"] == variant)]
-            for row in records(rows[rows["case_id"].isin(means.index[means[variant] < mark - ROUNDING])]):
-                case_input = inputs.get(row["case_id"], "")
-                found.append((scorer, row["case_id"], variant, row["reason"] or "", case_input, _mistake(row, kind)))
+            failing[scorer, variant] = set(means.index[means[variant] < mark - ROUNDING].tolist())
+    lowest: dict[tuple[str, str], dict[str, dict[str, Any]]] = {key: {} for key in failing}
+    for row in records(data["scores"][data["scores"]["case_id"].isin(set().union(*failing.values()))]):
+        key, case_id = (row["scorer"], row["variant"]), row["case_id"]
+        if row["score"] is not None and case_id in failing.get(key, ()):
+            lowest[key][case_id] = min(lowest[key].get(case_id, row), row, key=lambda repeat: repeat["score"])
+    inputs = dict(tuples(data["cases"], "case_id", "input"))
+    failures = {row[:3]: row[3] for row in tuples(data["outputs"], *judges.KEYS, "failure")}
+    found = []
+    for (scorer, variant), rows in lowest.items():
+        for case_id, row in rows.items():
+            mistake = _mistake(row, failures.get((case_id, variant, row["repeat"])), judges.kind(data, scorer))
+            found.append((scorer, case_id, variant, row["reason"] or "", inputs.get(case_id) or "", mistake))
     return pd.DataFrame(found, columns=_COLUMNS, dtype=object)
 
 
-def _mistake(row: dict[str, Any], kind: str) -> str:
+def _mistake(row: dict[str, Any], failure: str | None, kind: str) -> str:
     """What went wrong, where the run stores that as data. Empty where only the reason's words can tell."""
-    if row["failure"]:
-        return f"Failed answer: {failed_answer(row['failure']).message}"
+    if failure:
+        return f"Failed answer: {failed_answer(failure).message}"
     detail = json.loads(row["detail"] or "{}")
     if kind == "classification" and detail:
         return f"Expected “{detail['expected']}”, given “{detail['predicted'] or ''}”"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
 from evalkit.core.scale import Scale
-from evalkit.data.run_tables import table
+from evalkit.data.run_tables import empty_table
 from evalkit.data.storage.label_file import Label
 
 if TYPE_CHECKING:
@@ -172,7 +172,7 @@ class RunData:
     labels_fault: str | None = None  # Why the folder's labels could not be read.
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
-        return self.tables[name] if name in self.tables else table(name, [])
+        return self.tables[name] if name in self.tables else empty_table(name).copy(deep=False)
 
     def visible(self) -> "RunData":
         """The run without its held-out cases. Every feature that helps to edit the prompt must start from this."""

@@ -11,14 +11,15 @@ _MOST_ROWS = 100
 
 
 def alerts(paired: Paired) -> list[str]:
-    wins = paired.summary[(paired.summary["verdict"] == "better") & paired.summary["scorer"].isin(judges(paired.data))]
-    if wins.empty or (sizes := lengths(paired.data)) is None:
+    compared = [(scorer, variant) for variant in paired.variants for scorer in judges(paired.data)]
+    wins = [pair for pair in compared if paired.test(*pair).verdict == "better"]
+    if not wins or (sizes := lengths(paired.data)) is None:
         return []
     messages = [
         f"Length may explain the win of {variant} on {scorer}: its answers are {effect.length_ratio - 1:.0%} longer, "
         f"and longer answers score higher. The raw difference is {effect.diff:+.3g}; adjusted for length it is "
         f"{with_interval(effect.adjusted_diff, effect.adjusted_low, effect.adjusted_high, '+.3g', named=True)}."
-        for scorer, variant in zip(wins["scorer"], wins["variant"], strict=True)
+        for scorer, variant in wins
         if (effect := length_effect(paired, sizes, scorer, variant)).length_explains
     ]
     if len(messages) > _MOST_ALERTS + 1:
