@@ -245,7 +245,7 @@ class Paired:
             for case_id, *scores, change in zip(*(column.tolist() for column in columns), strict=True):
                 if change * sign > 0:
                     rows.append((case_id, variant, scorer, *scores, change))
-        rows.sort(key=lambda row: (-abs(row[-1]), row[0]))
+        rows.sort(key=lambda row: (-abs(float(row[-1])), row[0]))
         table = pd.DataFrame(rows, columns=["case_id", "variant", "scorer", "baseline_score", "score", "diff"])
         return table if rows else table.astype({"baseline_score": float, "score": float, "diff": float})
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -69,7 +69,7 @@ def breakdown(data: RunData) -> pd.DataFrame:
         "saved_usd": np.where(from_cache, price, 0.0),
     }
     seconds = calls["latency_s"].to_numpy(float)
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (*key, *(values[places].sum() for values in amounts.values()), *_percentiles(seconds[places]))
         for key, places in groups.items()
     ]

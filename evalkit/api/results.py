@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from evalkit.analysis.changes.find import change_table
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.consistency import consistency
 from evalkit.analysis.decision.decide import decision_of
@@ -29,6 +30,11 @@ class Results(Scored):
     def decision(self) -> Decision:
         """Ship or hold, and why: by the suite's gate, or by the standard rules where it has none."""
         return decision_of(self._paired)
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """What differs in the answers beyond chance, such as their length or a phrase, the clearest first."""
+        return change_table(self._paired)
 
     @property
     def consistency(self) -> pd.DataFrame:

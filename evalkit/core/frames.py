@@ -23,8 +23,11 @@ def records(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
 
 def tuples(frame: "pd.DataFrame", *columns: str) -> list[tuple[Any, ...]]:
     """Each row's cells in these columns, with None for a null text. Looping over them beats pandas on a small table."""
-    cells = (frame[name].to_numpy(na_value=None) if frame[name].dtype.kind == "O" else frame[name] for name in columns)
-    return list(zip(*(column.tolist() for column in cells), strict=True))
+    return list(zip(*(_cells(frame[name]) for name in columns), strict=True))
+
+
+def _cells(column: Any) -> list[Any]:
+    return list((column.to_numpy(na_value=None) if column.dtype.kind == "O" else column).tolist())
 
 
 def text_dtype() -> Any:

@@ -147,7 +147,8 @@ def _worst_first(paired: Paired, scorer: str) -> "pd.Index[str]":
 def _keys_as_positions(frame: pd.DataFrame, **names: "pd.Index[str]") -> pd.DataFrame:
     """Keep the rows whose keys are all in the given indexes, and replace each key with its position there."""
     places = {key: index.get_indexer(pd.Index(frame[key])) for key, index in names.items()}
-    return frame.assign(**places)[np.min(list(places.values()), axis=0) >= 0]
+    is_known: NDArray[np.bool_] = np.min(list(places.values()), axis=0) >= 0
+    return frame.assign(**places)[is_known]
 
 
 def _errors(cells: "pd.Series[Any]", redact: bool) -> "pd.Series[Any]":

@@ -178,7 +178,7 @@ def differences(paired: Paired, scorer: str, variant: str) -> Figure:
         hovers = [f"{label(case)}: {moved:+.3g}" for case, moved in change.items()]
         filters = [urlencode({"case": case}) for case in change.index]
     else:
-        parts = np.array_split(change.to_numpy(), 100)
+        parts = np.array_split(np.asarray(change, dtype=np.float64), 100)
         places = [(index + 0.5) * len(change) / 100 for index in range(100)]
         heights = rounded(part.mean() for part in parts)
         hovers = [f"{plural(len(part), 'case')}: {_range_text(part, '+')}" for part in parts]

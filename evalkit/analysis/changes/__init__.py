@@ -1,0 +1,1 @@
+"""What an edit did to the answers themselves. It needs no model."""

@@ -1,0 +1,202 @@
+"""Which traits of the answers differ from the baseline's by more than chance."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from evalkit.analysis.changes import phrases
+from evalkit.analysis.changes.traits import FORMS, REFUSAL, Reading, read
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.stats import max_t
+from evalkit.analysis.stats.sign_flip import fewest_changes
+from evalkit.core.frames import records
+from evalkit.core.text import digest, plural
+
+_ALPHA = 0.03  # For all traits and variants together. It leaves a margin under the 5% that the docs promise.
+_FEWEST_MOVED = fewest_changes(_ALPHA)
+_MOST_SEARCHED = 500  # Pairs of answers in which phrases are looked for. Those that are found are counted in all.
+_MOST_TRIED, _MOST_PHRASES = 200, 15
+_MOSTLY = 0.7
+_COUNTS = ("words", "turns")
+_QUOTING = ("says ", "opens with ", "ends with ", "calls ")
+
+
+class Change(NamedTuple):
+    variant: str
+    trait: str
+    before: float  # The mean of `words` and `turns`. Of any other trait, the share of answers that have it.
+    after: float
+    p_value: float  # It allows for all the traits and variants that were tried.
+    sentence: str
+    case_ids: list[str]  # Those that moved this way, the furthest first.
+
+
+class Changes(NamedTuple):
+    found: list[Change]  # The clearest first.
+    otherwise: str = ""  # What to say where none is found. Empty if there were no answers to compare.
+
+
+class _Pair(NamedTuple):
+    case_id: str
+    unit: int  # Its cluster, or else its case. The answers of one unit are not independent.
+    before: Reading
+    after: Reading
+
+
+_CHANGES: WeakKeyDictionary[Paired, dict[str, Changes]] = WeakKeyDictionary()
+
+
+def changes_of(paired: Paired) -> dict[str, Changes]:
+    """By variant. Held-out cases are left out, as these findings guide the next edit."""
+    if "changes" in paired.data.tables:  # A redacted copy has no answers, and brings the findings that are safe.
+        kept = [Change(**row) for row in records(paired.data["changes"])]
+        return {name: Changes([change for change in kept if change.variant == name]) for name in paired.variants}
+    if paired not in _CHANGES:
+        _CHANGES[paired] = {name: _compare(paired, name, pairs) for name, pairs in _pairs(paired).items()}
+    return _CHANGES[paired]
+
+
+def change_table(paired: Paired) -> pd.DataFrame:
+    rows = [change for changes in changes_of(paired).values() for change in changes.found]
+    return pd.DataFrame(rows, columns=Change._fields).astype({"before": float, "after": float, "p_value": float})
+
+
+def shareable(paired: Paired) -> pd.DataFrame:
+    """The changes that quote nothing from the answers."""
+    table = change_table(paired)
+    return table.loc[[not trait.startswith(_QUOTING) for trait in table["trait"]]]
+
+
+def _pairs(paired: Paired) -> dict[str, list[_Pair]]:
+    """By variant, each answer with the baseline's of the same repeat, in an order that the dataset's cannot affect."""
+    pairs: dict[str, list[_Pair]] = {name: [] for name in paired.variants}
+    if not pairs:
+        return pairs
+    held_out, compared = set(paired.data.info.held_out), {paired.baseline, *pairs}
+    readings = {
+        (row["case_id"], row["repeat"], row["variant"]): read(row)
+        for row in records(paired.data["outputs"])
+        if row["error"] is None and row["variant"] in compared and row["case_id"] not in held_out
+    }
+    case_ids = sorted({case_id for case_id, _, _ in readings}, key=digest)
+    copies = paired.independence.originals.to_dict()
+    originals = pd.Index([copies.get(case_id, case_id) for case_id in case_ids], dtype=object)
+    clusters = paired.independence.clusters(originals)
+    units = dict(zip(case_ids, pd.factorize(originals if clusters is None else clusters)[0].tolist(), strict=True))
+    for case_id, repeat, variant in sorted(readings, key=lambda key: (key[1], units[key[0]], key[0])):
+        if variant in pairs and (before := readings.get((case_id, repeat, paired.baseline))):
+            pairs[variant].append(_Pair(case_id, units[case_id], before, readings[case_id, repeat, variant]))
+    return pairs
+
+
+def _compare(paired: Paired, variant: str, pairs: list[_Pair]) -> Changes:
+    if all("is empty" in side.traits for pair in pairs for side in (pair.before, pair.after)):
+        return Changes([])
+    units = len({pair.unit for pair in pairs})
+    if units < _FEWEST_MOVED:
+        too_few = f"With {plural(units, paired.independence.unit)}, no change in the answers can be told from chance."
+        return Changes([], too_few)
+    traits, wording = _trait_moves(pairs), _phrase_moves(pairs[:_MOST_SEARCHED])
+    scores, p_values = max_t.either_way(_matrix([*traits.values(), *wording.values()]))
+    p_values = p_values * len(paired.variants)
+    names = [*traits, *wording]
+    clear = [place for place in np.argsort(-np.abs(scores).round(9), kind="stable") if p_values[place] <= _ALPHA]
+    found = {}
+    for place in (place for place in clear if place < len(traits)):
+        values = [(pair.before.traits.get(names[place], 0), pair.after.traits.get(names[place], 0)) for pair in pairs]
+        found[place] = _change(variant, names[place], pairs, values, p_values[place])
+    clear_phrases = {place: names[place] for place in clear if place >= len(traits)}
+    found |= dict(_phrase_changes(variant, pairs, clear_phrases, scores.tolist(), p_values.tolist()))
+    # Whole answers can disagree with the test, which cuts them to one length or takes the logarithm of a count.
+    agreeing = [found[at] for at in clear if at in found and (found[at].after - found[at].before) * scores[at] > 0]
+    return Changes(_echoes_last(agreeing), "The answers did not change beyond chance in length, form or wording.")
+
+
+def _trait_moves(pairs: list[_Pair]) -> dict[str, dict[int, float]]:
+    """By trait and unit, how far it moved. The logarithm keeps one very long answer from drowning the rest."""
+    moves: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+    for _, unit, before, after in pairs:
+        for name in before.traits | after.traits:
+            if name != "words" or before.is_unspaced == after.is_unspaced:  # Else they count different things.
+                moves[name][unit] += math.log1p(after.traits.get(name, 0)) - math.log1p(before.traits.get(name, 0))
+    return moves
+
+
+def _phrase_moves(pairs: list[_Pair]) -> dict[str, dict[int, float]]:
+    """By phrase and unit, in how many more answers it stands. One that moved too rarely to count is left out."""
+    differing = [pair for pair in pairs if pair.before.line != pair.after.line]
+    sides = [phrases.of_pair(pair.before.line, pair.after.line) for pair in differing]
+    moved = [before ^ after for before, after in sides]
+    counts = Counter(phrase for each in moved for phrase in each)
+    common = {phrase for phrase, count in counts.items() if count >= _FEWEST_MOVED and phrases.is_telling(phrase)}
+    moves: dict[str, dict[int, float]] = {phrase: defaultdict(float) for phrase in sorted(common)}
+    for pair, each, (_, after) in zip(differing, moved, sides, strict=True):
+        for phrase in each & common:
+            moves[phrase][pair.unit] += 1 if phrase in after else -1
+    return moves
+
+
+def _matrix(rows: list[dict[int, float]]) -> csr_array:
+    starts = np.cumsum([0, *map(len, rows)])
+    units, moves = [unit for row in rows for unit in row], [move for row in rows for move in row.values()]
+    return csr_array((np.array(moves, dtype=float).round(9), units, starts))
+
+
+def _phrase_changes(
+    variant: str, pairs: list[_Pair], clear: dict[int, str], scores: list[float], p_values: list[float]
+) -> Iterator[tuple[int, Change]]:
+    """Each phrase at its full length. One that shares a word and most cases with a clearer one is left out."""
+    kept: list[tuple[set[str], set[str]]] = []
+    anywhere_first = sorted(clear, key=lambda place: not phrases.as_trait(clear[place]).startswith("says"))
+    tried = set(list(clear)[:_MOST_TRIED])
+    for place in filter(tried.__contains__, anywhere_first):
+        lines = [(pair.after if scores[place] > 0 else pair.before).line for pair in pairs[:_MOST_SEARCHED]]
+        phrase = phrases.grown(clear[place], lines)
+        values = [(f" {phrase} " in pair.before.line, f" {phrase} " in pair.after.line) for pair in pairs]
+        change = _change(variant, phrases.as_trait(phrase), pairs, values, p_values[place])
+        words, cases = phrases.telling_words(phrase), set(change.case_ids)
+        if not any(words & others and len(cases & theirs) >= _MOSTLY * len(cases) for others, theirs in kept):
+            kept.append((words, cases))
+            yield place, change
+        if len(kept) == _MOST_PHRASES:
+            return
+
+
+def _change(variant: str, trait: str, pairs: list[_Pair], values: Sequence[tuple[float, float]], p: float) -> Change:
+    before, after = (sum(side) / len(pairs) for side in zip(*values, strict=True))
+    moves: dict[str, float] = defaultdict(float)
+    for pair, (old, new) in zip(pairs, values, strict=True):
+        moves[pair.case_id] += new - old if after > before else old - new
+    moved = sorted((case_id for case_id in moves if moves[case_id] > 0), key=lambda case_id: (-moves[case_id], case_id))
+    return Change(variant, trait, before, after, float(p), _sentence(trait, before, after, pairs), moved)
+
+
+def _sentence(trait: str, before: float, after: float, pairs: list[_Pair]) -> str:
+    direction = "up" if after > before else "down"
+    if trait in _COUNTS:
+        is_unspaced = trait == "words" and 2 * sum(pair.after.is_unspaced for pair in pairs) > len(pairs)
+        old, new = (f"{mean:,.{0 if abs(after - before) >= 3 else 1}f}" for mean in (before, after))
+        subject = "Answers" if trait == "words" else "Conversations"
+        longer = "longer" if after > before else "shorter"
+        unit = "characters" if is_unspaced else trait
+        return f"{subject} are {longer}: {new} {unit} on average, {direction} from {old}."
+    verb, space, rest = trait.partition(" ")
+    verb = {"has": "have", "is": "are"}.get(verb, verb.removesuffix("s"))
+    rest = re.sub(r"\bi\b(?!\.)", "I", rest)
+    had, have = (round(share * len(pairs)) for share in (before, after))
+    more = "More" if after > before else "Fewer"
+    return f"{more} answers {verb}{space}{rest}: {have:,} of {len(pairs):,}, {direction} from {had:,}."
+
+
+def _echoes_last(changes: list[Change]) -> list[Change]:
+    """Screens show the first few, and `refuses` only says again what `says "i cannot help"` does."""
+    quotes = " ".join(change.trait for change in changes[:3] if change.trait.startswith(_QUOTING))
+    patterns = {"apologises": FORMS["apologises"], "refuses": REFUSAL}
+    return sorted(changes, key=lambda change: change.trait in patterns and bool(patterns[change.trait].search(quotes)))

@@ -1,0 +1,75 @@
+"""The phrases of an answer.
+
+They are read from its line, in which a space parts two words and several spaces part two clauses. The line of
+"Sorry, we can't." is " ^ sorry  we can't $ ". In a script without spaces, each character counts as a word.
+"""
+
+import re
+from collections import Counter
+
+from evalkit.core.words import MARKS, STOP_WORDS, UNSPACED
+
+START, END = "^", "$"
+_MOST_READ = 400  # Words of one answer.
+_LONGEST = 12  # Words in a phrase that has grown.
+_NEARLY_ALL = 0.8
+_LETTERS = rf"(?:[^\W_{UNSPACED}]+|[{MARKS}]+)+"
+# Punctuation matches outside the group, and so gives an empty word.
+_WORD = re.compile(rf"([{UNSPACED}][\u0e31\u0e34-\u0e3a\u0e47-\u0e4e]*|{_LETTERS}(?:['.@-]{_LETTERS})*)|\S|\n")
+_NEEDLESS_SPACE = re.compile(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
+_FILLER = STOP_WORDS | {START, END, "it's", "i'm", "you're", "that's", "here's"}
+
+
+def as_line(text: str) -> str:
+    return f" {START} {' '.join(_WORD.findall(text)).strip()} {END} "
+
+
+def of_pair(*lines: str) -> list[set[str]]:
+    """Each answer's phrases of up to three words, with those that open and end it.
+
+    Both are cut to the same length first, or else the shorter one would seem to lack every common word.
+    """
+    length = min(_MOST_READ, *(len(line.split()) for line in lines))
+    return [_phrases(line, length) for line in lines]
+
+
+def _phrases(line: str, room: int) -> set[str]:
+    clauses = line.split("  ")
+    ending = clauses[-1].split()
+    found = {" ".join(ending[-size:]) for size in (2, 3, 4)}
+    for clause in clauses:
+        words = clause.split()[:room]
+        for size in (1, 2, 3):
+            found.update(map(" ".join, zip(*(words[start:] for start in range(size)), strict=False)))
+        room -= len(words)
+        if not room:
+            break
+    return found
+
+
+def telling_words(phrase: str) -> set[str]:
+    return {word for word in phrase.split() if word not in _FILLER and not word.isdigit()}
+
+
+def is_telling(phrase: str) -> bool:
+    """Stop words, numbers and a single character say nothing to a reader."""
+    return len("".join(telling_words(phrase))) > 1
+
+
+def grown(phrase: str, lines: list[str]) -> str:
+    """The phrase with the words that stand around it in nearly all the lines that have it."""
+    lines = [line for line in lines if f" {phrase} " in line]
+    for template in (r" ({} [^ ^$]+) ", r" ([^ ^$]+ {}) "):
+        while len(phrase.split()) < _LONGEST:
+            longer = re.compile(template.format(re.escape(phrase)))
+            counts = Counter(match[1] for line in lines if (match := longer.search(line)))
+            if not counts or max(counts.values()) < _NEARLY_ALL * len(lines):
+                break
+            phrase = counts.most_common(1)[0][0]
+    return phrase
+
+
+def as_trait(phrase: str) -> str:
+    verb = "opens with" if phrase.startswith(START) else "ends with" if phrase.endswith(END) else "says"
+    text = _NEEDLESS_SPACE.sub("", phrase.strip(f"{START}{END} "))
+    return f'{verb} "{text}"'
