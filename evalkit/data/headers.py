@@ -93,7 +93,7 @@ EXAMPLES: Names = {
 LOGS: Names = {
     "request": (
         "messages request proxy_server_request request_body body input inputs kwargs contents",
-        "conversation question query user_input user_message prompt text message utterance content",
+        "conversation conversations question query user_input user_message prompt text message utterance content",
     ),
     "reply": ("response response_body output outputs choices completion answer reply logged_output assistant",),
 }

@@ -82,6 +82,10 @@ def check_names(names: Sequence[str], place: str) -> None:
         seen.add(fold(name))
 
 
+def is_units(fields: Sequence[str]) -> bool:
+    return len(fields) > 1 and all(_UNIT.fullmatch(field.strip()) for field in fields)
+
+
 def is_total(fields: Sequence[str]) -> bool:
     """Whether the row is a word such as Total and then figures. A word and one figure alone may be a case."""
     label, *rest = [field.strip() for field in fields if field.strip()]
@@ -120,7 +124,7 @@ def grid_rows(lines: Iterable[Line], name: str, unit: str, known: Collection[str
         for row in rows:
             if all(title == cell.strip() for title, cell in row.cells.items()):
                 raise EvalkitError(f"{row.place} repeats the header. Remove it.")
-    if len(rows) > 1 and len(columns) > 1 and all(_UNIT.fullmatch(cell.strip()) for cell in rows[0].cells.values()):
+    if len(rows) > 1 and is_units(list(rows[0].cells.values())):
         notify(f"Warning: {rows[0].place} looks like a row of units, and is read as data. If it is one, remove it.")
     if len(rows) > 1 and is_total(list(rows[-1].cells.values())):
         notify(f"Note: {rows.pop().place} is a row of totals, and is left out.")

@@ -1,7 +1,7 @@
 """`collect`: a varied set of cases from logs."""
 
-import json
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from evalkit.core.case import Case, conversation
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify, plural, some, to_json
 from evalkit.data.case_file import CaseFile, with_ids
-from evalkit.workflows.collect import mask as masking
 from evalkit.workflows.collect.choose import kinds_of
+from evalkit.workflows.collect.conversation import Turn
 from evalkit.workflows.collect.exchanges import CUT_SHORT, conversation_of
+from evalkit.workflows.collect.mask import Masker, what_was_masked
 from evalkit.workflows.collect.pool import Pool, plain_form
 from evalkit.workflows.collect.records import sources
 from evalkit.workflows.collect.turns import case_at, gist
@@ -41,7 +42,7 @@ def collect(
         logs: A path or a list of paths, a DataFrame, or the records themselves.
         size: The most cases to pick.
         each_turn: Take every point where the assistant spoke in a conversation, with the `tool_results` after it.
-        mask: Replace e-mail addresses, phone numbers, card numbers and keys. Names are not masked.
+        mask: Replace secrets, e-mail addresses and personal numbers. Names and postal addresses are not found.
         column: The column that holds the requests, where it has no usual name.
         out: A dataset file to write or add to. Kinds of request that it already covers are skipped.
     """
@@ -56,31 +57,40 @@ def collect(
     if not pool.candidates:
         raise EvalkitError(f"there is no request in the logs. {_unusable(pool) or 'They are empty.'}")
     candidates = list(pool.candidates.values())
-    texts = [_comparable(json.loads(candidate.conversation), candidate.point) for candidate in candidates]
+    texts = [_comparable(candidate.turns(), candidate.point) for candidate in candidates]
     existing = [_existing_text(case) for case in file.cases if case["input"]] if file else []
     kinds = kinds_of(texts, [candidate.count for candidate in candidates], existing, size)
     cases = []
+    left_out: Counter[str] = Counter()
+    masker = Masker()
+    prepared: dict[bytes, list[Turn]] = {}  # A conversation may give many cases, and is masked once.
     for kind, count in zip(kinds, _counts([kind.requests for kind in kinds], pool, each_turn), strict=True):
-        if not kind.covered:
-            case = case_at(json.loads(candidates[kind.pick].conversation), candidates[kind.pick].point)
-            cases.append({name: masking.mask(cell) if mask else cell for name, cell in case.items()} | {"count": count})
+        if kind.covered:
+            continue
+        pick = candidates[kind.pick]
+        if pick.conversation not in prepared:
+            prepared[pick.conversation] = masker.conversation(pick.turns()) if mask else pick.turns()
+        case, lacks = case_at(prepared[pick.conversation], pick.point)
+        left_out += lacks
+        if case["input"]:
+            cases.append(case | {"count": count})
     columns = _ALWAYS + [name for name in ("logged_tool_calls", "tool_results") if any(case[name] for case in cases)]
     cases = [{name: case[name] for name in columns} for case in with_ids(cases)]
     if file is not None:
         file.add(cases)
-    _tell(pool, cases, len(kinds) - len(cases), each_turn, mask)
+    _tell(pool, cases, sum(kind.covered for kind in kinds), left_out, each_turn, mask)
     return pd.DataFrame(cases, columns=columns)
 
 
-def _comparable(messages: list[dict[str, Any]], point: int) -> str:
+def _comparable(turns: list[Turn], point: int) -> str:
     """The same for a logged request and for the masked case that was made of it."""
-    return plain_form(masking.mask_text(gist(messages, point)))
+    return plain_form(Masker().text(gist(turns, point)))
 
 
 def _existing_text(case: Case) -> str:
     logged = conversation_of(conversation(case) or str(case["input"]), None)
-    messages = [message for message in logged if message["role"] not in ("system", "developer")] or logged
-    return _comparable(messages, len(messages))
+    turns = [turn for turn in logged if turn.role != "system"] or logged or [Turn("user")]
+    return _comparable(turns, len(turns))
 
 
 def _counts(sampled: list[int], pool: Pool, each_turn: bool) -> list[int]:
@@ -97,7 +107,9 @@ def _unusable(pool: Pool) -> str:
     return f"{plural(pool.unusable.total(), 'line')} could not be used: {'; '.join(causes)}." if causes else ""
 
 
-def _tell(pool: Pool, cases: list[dict[str, Any]], skipped: int, each_turn: bool, masked: bool) -> None:
+def _tell(
+    pool: Pool, cases: list[dict[str, Any]], skipped: int, left_out: Counter[str], each_turn: bool, masked: bool
+) -> None:
     lines = [f"Collected {plural(len(cases), 'case')} from {plural(pool.lines, 'line')}.", _unusable(pool)]
     if skipped:
         lines.append(f"Skipped {plural(skipped, 'kind')} of request that the file already covers.")
@@ -105,14 +117,19 @@ def _tell(pool: Pool, cases: list[dict[str, Any]], skipped: int, each_turn: bool
         lines.append(f"They were picked from a random {pool.rate * 100:.2g}% of the lines, so `count` is an estimate.")
     if cut := [case["case_id"] for case in cases if CUT_SHORT in to_json(case)]:
         lines.append(f"Warning: LiteLLM cut text out of {some(cut)} when it logged them. Look for '{CUT_SHORT}'.")
+    if left_out:
+        lacks = "; ".join(f"{what} ({count:,})" for what, count in left_out.items())
+        lines.append(f"Warning: so that an API accepts the cases, these were left out of them: {lacks}.")
+    if roles := pool.unknown_roles:
+        lines.append(
+            f"Warning: left out {plural(roles.total(), 'message')} with an unknown role: "
+            f"{some(list(map(repr, roles)))}. To keep one, name its role user, assistant or tool."
+        )
     if pool.had_system_messages:
         lines.append("System messages were left out, as a suite sends its own prompt.")
     if pool.had_earlier_turns and not each_turn:
         lines.append("A conversation gave one case, at its end. --each-turn makes a case of each of its replies.")
     if masked:
-        values = plural(len(set(masking.PLACEHOLDER.findall(to_json(cases)))), "value")
-        lines.append(
-            f"Masked {values} (e-mail addresses, phone numbers, card numbers and keys). "
-            "Names and postal addresses are not masked, so read the cases before you share them."
-        )
+        lines.append(what_was_masked(cases))
+        lines.append("Names and postal addresses are not masked, as they are not found. Read the cases before sharing.")
     notify("\n".join(filter(None, lines)))

@@ -1,147 +1,104 @@
-"""Masks e-mail addresses, phone numbers, card numbers and keys. It does not find names or postal addresses."""
+"""Replaces the secrets and personal numbers of a conversation with placeholders."""
 
 import re
+from collections import Counter
 from typing import Any
 
 from evalkit.core.text import digest, to_json
 from evalkit.data.nested import structured
+from evalkit.workflows.collect.conversation import Turn
+from evalkit.workflows.collect.private_values import Found, Kind, kind_of_field, private_values
 
-PLACEHOLDER = re.compile(r"\[(?:email|phone|card|key)-[0-9a-f]{5}\]")
-# Chinese, Japanese and Thai put no space around an address, so their letters are never part of one.
-_LETTER = r"0-9A-Za-z\u00c0-\u052f\u1e00-\u1eff"
-_AT = r"(?:[@＠]|%40| ?[\[(]at[\])] ?)"
-_DOT = r"(?:\.| ?[\[(]dot[\])] ?)"
-_EMAIL = re.compile(
-    rf"(?<![{_LETTER}_])(?P<name>[{_LETTER}_](?:[{_LETTER}_.%+'-]|\\_){{0,63}})(?:{_AT}| @ )"
-    rf"(?P<domain>(?:[{_LETTER}-]{{1,63}}+{_DOT}){{1,7}}(?![0-9])[{_LETTER}]{{2,24}})"
-)
-_HAS_AT = re.compile(_AT)
-
-_KEY = re.compile(
-    r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w+/=\s\\]*+(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
-    r"|(?<![\w-])(?:"
-    r"(?:[spr]k|gsk|xai|hf|lsv2|pplx|gh[pousr]|github_pat|glpat|xox[abeprs]|whsec|npm)[-_]"
-    r"(?:[\w-]{20,}|(?=[\w-]{0,20}\d)[\w-]{12,})"
-    r"|A[KS]IA[0-9A-Z]{16}|(?:AIza|ya29\.)[\w-]{20,}|(?:eyJ|SG\.)[\w-]{8,}+\.[\w-]{8,}+(?:\.[\w-]+)?"
-    r")",
-    re.ASCII,
-)
-_SECRET = r"(?=[^\s\"']{0,40}\d)[\w.+/=~!@#$%^&*-]"  # The characters of a value that has a digit.
-_QUOTES = r"[\"'`*]{0,2}"
-_NAMED_KEYS = [
-    re.compile(
-        rf"(?ai)(?:api[ _-]?key|secret(?:[ _-]?key)?|token|password|passwd|pwd){_QUOTES}(?: is:?| ?[:=]){_QUOTES}\s?"
-        rf"{_QUOTES}(?P<value>{_SECRET}{{6,}}[\w=])"
-    ),
-    re.compile(rf"(?ai)bearer (?P<value>{_SECRET}{{7,}}[\w=])"),
-    re.compile(r"(?ai)authorization: basic (?P<value>[\w+/]{8,}=*)"),
-    # The word "key" alone has other meanings, so its value must be long.
-    re.compile(rf"(?ai)key{_QUOTES}(?: is:?| ?[:=])?[ \n]?{_QUOTES}(?<![a-z])(?P<value>{_SECRET}{{15,}}[\w=])"),
-    re.compile(r"://[^\s:/@]{1,64}:(?P<value>[^\s/@]{1,128})(?=@)"),  # The password in a database's address.
-]
-
-# What people, word processors and models put between groups of digits.
-_SPACE = r" \xa0\u2009\u202f"
-_DASH = r"\-\u2010-\u2015\u2212\uff0d"
-_GAP = rf"(?:[{_SPACE}]?[{_DASH}][{_SPACE}]?|[{_SPACE}]{{1,2}}|\.)"
-_CARD_GAP = rf"(?:{_GAP}|[/\n])"
-_CARD = re.compile(
-    rf"""
-    (?<!\d) (?<!\d\.) (?! 20\d\d {_CARD_GAP} 20\d\d ) [2-6]\d{{3}} (?:                   # Not a list of years.
-        (?P<usual_groups> (?: {_CARD_GAP}\d{{4}} ){{3}} | {_CARD_GAP}\d{{6}} {_CARD_GAP}\d{{4,5}} )
-      | (?: {_CARD_GAP}?\d{{4}} ){{2}} {_CARD_GAP}?\d{{3,4}}
-      | \d{{9,15}}
-    ) (?![\dA-Za-z_])
-    """,
-    re.VERBOSE,
-)
-_PHONE = re.compile(
-    rf"""
-    (?<![\dA-Za-z_+]) (?<![\dA-Z]-) (?<!\d[.:]) (?<!/\d{{4}}/) (?:
-        (?: \(\+[1-9]\d{{0,2}}\) | \+[1-9] | (?:\+[ ]|00)[1-9](?=\d{{0,2}}[ ]) )         # With a country code.
-        (?: (?: {_GAP} | [ ]?/[ ]? )? \(?\d\)? ){{7,14}}
-      | (?: 1{_GAP} )? (?: \(\d{{3}}\)[ ]? | \d{{3}}{_GAP} ) \d{{3}} {_GAP} \d{{4}}       # North American.
-      | \(\d{{2,3}}\) [ ]? \d{{3,5}} {_GAP}? \d\d {_GAP}? \d\d | \d{{3}}-\d{{7}}          # With an area code.
-      | \(?0[1-9]\d{{0,3}}\)? (?: {_GAP} | / )? \d{{3,4}}                                # With a trunk prefix of 0.
-        (?: {_GAP}? \d{{3,5}} | (?: {_GAP}\d\d ){{2}} )
-      | 0[1-9] (?: [ .]\d\d ){{4}}                                                       # French.
-      | 1[3-9]\d {_GAP} \d{{4}} {_GAP} \d{{4}}                                           # Chinese.
-    ) (?! [\d_A-Za-wyz] | -[\dA-Za-z] | x\D )                                            # An extension may follow.
-    """,
-    re.VERBOSE,
-)
-_PHONE_WORDS = "(?:tele|cell)?phone|ph|tel|mobile|cell|call|text|reach|contact|whatsapp|fax|my number"
-# A plain run of digits is more often an order number, so it takes a word in front to make it a phone number.
-_NAMED_PHONE = re.compile(
-    rf"(?i)(?:(?<![a-z])(?:{_PHONE_WORDS})(?:number)?(?![a-z])|电话|手机|電話)"
-    r"(?:(?!order|invoice|ticket)[^\d\n\[]){0,20}?(?<![a-z\d_])(?!\d{4}-\d\d-\d\d)"
-    rf"(?P<value>\d(?:{_GAP}?\d){{8,12}}|\d{{3}}-\d{{4}})(?![a-z\d_-])"
-)
-_IDS = ("role", "type", "id", "tool_call_id")
+PLACEHOLDER = re.compile(r"\[(email|phone|card|id|ip|key|password)-[0-9a-f]{1,5}\]")
+_WORDS = {
+    "key": "keys and tokens",
+    "password": "passwords and codes",
+    "email": "e-mail addresses",
+    "phone": "phone numbers",
+    "card": "card numbers",
+    "id": "identity and account numbers",
+    "ip": "IP addresses",
+}
+_GUESSABLE = 20  # A shorter secret could be found by trying guesses against its hash, so it is numbered instead.
+_SHORTEST_ECHO = 6  # A shorter value may stand elsewhere by chance.
+_FILE = re.compile(r"data:[\w.+/-]+;base64,[\w+/=]*")
 
 
-def mask_text(text: str) -> str:
-    """The same value gets the same placeholder, in any log and however it is spaced."""
-    text = _KEY.sub(lambda match: _placeholder("key", match[0]), text)
-    for named_key in _NAMED_KEYS:
-        text = named_key.sub(lambda match: _with_value(match, _placeholder("key", match["value"])), text)
-    if _HAS_AT.search(text):
-        text = _EMAIL.sub(_email, text)
-    text = _CARD.sub(_card, text)
-    text = _PHONE.sub(lambda match: _phone(match[0]), text)
-    return _NAMED_PHONE.sub(lambda match: _with_value(match, _phone(match["value"])), text)
+class Masker:
+    """The same value gets the same placeholder, however it is spaced."""
+
+    def __init__(self) -> None:
+        self._numbered: dict[str, int] = {}
+        self._seen: dict[str, Kind] = {}  # The values of the conversation in hand.
+        self._echoes: re.Pattern[str] | None = None
+
+    def conversation(self, turns: list[Turn]) -> list[Turn]:
+        """A value that a name gave away in one place, as a password is, is also masked where it stands bare."""
+        self._seen, self._echoes = {}, None
+        masked = list(map(self._turn, turns))
+        values = sorted((value for value in self._seen if len(value) >= _SHORTEST_ECHO), key=len, reverse=True)
+        if not values:
+            return masked
+        self._echoes = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, values))})(?!\w)", re.ASCII)
+        return list(map(self._turn, turns))
+
+    def _turn(self, turn: Turn) -> Turn:
+        calls = tuple(call._replace(arguments=self._value(call.arguments)) for call in turn.calls)
+        return turn._replace(content=self._value(turn.content), calls=calls, name=self.text(turn.name))
+
+    def text(self, text: str) -> str:
+        found = private_values(text)
+        if self._echoes:
+            found += [Found(*echo.span(), self._seen[echo[0]]) for echo in self._echoes.finditer(text)]
+        pieces, end = [], 0
+        for value in sorted(found, key=lambda value: (value.start, -value.end)):
+            if value.start >= end:
+                pieces += [text[end : value.start], self._placeholder(value.kind, text[value.start : value.end])]
+            end = max(end, value.end)
+        return "".join(pieces) + text[end:]
+
+    def _value(self, value: Any, kind: Kind | None = None) -> Any:
+        """`kind` is what the name of a field above the value says that it is. JSON stays valid, and images whole."""
+        if isinstance(value, dict):
+            if value.get("type") == "input_audio":
+                return value
+            # A form or a list of headers has pairs, such as {"name": "password", "value": "..."}.
+            names = {"value": str(value.get("name") or value.get("key") or value.get("field"))}
+            inherited = kind if kind == "key" else None  # A card's object also holds its brand and the like.
+            return {
+                self.text(key): self._value(
+                    cell, kind_of_field(names.get(key, key)) or (kind if key == "number" else inherited)
+                )
+                for key, cell in value.items()
+            }
+        if isinstance(value, list):
+            return [self._value(item, kind) for item in value]
+        text = str(value)
+        if value is None or isinstance(value, bool | float) or _FILE.fullmatch(text) or PLACEHOLDER.fullmatch(text):
+            return value
+        if (parsed := structured(value)) is not value:
+            masked = self._value(parsed, kind)
+            return value if masked == parsed else to_json(masked)
+        masked = self.text(text)
+        rest = PLACEHOLDER.sub("", masked).removeprefix("Bearer").strip()
+        if kind and (rest if kind == "key" else sum(map(str.isdigit, rest)) > 4):
+            return self._placeholder(kind, text)
+        return value if masked == text else masked
+
+    def _placeholder(self, kind: Kind, value: str) -> str:
+        """The hash is short, so that many values share it and it does not give the value away."""
+        self._seen.setdefault(value, kind)
+        if kind == "key" and len(value) < _GUESSABLE:
+            return f"[password-{self._numbered.setdefault(value, len(self._numbered) + 1)}]"
+        if kind == "email":
+            value = re.sub(r" ?[\[(]at[\])] ?|%40|＠| @ ", "@", re.sub(r" ?[\[(]dot[\])] ?", ".", value))
+            value = value.replace("\\", "").lower()  # Markdown escapes an underscore.
+        elif kind in ("phone", "card", "id"):
+            value = "".join(str(int(sign)) if sign.isdecimal() else sign for sign in re.sub(r"\W", "", value).upper())
+        return f"[{kind}-{digest(value[-9:] if kind == 'phone' else value)[:5]}]"  # Without a country code.
 
 
-def mask(value: Any, name: str = "") -> Any:
-    """Masks every text in a message or a tool's result. JSON stays valid, and ids and images are left alone."""
-    if isinstance(value, dict):
-        return {
-            mask_text(key): cell if key in _IDS and "@" not in str(cell) else mask(cell, key)
-            for key, cell in value.items()
-        }
-    if isinstance(value, list):
-        return [mask(item, name) for item in value]
-    if not isinstance(value, str | int) or str(value).startswith("data:image"):
-        return value
-    if (parsed := structured(value)) is not value:
-        masked = mask(parsed)
-        return value if masked == parsed else to_json(masked)
-    label = f"{name}: "  # A field's name can be what shows that its value is a phone number or a key.
-    labelled = mask_text(f"{label}{value}")
-    text = labelled.removeprefix(label) if labelled.startswith(label) else mask_text(str(value))
-    return value if text == str(value) else text
-
-
-def _placeholder(kind: str, value: str) -> str:
-    """The hash is short, so that many values share it and it does not give the value away."""
-    return f"[{kind}-{digest(value)[:5]}]"
-
-
-def _with_value(match: re.Match[str], placeholder: str) -> str:
-    return match[0].removesuffix(match["value"]) + placeholder
-
-
-def _email(match: re.Match[str]) -> str:
-    name = match["name"].replace("\\", "")  # Markdown escapes an underscore.
-    domain = re.sub(_DOT, ".", match["domain"])
-    return _placeholder("email", f"{name}@{domain}".lower())
-
-
-def _digits(number: str) -> str:
-    """As 0 to 9, whatever script they were typed in."""
-    return "".join(str(int(digit)) for digit in re.findall(r"\d", number))
-
-
-def _phone(number: str) -> str:
-    return _placeholder("phone", _digits(number)[-9:])  # Without the country code or trunk prefix.
-
-
-def _card(match: re.Match[str]) -> str:
-    """Digits in a card's usual groups are always masked. Others must pass the Luhn check, as few order numbers do."""
-    digits = _digits(match[0])
-    return _placeholder("card", digits) if match["usual_groups"] or _passes_luhn(digits) else match[0]
-
-
-def _passes_luhn(digits: str) -> bool:
-    weighted = [int(digit) * (1 + index % 2) for index, digit in enumerate(reversed(digits))]
-    return sum(product // 10 + product % 10 for product in weighted) % 10 == 0
+def what_was_masked(cases: Any) -> str:
+    counts = Counter(kind for _, kind in {(match[0], match[1]) for match in PLACEHOLDER.finditer(to_json(cases))})
+    kinds = ", ".join(f"{words} ({counts[kind]:,})" for kind, words in _WORDS.items() if counts[kind])
+    return f"Masked {kinds}." if kinds else "Masked nothing: no secret or personal number was found."

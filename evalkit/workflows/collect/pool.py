@@ -1,5 +1,6 @@
 """Reads logs of any length into a bounded pool of different requests, and counts what it could not use."""
 
+import pickle
 import random
 import re
 from collections import Counter
@@ -10,15 +11,18 @@ from typing import Any
 import numpy as np
 
 from evalkit.core.errors import EvalkitError, suggest
-from evalkit.core.text import fold, nfc, notify, to_json
+from evalkit.core.text import fold, nfc, notify
 from evalkit.workflows.collect import exchanges
-from evalkit.workflows.collect.records import Damaged, NumberedRecords
+from evalkit.workflows.collect.conversation import Turn
+from evalkit.workflows.collect.mask import PLACEHOLDER
+from evalkit.workflows.collect.records import NumberedRecords, Unusable
+from evalkit.workflows.collect.traces import outermost
 from evalkit.workflows.collect.turns import gist, reply_points
 
 _MOST_CHARACTERS = 100_000_000  # Of the conversations in the pool.
 _THINNING = 0.7
 _FIRST_RECORDS = 100  # These show which column holds the text.
-_INCIDENTAL = re.compile(r"(?a)\[(?:email|phone|card|key)-[0-9a-f]{5}\]|(?<![\w.+-])[\w.+-]++@[\w.-]+|[0-9]+")
+_INCIDENTAL = re.compile(rf"(?a){PLACEHOLDER.pattern}|(?<![\w.+-])[\w.+-]++@[\w.-]+|[0-9]+")
 _PUNCTUATION = re.compile(r"(?:[ \t\r!-/:-@\[-`{-~\xa0¡¿‘-‟…、。！，？]|0\b)+")
 
 
@@ -29,10 +33,14 @@ def plain_form(text: str) -> str:
 
 @dataclass(slots=True)
 class Candidate:
-    conversation: str  # As JSON, which takes far less memory than its objects.
+    conversation: bytes  # Pickled, which takes far less memory than its objects.
     point: int
     has_reply: bool
     count: int = 1
+
+    def turns(self) -> list[Turn]:
+        turns: list[Turn] = pickle.loads(self.conversation)
+        return turns
 
 
 class Pool:
@@ -44,6 +52,7 @@ class Pool:
         self.lines = 0
         self.unusable: Counter[str] = Counter()  # By cause.
         self.first_places: dict[str, str] = {}  # By cause.
+        self.unknown_roles: Counter[str] = Counter()
         self.had_system_messages = False
         self.had_earlier_turns = False
         self._capacity = capacity
@@ -54,22 +63,18 @@ class Pool:
         self._dice = np.random.default_rng(0)
 
     def read(self, place: str, records: NumberedRecords) -> None:
+        records = outermost(records)
         first = list(islice(records, _FIRST_RECORDS))
         column = self._text_column(place, [record for _, record in first if isinstance(record, dict)])
         for number, record in chain(first, records):
             self.lines += 1
-            if isinstance(record, Damaged):
+            if isinstance(record, Unusable):
                 self._skip(record.cause, place, number)
                 continue
             is_object = isinstance(record, dict)
             if is_object and "call_type" in record and exchanges.is_other_call(record):
                 self._skip("is a call for something other than chat", place, number)
                 continue
-            if is_object and not exchanges.LANGFUSE_KEYS.isdisjoint(record):
-                record = exchanges.from_langfuse(record)
-                if exchanges.is_other_step(record):
-                    self._skip("is a step of a trace that calls no chat model", place, number)
-                    continue
             request = exchanges.request_in(exchanges.column_named(record, column) if column and is_object else record)
             if not request:
                 self._skip("holds no request", place, number)
@@ -104,16 +109,17 @@ class Pool:
             known.count += 1
             return
         logged = exchanges.conversation_of(request, exchanges.reply_in(record))
-        messages = [message for message in logged if message["role"] not in ("system", "developer")]
-        self.had_system_messages |= len(messages) < len(logged)
-        self.had_earlier_turns |= len(messages) > 2
-        conversation = ""  # Written once, and shared by the candidates that it gives.
-        for point in reply_points(messages, self._each_turn):
-            key, has_reply = plain_form(gist(messages, point)), point < len(messages)
+        turns = [turn for turn in logged if turn.role not in ("system", "unknown")]
+        self.unknown_roles.update(turn.name for turn in logged if turn.role == "unknown")
+        self.had_system_messages |= any(turn.role == "system" for turn in logged)
+        self.had_earlier_turns |= len(turns) > 2
+        conversation = b""  # Written once, and shared by the candidates that it gives.
+        for point in reply_points(turns, self._each_turn):
+            key, has_reply = plain_form(gist(turns, point)), point < len(turns)
             known = self.candidates.get(key)
             if known is None or (has_reply and not known.has_reply):
                 if not conversation:
-                    conversation = to_json(messages)
+                    conversation = pickle.dumps(turns)
                     self._characters += len(conversation)
                 self.candidates[key] = Candidate(conversation, point, has_reply, known.count + 1 if known else 1)
             else:

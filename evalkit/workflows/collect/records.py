@@ -18,17 +18,20 @@ from evalkit.core.text import clean
 from evalkit.data.files import read_rows
 from evalkit.data.files.delimited import find_layout
 from evalkit.data.files.documents import MAX_BYTES, json_values
+from evalkit.data.files.grid import is_total, is_units
 from evalkit.data.files.tables import table_text
 from evalkit.workflows.collect.exchanges import KNOWN_COLUMNS
 
 _READ_WHOLE = (".xlsx", ".xlsm", ".xls", ".parquet", ".yaml", ".yml")
 _SMALL_FILE = 20_000_000  # A table up to this size may be in any encoding that a dataset may be in.
+_LONGEST_TOTAL = len("grand totals: ")  # Looking closely at every row would be slow.
 _TOP = 1_000_000  # Characters that tell a file's form.
-_ENVELOPES = ("observations", "traces", "data", "logs", "results", "items", "rows")
+_OTLP = ("resourceSpans", "scopeSpans", "resource_spans", "scope_spans")
+_ENVELOPES = ("observations", "traces", "data", "logs", "results", "items", "rows", "runs", "spans", *_OTLP)
 
 
-class Damaged(NamedTuple):
-    """Stands for a line that holds no record."""
+class Unusable(NamedTuple):
+    """Stands for a line that gives no request."""
 
     cause: str
 
@@ -107,20 +110,26 @@ def _json_records(path: Path, top: str) -> NumberedRecords:
 
 def _parse_leniently(line: str) -> Any:
     if clean(line) != line:
-        return Damaged("is not UTF-8")
+        return Unusable("is not UTF-8")
     try:
         return json.loads(line.strip("\ufeff \t\n").removesuffix(","), strict=False)
     except (ValueError, RecursionError):
-        return Damaged("is not valid JSON")
+        return Unusable("is not valid JSON")
 
 
 def _unwrapped(value: Any) -> list[Any]:
     """The records in a list or in an API's page, such as {"data": [...]}. A list of messages is one record."""
     if isinstance(value, dict) and KNOWN_COLUMNS.isdisjoint(value):
-        value = next((value[key] for key in _ENVELOPES if isinstance(value.get(key), list)), value)
-    if isinstance(value, list) and not (value and isinstance(value[0], dict) and "role" in value[0]):
-        return value
-    return [value]
+        for key in _ENVELOPES:
+            if isinstance(value.get(key), list):
+                if _is_conversation(value[key]):
+                    return [value[key]]
+                return [record for inner in value[key] for record in _unwrapped(inner)]
+    return value if isinstance(value, list) and not _is_conversation(value) else [value]
+
+
+def _is_conversation(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], dict) and not items[0].keys().isdisjoint(("role", "from"))
 
 
 def _delimited_records(path: Path) -> NumberedRecords:
@@ -139,7 +148,11 @@ def _delimited_records(path: Path) -> NumberedRecords:
                 if reader.line_num <= header_line or not any(map(str.strip, fields)) or fields == layout.header[1]:
                     continue
                 if len(fields) < width or any(fields[width:]):
-                    yield reader.line_num, Damaged("has more or fewer cells than the header")
+                    yield reader.line_num, Unusable("has more or fewer cells than the header")
+                elif reader.line_num == header_line + 1 and is_units(fields):
+                    yield reader.line_num, Unusable("looks like a row of units")
+                elif len(fields[0]) < _LONGEST_TOTAL and is_total(fields):
+                    yield reader.line_num, Unusable("is a row of totals")
                 else:
                     yield reader.line_num, dict(zip(header, fields, strict=False))
         except csv.Error:
