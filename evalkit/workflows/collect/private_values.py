@@ -83,7 +83,7 @@ _FIELDS: dict[Kind, re.Pattern[str]] = {
 
 _IS = r"""\\*["'`*\]]{0,2}(?: ?(?:=>|[:=：>])| (?:is|was|ist|es|est)\b:?)\*{0,2}\s{0,2}"""
 _QUOTED = r"""\\*["'`“‘](?P<quoted>[^"'`”’\n]{3,200}?)\\*["'`”’]"""
-_WORD = r"""[^\s"'`<>\[{\\](?:(?![;&][\w ]{1,30}=)[^\s"'`<\\])*[^\s"'`<>\\.,;:?)\]}]"""
+_WORD = r"""[^\s"'`<>\[{\\](?:(?![;&][\w ]{1,30}=)[^\s"'`<\\])*[^\s"'`<>\\.,;:?&)\]}]"""
 _HAS_DIGIT = r"(?=[^\s\"']{0,40}\d)"
 # What people say about a password, in the place where they might give it.
 _REMARK = (
