@@ -19,6 +19,7 @@ from evalkit.scorers.extraction.fields import Fields as Fields
 from evalkit.scorers.extraction.number import Number as Number
 from evalkit.scorers.function import FunctionScorer as FunctionScorer
 from evalkit.scorers.grounded.scorer import Grounded as Grounded
+from evalkit.scorers.instructions import Instructions as Instructions
 from evalkit.scorers.judge import Judge as Judge
 from evalkit.scorers.pairwise import Pairwise as Pairwise
 from evalkit.scorers.rules import Contains as Contains

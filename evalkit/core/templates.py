@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -105,6 +105,15 @@ def looks_into(template: str, name: str) -> bool:
         return False
     parents = (node for node in _ENVIRONMENT.parse(template).find_all(nodes.Node) if not isinstance(node, nodes.Output))
     return any(nodes.Name(name, "load") in parent.iter_child_nodes() for parent in parents)
+
+
+def case_for(templates: Sequence[str], case: Case) -> Case:
+    """An input that is an object goes whole to a prompt that looks into it, as `{{ input.question }}` does."""
+    if not (case.other_members or isinstance(case.get("input"), Opened)):
+        return case
+    if any(looks_into(template, "input") for template in templates):
+        return case.as_written()
+    return case.for_prompt(name for template in templates for name in variables(template))
 
 
 def _cells(names: set[str], case: Case) -> Iterator[tuple[str, Any]]:

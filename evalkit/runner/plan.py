@@ -12,6 +12,8 @@ from evalkit.analysis.decision.rules import Gate, check_cases, check_thresholds
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located
+from evalkit.core.instructions import Edit
+from evalkit.core.prompt_text import PromptText, prompt_in
 from evalkit.core.text import fold
 from evalkit.data.attachments import attach_files, files_note
 from evalkit.data.cases import read_dataset
@@ -47,8 +49,17 @@ class Plan:
     held_out: frozenset[str] = frozenset()  # The ids of the suite's held-out cases.
     host: Host = field(default_factory=Host)
     column_notes: str = ""  # How the columns were read, to be shown before any call.
+    # What judges hold every variant to. It is the first variant's, and a plan of some of the variants keeps it.
+    baseline_prompt: PromptText | None = None
+    shows_edits: bool = True  # Whether judges are told how a variant's own prompt differs from that.
 
     def __post_init__(self) -> None:
+        if self.baseline_prompt is None:
+            first = next(iter(self.variants.values()))
+            object.__setattr__(self, "baseline_prompt", prompt_in(first.describe()) or PromptText())
+        for name, scorer in self.scorers.items():
+            with located(f"scorers.{name}"):
+                scorer.check_prompt(self.baseline_prompt or PromptText())
         repeats = self.settings.repeats
         if repeats > 1 and len(self.cases) * repeats > MOST_UNITS:
             raise EvalkitError(
@@ -72,6 +83,13 @@ class Plan:
         used = {name for variant in self.variants.values() for name in variant.variables()}
         return tuple(sorted(used.union(self.used_columns, self.host.variables())))
 
+    @cached_property
+    def edits(self) -> dict[str, Edit]:
+        """By variant. One with no prompt of its own, such as a function, is held to the baseline's."""
+        before = self.baseline_prompt or PromptText()
+        own = {name: prompt_in(variant.describe()) for name, variant in self.variants.items() if self.shows_edits}
+        return {name: Edit(before, own.get(name) or before) for name in self.variants}
+
     def items(self, case: Case, answers: dict[str, Answer]) -> list[Item]:
         """What the scorers get: every answer that has no error."""
         baseline = next(iter(self.variants))
@@ -79,7 +97,9 @@ class Plan:
         for name in self.variants:
             if answers[name].error is None:
                 baseline_answer = None if name == baseline else answers[baseline]
-                items.append(Item(case, name, answers[name], self.task, baseline_answer, self.variables))
+                items.append(
+                    Item(case, name, answers[name], self.task, baseline_answer, self.variables, self.edits[name])
+                )
         return items
 
     def models(self) -> Iterator[Model]:

@@ -12,7 +12,9 @@ from pydantic import AfterValidator
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, Failure
+from evalkit.core.instructions import NO_PROMPT, Edit
 from evalkit.core.loop import block_on
+from evalkit.core.prompt_text import PromptText
 from evalkit.core.scale import Scale, default_pass_mark
 from evalkit.models import Asker, Forecast, Reply, Scope
 from evalkit.models.ask import Ask, as_case, outside_a_run
@@ -39,6 +41,7 @@ class Item:
     task: str | None = None
     baseline: Answer | None = None  # The baseline's answer to this case; None when `answer` is that one.
     variables: tuple[str, ...] = ()  # The columns that the suite's prompts use.
+    edit: Edit = NO_PROMPT  # The baseline's prompt, and the one that gave this answer.
 
     @property
     def context(self) -> Any:
@@ -53,19 +56,22 @@ class ScorerAsk(Ask):
         task: The suite's `task`.
         baseline: The baseline's answer to this case, whose `messages` hold its prompt. None outside a suite.
         variables: The columns that the suite's prompts use.
+        edit: The templates of the baseline's prompt (`before`), and of the one that gave this answer (`after`).
     """
 
     task: str | None = None
     baseline: Answer | None = None
     variables: tuple[str, ...] = ()
+    edit: Edit = NO_PROMPT
 
     @classmethod
     def about(cls, item: Item, llm: Asker, scope: Scope | None = None) -> Self:
-        return cls(llm, scope, task=item.task, baseline=item.baseline or item.answer, variables=item.variables)
+        baseline = item.baseline or item.answer
+        return cls(llm, scope, task=item.task, baseline=baseline, variables=item.variables, edit=item.edit)
 
     def item(self, case: Case, answer: Answer) -> Item:
         baseline = None if self.baseline is answer else self.baseline
-        return Item(case, self.llm.variant, answer, self.task, baseline, self.variables)
+        return Item(case, self.llm.variant, answer, self.task, baseline, self.variables, self.edit)
 
     def _text(self, reply: Reply) -> str:
         """An empty or blocked reply is a failed measurement, which the scorer must not take for a verdict."""
@@ -112,6 +118,9 @@ class BuiltInScorer(Scorer):
     def default_columns(self) -> tuple[str, ...]:
         """The further columns that it reads although none of its settings names them."""
         return ()
+
+    def check_prompt(self, prompt: PromptText) -> None:
+        """Refuse a baseline whose prompt it cannot work with. This comes before any call."""
 
     def note_parts(self, outcome: Outcome) -> None:
         """Called with each outcome, so that a scorer can learn its parts from what it returns."""
@@ -200,7 +209,7 @@ def asks_models(score: Callable[[S, Case, Answer, ScorerAsk], Awaitable[Outcome]
     def public(self: S, case: Any, answer: Any, ask: ScorerAsk | None = None, *, baseline: Any = None) -> Any:
         async def with_ask(ask: ScorerAsk, scope: Scope) -> Outcome:
             other = ask.baseline if baseline is None else as_answer(baseline)
-            own = ScorerAsk(ask.llm, task=ask.task, baseline=other, variables=ask.variables)
+            own = ScorerAsk(ask.llm, task=ask.task, baseline=other, variables=ask.variables, edit=ask.edit)
             with ask.waiting():
                 return await score(self.bind(scope), as_case(case), as_answer(answer), own)
 

@@ -13,6 +13,7 @@ from evalkit.scorers.extraction.fields import Fields
 from evalkit.scorers.extraction.number import Number
 from evalkit.scorers.function import FunctionScorer, ScorerReference, runnable
 from evalkit.scorers.grounded.scorer import Grounded
+from evalkit.scorers.instructions import Instructions
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.pairwise import Pairwise
 from evalkit.scorers.rules import Contains, Equals, Json, Length, Regex
@@ -23,6 +24,7 @@ from evalkit.scorers.tool_call import ToolCall
 # Cascade is made of these, so `kinds` adds it.
 SCORERS: list[type[BuiltInScorer]] = [
     Judge,
+    Instructions,
     Entails,
     Equals,
     Contains,

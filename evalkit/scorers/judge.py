@@ -1,6 +1,6 @@
 """The rubric judge: a reason first, then a score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -49,15 +49,20 @@ def _template_cells(item: Item) -> dict[str, Any]:
     return {name: item.case.get(name) for name in item.variables if name not in ("context", "expected")}
 
 
-def user_content(item: Item, blocks: dict[str, Any], answers: dict[str, Answer]) -> str | list[Part]:
-    """The content of a judge's user turn: the fenced blocks and answers, then the case's images and PDFs as files."""
+def user_content(
+    item: Item, blocks: dict[str, Any], answers: dict[str, Answer], opening: Sequence[str] = ()
+) -> str | list[Part]:
+    """The content of a judge's user turn: the fenced blocks and answers, then the case's images and PDFs as files.
+
+    `opening` is what the judge is told for this case alone. A system message is the same for all, so it is cached.
+    """
     media: list[Part] = []
     blocks = blocks | {"input": without_media(blocks["input"], media)}
     without_media(_template_cells(item), media)  # A prompt may take an image from a column of its own.
     media += [AttachmentPart(file) for file in item.case.attached_files]
     fenced = fence(blocks | {name: answer.for_judge() for name, answer in answers.items()})
     cuts = [_CUT_OFF.format(name) for name, answer in answers.items() if answer.finish_reason == "length"]
-    text = "\n\n".join([fenced, *cuts])
+    text = "\n\n".join([*filter(None, opening), fenced, *cuts])
     return [*as_parts(f"{text}\n\n{_ABOUT_FILES}"), *media] if media else text
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.prompt_text import Line, prompt_in
 from evalkit.core.text import notify, plural, some, to_json, to_text
 from evalkit.data import storage
 from evalkit.data.storage import ALL_TRIED, RunData
@@ -22,7 +23,7 @@ from evalkit.runner.run import Further, run_plan
 from evalkit.runner.session import Options, Session
 from evalkit.runner.units import make_units
 from evalkit.variants.prompt import Prompt
-from evalkit.workflows.coverage.lines import Line, prompt_lines, without
+from evalkit.workflows.coverage.lines import prompt_lines, without
 from evalkit.workflows.coverage.samples import GAIN, LOSS, PLAIN, WHOLE, Removed, Sample, Samples
 from evalkit.workflows.coverage.search import Finding, Search, first_groups
 
@@ -56,6 +57,8 @@ class Target:
             gate=(),
             run_info={},
             used_columns=plan.variables,
+            baseline_prompt=prompt_in(self.prompt.describe()),
+            shows_edits=False,
         )
 
     def version(self, removed: Removed) -> tuple[str, Prompt]:

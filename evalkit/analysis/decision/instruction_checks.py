@@ -1,0 +1,188 @@
+"""The gate's rule about the prompt's own instructions, and what became of those that an edit added or removed.
+
+An instruction is lost if the run's own cases prove it, or else if fresh samples of the cases where it fell do. Each
+way has one error rate for all the instructions.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import pandas as pd
+
+from evalkit.analysis.decision.check import MOST_NAMED, Check, count_errors
+from evalkit.analysis.decision.rechecks import POOLED, RETIRED, GatedRun
+from evalkit.analysis.instructions import Tally, count_followed, instruction_scorers, scorecard, verdicts_in
+from evalkit.analysis.stats import ALPHA, paired_test
+from evalkit.core.text import digest, plural, shorten, some
+from evalkit.data.storage import error_kinds
+
+# After so many fresh samples of each case and side, a suspect is cleared unless its p-value is at most this. One
+# sample clears most of a judge's slips, and clearing early can never cause a false alarm.
+LOOKS = {1: 0.5, 2: 0.25, 5: 0.05, len(POOLED): 0.0}
+_MOST_CASES = 20  # That are rechecked for one instruction. A wider loss shows in the run itself.
+_SHARE_OF_ALPHA = 4  # Each of the two ways may block a quarter of 5% of harmless edits.
+_STOPPED = 0.25  # Answers stopped following a removed instruction if it fell in this share of its cases.
+_LONGEST_QUOTE = 160
+_HOW_TO_RECHECK = "To recheck that, run all the cases with `gate: true`"
+
+
+class Loss(NamedTuple):
+    """A gated instruction that fell in some cases."""
+
+    tally: Tally
+    cases: list[str]
+    state: Literal["confirmed", "cleared", "open"]
+    samples: int = 0  # Of each case and side: those that settled it or, while it is open, those that are due.
+    errors: tuple[str, ...] = ()  # Of its fresh samples.
+
+    @property
+    def rechecked_cases(self) -> list[str]:
+        return sorted(self.cases, key=digest)[:_MOST_CASES]
+
+
+def more_often_p(first: int, second: int, tries: int) -> float:
+    """Fisher's exact test, one-sided, that an event is more common on the first side. Each had so many `tries`."""
+    events = first + second
+    ways = sum(math.comb(tries, count) * math.comb(tries, events - count) for count in range(first, events + 1))
+    return ways / math.comb(2 * tries, events)
+
+
+def losses(gated: GatedRun, scorer: str, variant: str, rechecks: pd.DataFrame) -> list[Loss]:
+    """The largest first."""
+    paired, accepted = gated.paired, gated.accepted(scorer)
+    tallies = [tally for tally in scorecard(paired, scorer, variant) if tally.is_gated and tally.pairs]
+    families = _SHARE_OF_ALPHA * len(paired.variants) * len(instruction_scorers(paired.data))
+    proven, suspects = [], []
+    for tally in tallies:
+        changes = {case: after - before for case, (before, after) in tally.pairs.items() if case not in accepted}
+        if not (cases := [case_id for case_id, change in changes.items() if change < 0]):
+            continue
+        once = paired.independence.count_once(pd.DataFrame({"diff": changes}))["diff"]
+        test = paired_test(once, 1, families // 2 * len(tallies), paired.independence.clusters(once.index))
+        if test.verdict == "worse":  # That test is two-sided, so it has half the comparisons.
+            proven.append(Loss(tally, cases, "confirmed"))
+        elif len(cases) > gated.breaks_allowed(scorer):
+            suspects.append(Loss(tally, cases, "open"))
+    rows = rechecks[(rechecks["scorer"] == scorer) & rechecks["repeat"].isin(POOLED)]
+    sides = [rows[rows["variant"] == name] for name in (paired.baseline, variant)]
+    alpha = ALPHA / (families * max(len(suspects), 1) * (len(LOOKS) - 1))
+    found = [*proven, *(_rechecked(suspect, *sides, alpha) for suspect in suspects)]
+    return sorted(found, key=lambda loss: len(loss.tally.rose) - len(loss.cases))
+
+
+def _rechecked(suspect: Loss, before: pd.DataFrame, after: pd.DataFrame, alpha: float) -> Loss:
+    """What the fresh samples say, pooled over its cases. It stays open while missing ones could change that."""
+    cases, instruction = suspect.rechecked_cases, suspect.tally.instruction
+    before, after = (rows[rows["case_id"].isin(cases)] for rows in (before, after))
+    for look, most_p in LOOKS.items():
+        old, new = (rows[rows["repeat"].isin(POOLED[:look])] for rows in (before, after))
+        tries = look * len(cases)
+        if min(len(old), len(new)) < tries:
+            return suspect._replace(samples=look)
+        old = old[error_kinds(old["error"]) != RETIRED]  # Its cached answer, which followed, stands for those.
+        broke_before, broke_after = _times_broken(old, instruction.old_text), _times_broken(new, instruction.text)
+        old_errors, new_errors = (rows["error"].dropna().tolist() for rows in (old, new))
+        suspect = suspect._replace(samples=look, errors=(*old_errors, *new_errors))
+        if look > 1 and more_often_p(broke_after, broke_before + len(old_errors), tries) <= alpha:
+            return suspect._replace(state="confirmed")
+        if more_often_p(broke_after + len(new_errors), broke_before, tries) > max(most_p, alpha):
+            return suspect._replace(state="cleared")
+    return suspect
+
+
+def _times_broken(rows: pd.DataFrame, text: str) -> int:
+    failed_answers = int(((rows["status"] == "ok") & rows["detail"].isna()).sum())
+    return failed_answers + sum(not verdict.followed for verdict in verdicts_in(rows).get(text, []))
+
+
+def instruction_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
+    paired = gated.paired
+    for scorer in instruction_scorers(paired.data) if paired.variants else []:
+        tallies = scorecard(paired, scorer, variant)
+        if scorer in gated.scorers and any(tally.is_gated and tally.pairs for tally in tallies):
+            yield _kept(gated, scorer, variant, tallies)
+        if added := [tally for tally in tallies if tally.instruction.status == "added" and tally.judged]:
+            yield _added(scorer, variant, added)
+        if removed := [tally for tally in tallies if tally.instruction.status == "removed" and tally.judged]:
+            yield _removed(scorer, variant, removed)
+
+
+def _quoted(tally: Tally) -> str:
+    return f"'{shorten(tally.instruction.text.rstrip('.。'), _LONGEST_QUOTE)}'"
+
+
+def _named(tallies: list[Tally], most: int = MOST_NAMED) -> str:
+    return some([f"{_quoted(tally)} ({tally.from_to})" for tally in tallies], most)
+
+
+def _kept(gated: GatedRun, scorer: str, variant: str, tallies: list[Tally]) -> Check:
+    found = losses(gated, scorer, variant, gated.paired.data["rechecks"])
+    if lost := [loss for loss in found if loss.state == "confirmed"]:
+        cases = tuple(dict.fromkeys(case_id for loss in lost for case_id in loss.cases))
+        proof = "Fresh samples confirm it." if any(loss.samples for loss in lost) else "That is beyond chance."
+        message = (
+            f"{variant} no longer follows {_named([loss.tally for loss in lost])}, as on {some(cases)}. {proof} "
+            "If that is meant, take the instruction out of the prompt, or `accept` the cases."
+        )
+        clause = f"it no longer follows {_named([loss.tally for loss in lost], 2)}"
+        return Check("instruction", variant, scorer, "failed", message, cases, clause=clause)
+
+    unsettled = [loss for loss in found if loss.state == "open"]
+    errors = [error for loss in unsettled for error in loss.errors]
+    if not errors:  # Nothing was rechecked. Where verdicts also rise, a net fall in one case is a judge's slip.
+        slip = int(any(tally.rose for tally in tallies if tally.is_gated))
+        unsettled = [loss for loss in unsettled if len(loss.cases) - len(loss.tally.rose) > slip]
+    if unsettled:
+        cases = tuple(dict.fromkeys(case_id for loss in unsettled for case_id in loss.cases))
+        cure = f"Rechecks are missing ({count_errors(errors)}): run again" if errors else _HOW_TO_RECHECK
+        message = f"{variant} may no longer follow {_named([loss.tally for loss in unsettled])}. {cure}."
+        cause = "but rechecks could not settle it" if errors else "with no recheck"
+        clause = f"it may no longer follow {_named([unsettled[0].tally])}, {cause}"
+        return Check("instruction", variant, scorer, "undecided", message, cases, not errors, clause)
+
+    reached = [tally for tally in tallies if tally.is_gated and tally.pairs]
+    message = f"{variant} has no confirmed loss on the {plural(len(reached), 'instruction')} that the cases reach"
+    if cleared := sum(loss.state == "cleared" for loss in found):
+        message += f"; falls on {cleared:,} did not hold on fresh samples"
+    accepted, allowed = gated.accepted(scorer), gated.breaks_allowed(scorer)
+    excused = [tally for tally in reached if 0 < len(set(tally.fell) - accepted.keys()) <= allowed]
+    excused = [tally for tally in excused if len(tally.fell) > len(tally.rose)]
+    clause = f"it may no longer follow {_named(excused, 1)}, which max_breaks allows" if excused else ""
+    return Check("instruction", variant, scorer, "passed", f"{message}.", clause=clause)
+
+
+def _added(scorer: str, variant: str, tallies: list[Tally]) -> Check:
+    def is_ignored(tally: Tally) -> bool:
+        return 2 * count_followed(tally.after) < len(tally.after)
+
+    def effect(tally: Tally) -> str:
+        if not tally.after:
+            return f"{_quoted(tally)} is untested, as it applied to no case"
+        outcome = "took effect" if len(tally.rose) > len(tally.fell) or not tally.before else "was already followed"
+        counts = f"followed in {count_followed(tally.after):,} of {plural(len(tally.after), 'answer')}"
+        before = f", and before in {count_followed(tally.before):,} of {len(tally.before):,}" if tally.before else ""
+        if is_ignored(tally):
+            outcome = "did not take effect"
+        return f"{_quoted(tally)} {outcome} ({counts}{before})"
+
+    message = f"Added by {variant}: {some([effect(tally) for tally in tallies], MOST_NAMED)}."
+    clause = next((f"the added {effect(tally)}" for tally in tallies if is_ignored(tally)), "")
+    return Check("added", variant, scorer, "passed", message, clause=clause)
+
+
+def _removed(scorer: str, variant: str, tallies: list[Tally]) -> Check:
+    def has_stopped(tally: Tally) -> bool:
+        return len(tally.fell) - len(tally.rose) >= max(_STOPPED * len(tally.pairs), 1)
+
+    def fate(tally: Tally) -> str:
+        if not tally.pairs:
+            return f"{_quoted(tally)} is untested, as it applied to no case"
+        outcome = "is no longer followed" if has_stopped(tally) else "is followed about as before"
+        return f"{_quoted(tally)} {outcome} ({tally.from_to})"
+
+    tallies = sorted(tallies, key=lambda tally: len(tally.rose) - len(tally.fell))
+    message = f"Removed by {variant}: {some([fate(tally) for tally in tallies], MOST_NAMED)}."
+    stopped = [tally for tally in tallies if has_stopped(tally)]
+    clause = f"it stopped following the removed {_named(stopped, 2)}" if stopped else ""
+    return Check("removed", variant, scorer, "passed", message, clause=clause)
