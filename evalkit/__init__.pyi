@@ -22,6 +22,7 @@ from evalkit.scorers.grounded.scorer import Grounded as Grounded
 from evalkit.scorers.instructions import Instructions as Instructions
 from evalkit.scorers.judge import Judge as Judge
 from evalkit.scorers.pairwise import Pairwise as Pairwise
+from evalkit.scorers.retrieval import Retrieval as Retrieval
 from evalkit.scorers.rules import Contains as Contains
 from evalkit.scorers.rules import Equals as Equals
 from evalkit.scorers.rules import Json as Json

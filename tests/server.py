@@ -34,6 +34,15 @@ class Call:
         found = re.search(rf"<({name}-[0-9a-f]{{8}})>\n(.*)\n</\1>", text, re.DOTALL)
         return found and found[2]
 
+    @property
+    def instructions(self):
+        """By number, what an `instructions` judge is asked to check. Empty for any other call."""
+        if '{"instructions": [' not in self.system:
+            return {}
+        text = self.user[0].get("text", "") if isinstance(self.user, list) else self.user
+        before_blocks = re.split(r"<[\w-]+-[0-9a-f]{8}>", text)[0]
+        return {int(n): rule for n, rule in re.findall(r"(?m)^(\d+)\. (.*)", f"{self.system}\n{before_blocks}")}
+
 
 @dataclass
 class Raw:
@@ -64,8 +73,21 @@ def verdict(score, reason="Because."):
     return json.dumps({"reason": reason, "score": score})
 
 
+def followed(verdicts):
+    """An `instructions` judge's reply, from whether each instruction that applies is followed, by its number."""
+    return json.dumps(
+        {
+            "instructions": [
+                {"n": n, "reason": "Because.", "followed": is_followed} for n, is_followed in verdicts.items()
+            ]
+        }
+    )
+
+
 def default(call):
-    """The bot echoes its prompt; the judge gives 2 to an answer with BAD in it, else 9."""
+    """The bot echoes its prompt. An answer with BAD in it scores 2 and breaks the first instruction; others score 9."""
+    if call.instructions:
+        return followed({n: n > 1 or "BAD" not in call.block("answer") for n in call.instructions})
     if (answer := call.block("answer")) is not None:
         return verdict(2 if "BAD" in answer else 9)
     return f"{call.system} | {call.user}"

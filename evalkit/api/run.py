@@ -12,6 +12,7 @@ from evalkit.analysis.compare import Paired, with_texts
 from evalkit.analysis.decision.decide import decide_by
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.rules import Gate
+from evalkit.analysis.instructions import instruction_table
 from evalkit.analysis.noise import with_noise
 from evalkit.api.comparison import Comparison
 from evalkit.api.results import Results
@@ -65,6 +66,11 @@ class Run(Results):
     @property
     def claims(self) -> pd.DataFrame:
         return self._data["claims"].copy()
+
+    @property
+    def instructions(self) -> pd.DataFrame:
+        """By instruction and variant: its `status`, how many answers it `applies` to, and how many `followed` it."""
+        return instruction_table(self._paired)
 
     @property
     def summary(self) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from evalkit.core import words
 from evalkit.core.case import Case
 from evalkit.core.prompt_text import FIXED_TAG, Line, PromptText
-from evalkit.core.templates import case_for, render
+from evalkit.core.templates import case_for, render, variables
 
 Status = Literal["kept", "changed", "added", "removed"]
 _BULLET = re.compile(r"^(?:[-*+•–]|\(?(?:\d+|[A-Za-z])[.)])\s+")
@@ -16,6 +16,7 @@ _VARIABLE = re.compile(r"\{\{.*?\}\}")
 _ONLY_CELLS = re.compile(r"(?:[^:：]{1,40}[:：])?\W*|<[\w -]+>\s*</[\w -]+>")  # What `Policy: {{ policy }}` leaves.
 _BLOCK = re.compile(r"\{%[-+]?\s*(end)?(?:if|for|macro|call|filter|with)\b")
 _MARKED = re.compile(r"(?s)\ue000(\d+)\ue001(.*?)\ue002")  # These characters are for private use.
+_CASE_CELLS = {"input", "context"}
 _SAME_WORDS = 0.5  # A new sentence that shares more than this share of its words with a lost one is its new wording.
 
 
@@ -57,7 +58,10 @@ class Edit(NamedTuple):
 
     def background(self, case: Case) -> tuple[str, str]:
         """The baseline's prompt in two parts: what all cases share, and the rest as this case fills it in."""
-        return _shared_text(self.before), "\n".join(filled_in(self.before, case).values())
+        filled = filled_in(self.before, case)
+        # The judge is shown the case's input and context anyway.
+        rest = [text for each, text in filled.items() if each.is_instruction or variables(each.text) - _CASE_CELLS]
+        return _shared_text(self.before), "\n".join(rest)
 
     def new_text(self, case: Case) -> str:
         """The sentences that only the variant's prompt has, as this case fills them in."""

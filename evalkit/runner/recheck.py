@@ -1,14 +1,17 @@
 """Fresh samples of the cases that the gate suspects."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.instruction_checks import losses
 from evalkit.analysis.decision.rechecks import (
     FIRST_LOOK,
+    POOLED,
     SAMPLES,
     UNVARIED,
     VARIED,
@@ -17,6 +20,7 @@ from evalkit.analysis.decision.rechecks import (
     State,
     Suspect,
 )
+from evalkit.analysis.instructions import instruction_scorers
 from evalkit.core.answer import Answer
 from evalkit.core.errors import Failure
 from evalkit.data import storage
@@ -25,6 +29,8 @@ from evalkit.runner.plan import Plan
 from evalkit.runner.sampling import is_greedy_local, with_variations
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
+from evalkit.scorers import BuiltInScorer
+from evalkit.scorers.instructions import Instructions
 from evalkit.variants.variation import can_vary
 
 _WAVE = 10  # Cases rechecked together. Once the gate has failed, later waves are not paid for.
@@ -39,6 +45,8 @@ def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
             for rule, allowed in (("break", gated.breaks_allowed(scorer)), ("critical", 0)):
                 if allowed < math.inf:
                     sampler.settle([suspect for suspect in suspects if suspect.rule == rule], allowed)
+            if gated.paired.variants and scorer in instruction_scorers(data):
+                sampler.settle_instructions(gated, scorer, variant)
     table = sampler.table()
     for pending in table["error"][storage.error_kinds(table["error"]) == "batch_pending"][:1]:
         data.info.status = "waiting"
@@ -69,17 +77,37 @@ class _Sampler:
             if confirmed > allowed or set(states) == {"open"}:
                 break
 
+    def settle_instructions(self, gated: GatedRun, scorer: str, variant: str) -> None:
+        """Sample the cases in which an instruction fell, look by look. One call judges all of a case's instructions."""
+        judge = self.plan.scorers[scorer]
+        assert isinstance(judge, Instructions)
+        plan = with_variations(self._plan_of((self.baseline, variant), {scorer: judge.for_rechecks()}))
+        fewest = SAMPLES if any(model.backend == "batch" for model in plan.models()) else 1  # Each look is a wait.
+        while True:
+            due = {
+                (case_id, repeat): Unit(self.cases[case_id], repeat, f"recheck-{repeat - SAMPLES}")
+                for loss in losses(gated, scorer, variant, self.table())
+                if loss.state == "open"
+                for case_id in loss.rechecked_cases
+                for repeat in POOLED[: max(loss.samples, fewest)]
+                if (case_id, variant, repeat, scorer) not in self.rows
+            }
+            if not due:
+                return
+            self._sample(plan, list(due.values()))
+            if all(self.rows[case_id, variant, repeat, scorer].get("error") for case_id, repeat in due):
+                return  # Further calls would fail too.
+
+    def _plan_of(self, sides: Sequence[str], scorers: dict[str, BuiltInScorer]) -> Plan:
+        variants = {name: self.plan.variants[name] for name in sides}
+        return replace(self.plan, variants=variants, scorers=scorers, used_columns=self.plan.variables)
+
     def _sample_wave(self, suspects: list[Suspect]) -> list[State]:
         first = suspects[0]
         rule, variant, scorer = first.rule, first.variant, first.scorer
         scale = self.scales[scorer]
         sides = (self.baseline, variant) if rule == "break" or scale.unit == "pair" else (variant,)
-        plan = replace(
-            self.plan,
-            variants={name: self.plan.variants[name] for name in sides},
-            scorers={scale.scorer: self.plan.scorers[scale.scorer]},
-            used_columns=self.plan.variables,
-        )
+        plan = self._plan_of(sides, {scale.scorer: self.plan.scorers[scale.scorer]})
         if rule == "break" and can_vary(plan.variants[variant]):
             self._sample_until_settled(with_variations(plan), suspects, VARIED)
         else:

@@ -179,8 +179,10 @@ class BuiltInScorer(Scorer):
 
     def describe(self) -> dict[str, Any]:
         settings = {"type": self.kind, **super().describe()}
-        if self.failed_answers == "lowest":  # Runs stored without this key must still have the same scorer.
+        if self.failed_answers == "lowest":  # Runs stored without these keys must still have the same scorer.
             del settings["failed_answers"]
+        if settings.get("sees_prompt"):
+            del settings["sees_prompt"]
         return settings
 
 

@@ -58,8 +58,10 @@ class Cascade(BuiltInScorer):
         if bounds is None or cheap.bounds() != bounds:
             raise EvalkitError("cheap and strong must declare the same scale.")
         for tier in (cheap, strong):
-            if tier.parts() or tier.when or tier.kind in ("cascade", "pairwise"):
-                raise EvalkitError("a tier gives one score an answer: no criteria, `when`, cascade or pairwise.")
+            if tier.parts() or tier.when or tier.kind in ("cascade", "pairwise", "instructions"):
+                raise EvalkitError(
+                    "a tier gives one score an answer: no criteria, `when`, cascade or pairwise, and no instructions."
+                )
         low, high = bounds
         band = self.band or tuple(low + share * (high - low) for share in _DOUBTFUL)
         if not low <= band[0] <= band[1] <= high:

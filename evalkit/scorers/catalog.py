@@ -16,6 +16,7 @@ from evalkit.scorers.grounded.scorer import Grounded
 from evalkit.scorers.instructions import Instructions
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.pairwise import Pairwise
+from evalkit.scorers.retrieval import Retrieval
 from evalkit.scorers.rules import Contains, Equals, Json, Length, Regex
 from evalkit.scorers.scorer import Scorer
 from evalkit.scorers.similar import Similar
@@ -39,6 +40,7 @@ SCORERS: list[type[BuiltInScorer]] = [
     Grounded,
     Pairwise,
     Similar,
+    Retrieval,
     FunctionScorer,
 ]
 

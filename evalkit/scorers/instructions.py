@@ -135,12 +135,10 @@ class Instructions(BuiltInScorer):
     def _baseline_list(self, prompt: PromptText, case: Case) -> list[_Listed]:
         """Those that all cases share come first."""
         if self._given:
-            listed = [
-                _Listed(Sentence(text), render(text, case, "instructions"), "{" not in text) for text in self._given
-            ]
+            read = {Sentence(text): render(text, case, "instructions") for text in self._given}
         else:
             read = as_read(instructions_in(prompt), prompt, case)
-            listed = [_Listed(sentence, text, not sentence.line) for sentence, text in read.items()]
+        listed = [_Listed(each, text, text == each.text and not each.line) for each, text in read.items()]
         return _unique(sorted(listed, key=lambda each: not each.is_shared))
 
     async def _judge(self, item: Item, listed: list[_Listed], first: int, llm: Asker) -> Verdicts | Failure:
@@ -185,9 +183,8 @@ class Instructions(BuiltInScorer):
         gated = {each.text for each in edited if each.before and each.after}
         followed = [verdict.followed for text, verdict in verdicts.items() if text in gated]
         if isinstance(of_baseline, dict):  # Removing an instruction is no loss and no gain, so the baseline's stands.
-            followed += [
-                of_baseline[each.text].followed for each in edited if not each.after and each.text in of_baseline
-            ]
+            removed = {each.text for each in edited if each.status == "removed"}
+            followed += [verdict.followed for text, verdict in of_baseline.items() if text in removed]
         broken = [f'Not followed: "{text}" {each.reason}' for text, each in verdicts.items() if not each.followed]
         reason = "\n".join(broken) or f"It follows every instruction that applies ({len(verdicts)})."
         detail = {"instructions": _stored(verdicts)} | ({"baseline": _stored(before)} if before else {})
@@ -236,6 +233,7 @@ def _parse(reply: Reply, listed: dict[int, _Listed], judged: str) -> Verdicts:
                 raise Unreadable("judge_ambiguous", f"the reply has two verdicts that differ on instruction {number}")
         return verdicts
 
-    return read_object(
-        reply, "instructions", read, lambda found: {text: found[text].followed for text in found}, judged
-    )
+    def without_reasons(verdicts: Verdicts) -> dict[str, bool]:
+        return {text: verdict.followed for text, verdict in verdicts.items()}
+
+    return read_object(reply, "instructions", read, without_reasons, judged)

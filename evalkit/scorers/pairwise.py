@@ -6,18 +6,16 @@ from typing import Any, ClassVar, NamedTuple
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, NotRun, Unreadable
+from evalkit.core.rubrics import PAIRWISE_RUBRIC
 from evalkit.core.scale import Scale
-from evalkit.core.spec import OptionalPath, default
-from evalkit.core.templates import FENCE_RULE, render
 from evalkit.core.text import shorten, to_json, to_text
-from evalkit.models import ModelRef, Reply, Request
+from evalkit.models import Reply, Request
 from evalkit.models.json_reply import object_schema, read_object
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
-from evalkit.scorers.judge import case_blocks, judged_text, task_line, user_content
+from evalkit.scorers.base import Item, Outcome, ScorerAsk, asks_models
+from evalkit.scorers.judge import RubricJudge, case_blocks, judged_text
 from evalkit.scorers.scorer import Score
 
 _TIE = 0.5
-_RUBRIC = "The better answer does what was asked, is correct, and makes nothing up. After that, prefer the clearer one."
 _FORM = '{"reason": "<one or two sentences>", "winner": "<A, B or tie>"}'
 _SCHEMA = object_schema(reason={"type": "string"}, winner={"type": "string", "enum": ["A", "B", "tie"]})
 _CHOICE = re.compile(r"(?i)(?:answer|output|response)?[\s_(-]{0,3}(a|b|tie)\)?\.?")
@@ -29,7 +27,7 @@ class _Pick(NamedTuple):
     reason: str | None = None
 
 
-class Pairwise(BuiltInScorer):
+class Pairwise(RubricJudge):
     """A win over the baseline's answer scores 1, a tie 0.5 and a loss 0, averaged over both orders.
 
     The baseline always scores 0.5. An empty or blocked answer loses without a call, or ties with another such.
@@ -37,9 +35,9 @@ class Pairwise(BuiltInScorer):
     """
 
     kind: ClassVar[str] = "pairwise"
-    model: ModelRef
-    rubric: str | None = None
-    rubric_file: OptionalPath = default(None)
+
+    def general_rubric(self) -> str:
+        return PAIRWISE_RUBRIC if self.rubric is None else self.rubric
 
     def scale_for(self, name: str, bounds: tuple[float, float]) -> Scale:
         return super().scale_for(name, bounds)._replace(against_baseline=True)
@@ -91,24 +89,15 @@ class Pairwise(BuiltInScorer):
         return Score(sum(earned.values()) / 2, "\n".join(reasons) or None, earned)
 
     def _request(self, item: Item, first: Answer, second: Answer) -> Request:
-        rubric = _RUBRIC if self.rubric is None else render(self.rubric, item.case, str(self.rubric_file or "rubric"))
-        case_rubric = to_text(item.case.get("rubric") or "")
-        instructions = (
-            "You compare two answers, A and B, to one input, and pick the better one.",
-            task_line(item),
-            f"Rubric:\n{rubric}",
-            "" if case_rubric in rubric else f"For this case, above all: {case_rubric}",
+        job = "You compare two answers, A and B, to one input, and pick the better one."
+        rules = (
             "Neither length nor the order of the answers earns anything. Call a tie only if neither is better.",
-            FENCE_RULE,
             f"Reply with one JSON object and nothing else, the reason before the winner: {_FORM}",
         )
         blocks: dict[str, Any] = case_blocks(item)
         if first.context != second.context:  # Each answer is held to what its own variant retrieved.
             blocks |= {"context": item.case["context"], "context-a": first.context, "context-b": second.context}
-        messages: list[dict[str, Any]] = [
-            {"role": "system", "content": "\n\n".join(filter(None, instructions))},
-            {"role": "user", "content": user_content(item, blocks, {"answer-a": first, "answer-b": second})},
-        ]
+        messages = self.messages(item, job, rules, blocks, {"answer-a": first, "answer-b": second})
         return Request(self.model, messages, schema=_SCHEMA)
 
 

@@ -11,6 +11,8 @@ WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
 Rule = Literal[
     # About scores.
     "regression", "margin", "min_mean", "slice", "break", "critical", "all_cases", "labels",
+    # About the prompt's instructions: those that the edit kept or reworded, added, and removed.
+    "instruction", "added", "removed",
     # About serving.
     "max_cost_rise", "max_latency_rise", "max_p95_latency_s",
     # About whether the run can be believed.

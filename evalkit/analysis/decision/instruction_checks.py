@@ -113,7 +113,11 @@ def _quoted(tally: Tally) -> str:
 
 
 def _named(tallies: list[Tally], most: int = MOST_NAMED) -> str:
-    return some([f"{_quoted(tally)} ({tally.from_to})" for tally in tallies], most)
+    return _listed([f"{_quoted(tally)} ({tally.from_to})" for tally in tallies], most, " or ")
+
+
+def _listed(texts: list[str], most: int = MOST_NAMED, between: str = "; ") -> str:
+    return between.join([*texts[:most], *([f"{len(texts) - most:,} more"] if texts[most:] else [])])
 
 
 def _kept(gated: GatedRun, scorer: str, variant: str, tallies: list[Tally]) -> Check:
@@ -166,7 +170,7 @@ def _added(scorer: str, variant: str, tallies: list[Tally]) -> Check:
             outcome = "did not take effect"
         return f"{_quoted(tally)} {outcome} ({counts}{before})"
 
-    message = f"Added by {variant}: {some([effect(tally) for tally in tallies], MOST_NAMED)}."
+    message = f"Added by {variant}: {_listed([effect(tally) for tally in tallies])}."
     clause = next((f"the added {effect(tally)}" for tally in tallies if is_ignored(tally)), "")
     return Check("added", variant, scorer, "passed", message, clause=clause)
 
@@ -182,7 +186,7 @@ def _removed(scorer: str, variant: str, tallies: list[Tally]) -> Check:
         return f"{_quoted(tally)} {outcome} ({tally.from_to})"
 
     tallies = sorted(tallies, key=lambda tally: len(tally.rose) - len(tally.fell))
-    message = f"Removed by {variant}: {some([fate(tally) for tally in tallies], MOST_NAMED)}."
+    message = f"Removed by {variant}: {_listed([fate(tally) for tally in tallies])}."
     stopped = [tally for tally in tallies if has_stopped(tally)]
-    clause = f"it stopped following the removed {_named(stopped, 2)}" if stopped else ""
+    clause = f"it no longer follows the removed {_named(stopped, 2)}" if stopped else ""
     return Check("removed", variant, scorer, "passed", message, clause=clause)

@@ -158,6 +158,8 @@ class _Labels:
             return True
         own, scale = changes[changes.index.isin(check.cases)], self._calibrated.label_scale(check.scorer)
         is_all_labelled = 0 < len(own) == len(check.cases)
+        if check.rule == "instruction":
+            return is_all_labelled and not (own < 0).any()
         if check.rule == "break":
             return is_all_labelled and not fell_far(own, scale).any()
         test = paired_test(own, scale.span, clusters=self._calibrated.clusters(own.index))

@@ -98,5 +98,6 @@ def taught(judge: Judge, examples: list[Example], rules: list[str]) -> Judge:
     kept = [example for example in held if example["output"] not in new_outputs]
     changes: dict[str, Any] = {"examples": [*kept, *examples][-MOST_EXAMPLES:] or None}
     if rules:
-        changes["rubric"] = "\n".join([judge.general_rubric().rstrip(), "", "Also:", *(f"- {rule}" for rule in rules)])
+        own = (judge.rubric or "") if judge.preset else judge.general_rubric()  # A preset stays by itself.
+        changes["rubric"] = "\n".join([own.rstrip(), "", "Also:", *(f"- {rule}" for rule in rules)]).lstrip("\n")
     return judge.model_copy(update=changes)
