@@ -119,14 +119,19 @@ def could_miss(standing: Standing) -> str:
 
 
 def _failure_clauses(decision: Findings, standing: Standing) -> list[str]:
-    """A clause for each of the most important failed rules. Breaks are left out for a scorer that is worse."""
-    compared = {check.scorer for check in standing.failed if _is_comparison(check)}
+    """A clause for each of the most important failed rules. Breaks are left out for a scorer that is worse.
+
+    A lost instruction comes first, and says all that there is to say of its scorer.
+    """
+    lost = {check.scorer: check.clause for check in standing.failed if check.rule == "instruction"}
+    failed = [check for check in standing.failed if check.scorer not in lost]
+    compared = {check.scorer for check in failed if _is_comparison(check)}
     worse = [change for change in standing.changes if change.scorer in compared]
-    clauses = []
+    clauses = list(lost.values())
     if worse:
         others = f" and on {_names(worse[1:])}" if len(worse) > 1 else ""
         clauses.append(f"it is worse than {decision.baseline} on {worse[0].scorer} ({_from_to(worse[0])}){others}")
-    failed = sorted(standing.failed, key=lambda check: check.rule != "slice")
+    failed.sort(key=lambda check: check.rule != "slice")
     clauses += [check.clause for check in failed if not (check.rule == "break" and check.scorer in compared)]
     return list(dict.fromkeys(filter(None, clauses)))[:_MOST_CLAUSES] or [f"it is worse on {failed[0].scorer}"]
 
@@ -138,8 +143,8 @@ def _tolerated_losses(standing: Standing) -> str:
         clauses.append(f"it is worse on {_names(ungated)} ({_from_to(ungated[0])}), which the gate leaves out")
     if tolerated := [change for change in standing.losses if change.scorer in standing.within_margin]:
         clauses.append(f"it is worse on {_names(tolerated)}, but within the margin")
-    if standing.advice != "hold":
-        clauses += [check.clause for check in standing.checks if check.status == "passed" and check.clause]
+    passed = [check for check in standing.checks if check.status == "passed" and check.clause]
+    clauses += [check.clause for check in passed if standing.advice != "hold" or check.rule == "removed"]
     return "".join(f"; {clause}" for clause in list(dict.fromkeys(clauses))[: _MOST_CLAUSES + 1])
 
 
@@ -168,6 +173,7 @@ def reasons(decision: Findings) -> list[str]:
         if change.test.verdict != "inconclusive" or change.scorer == headline
     }
     sentences = [
+        *(check.message for check in leader.failed if check.rule == "instruction"),
         *(text for scorer, text in described.items() if scorer in failed_comparisons),
         *_check_reasons(leader),
         *(text for scorer, text in described.items() if scorer not in failed_comparisons),
@@ -189,7 +195,7 @@ def _check_reasons(standing: Standing) -> Iterator[str]:
         counts = some([f"{len(check.cases):,} on {check.scorer}" for check in moot])
         yield f"Cases that broke, and were not rechecked: {counts}."
     passed = [check for check in standing.checks if check.status == "passed"]
-    yield from (check.message for check in passed if check.clause or check.rule == "labels")
+    yield from (check.message for check in passed if check.clause or check.rule in ("labels", "added", "removed"))
 
 
 def _is_comparison(check: Check) -> bool:
