@@ -46,7 +46,9 @@ def edit(new, old=PROMPT, count=30, **keys):
 
 
 def card(run):
-    return {(row.variant, row.instruction): (row.status, row.applies, row.followed) for row in run.instructions.itertuples()}
+    return {
+        (row.variant, row.instruction): (row.status, row.applies, row.followed) for row in run.instructions.itertuples()
+    }
 
 
 def test_an_instruction_lost_in_a_few_cases_holds_the_edit_and_is_named(server):
@@ -65,13 +67,19 @@ def test_an_instruction_lost_in_a_few_cases_holds_the_edit_and_is_named(server):
 
 
 def test_a_judges_slip_is_cleared_by_one_fresh_sample(server):
-    airline(server, lost=0, slips=lambda call: "short" in call.block("answer") and "(ref." not in call.user and call.block("input") == "question 3")
+    airline(
+        server,
+        lost=0,
+        slips=lambda call: (
+            "short" in call.block("answer") and "(ref." not in call.user and call.block("input") == "question 3"
+        ),
+    )
     run = edit(f"{PROMPT}\n{SHORT}", gate={"max_breaks": 0}).run()
     assert card(run)["v2", NUMBER] == ("kept", 12, 11)
     [check] = run.decision.checks.query("rule == 'instruction'").itertuples()
     assert check.status == "passed"
     assert "falls on 1 did not hold" in check.message
-    assert sum("(ref." in call.user for call in server.to("grader")) == 1  # Both sides' requests, as their answers differ.
+    assert sum("(ref." in call.user for call in server.to("grader")) == 2
 
 
 def test_one_case_is_enough_when_fresh_samples_agree(server):
@@ -163,13 +171,15 @@ def test_a_template_is_filled_in_for_each_case_and_a_cell_stays_on_its_line(serv
 
 
 def test_a_prompt_without_spaces_is_split_and_its_rewording_is_found(server):
-    run = edit("请用中文回答。无法帮助时一定要提供客服电话。", old="请用中文回答。无法帮助时提供客服电话。", count=1).run()
+    run = edit(
+        "请用中文回答。无法帮助时一定要提供客服电话。", old="请用中文回答。无法帮助时提供客服电话。", count=1
+    ).run()
     assert run.instructions.query("variant == 'v2'")["status"].tolist() == ["kept", "changed"]
 
 
 def test_a_long_list_is_split_and_none_is_dropped(server):
     system = "\n".join(f"Keep rule {n}." for n in range(150))
-    run = edit(system, old=system, count=1).run()
+    run = edit(system, old=system, count=1, models={"bot": {"model": "bot"}, "grader": {"model": "grader"}}).run()
     assert sorted(n for call in server.to("grader") for n in call.instructions) == list(range(1, 151))
     assert len(server.to("grader")) == 3
     assert (run.instructions["applies"] == 1).all()
@@ -199,7 +209,9 @@ def test_an_answer_that_no_instruction_applies_to_has_no_score(server):
     assert card(run) == {("v", "Be kind."): ("kept", 0, 0), ("v", "Be brief."): ("kept", 0, 0)}
 
 
-@pytest.mark.parametrize("variant", [{"model": "bot"}, {"model": "bot", "system": "# Rules\n[Role]"}, {"column": "input"}])
+@pytest.mark.parametrize(
+    "variant", [{"model": "bot"}, {"model": "bot", "system": "# Rules\n[Role]"}, {"column": "input"}]
+)
 def test_a_prompt_with_no_instructions_is_refused_before_any_call(server, variant):
     with pytest.raises(ek.EvalkitError, match=r"scorers.follows: .*no prompt with instructions"):
         suite(variants={"v1": variant}, scorers=FOLLOWS).run()

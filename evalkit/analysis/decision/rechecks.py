@@ -23,6 +23,7 @@ SAMPLES = 5  # For each side. A case that fails half the time is then mistaken f
 FIRST_LOOK = 2  # These samples come first, as they are enough to clear most false alarms.
 # The `repeat` of a recheck tells how it was made: with the prompts as they are, or under neutral variations.
 UNVARIED, VARIED = range(SAMPLES), range(SAMPLES, 2 * SAMPLES)
+POOLED = range(2 * SAMPLES, 4 * SAMPLES)  # Under variations too, to be pooled over the cases of an instruction.
 ROUNDING = 1e-9
 RETIRED = "model_not_found"  # On the baseline, this kind of error is for good: its provider has dropped the model.
 State = Literal["confirmed", "cleared", "open", "accepted"]
@@ -64,7 +65,7 @@ class RecheckSamples:
         self._baseline = baseline
         self._samples: dict[tuple[str, str, str, bool], list[_Sample]] = defaultdict(list)
         columns = ["case_id", "variant", "scorer", "repeat", *_Sample._fields]
-        for case_id, variant, scorer, repeat, *fields in rechecks[columns].values:
+        for case_id, variant, scorer, repeat, *fields in rechecks[rechecks["repeat"] < POOLED.start][columns].values:
             self._samples[case_id, variant, scorer, repeat in VARIED].append(_Sample(*fields))
 
     def varied(self, suspect: Suspect) -> bool:

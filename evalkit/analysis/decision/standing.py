@@ -90,7 +90,7 @@ class Standing:
     def open_questions(self) -> list[Check]:
         """The checks that keep the advice unsure."""
         undecided = [check for check in self.undecided if not self._is_outweighed(check)]
-        return sorted([*undecided, *self.doubts], key=lambda check: check.not_rechecked)
+        return sorted([*undecided, *self.doubts], key=lambda check: (check.not_rechecked, check.rule == "break"))
 
     def _is_outweighed(self, check: Check) -> bool:
         """With no gate, nothing is rechecked. Breaks then pass for noise, if a proven gain fixed more cases."""
