@@ -61,8 +61,9 @@ class Model(Spec):
     price: OptionalPrice = default(None)
     what_if: str | None = None
     backend: Literal["live", "batch", "local"] = "live"
-    timeout: float = Field(default=120, gt=0)
+    timeout: float = Field(default=600, gt=0)
     retries: int = Field(default=4, ge=0)
+    client: Any = Field(default=None, exclude=True, repr=False)  # The user's own client of the openai SDK.
 
     if not TYPE_CHECKING:  # Pydantic takes no positional argument. Type checkers read the keys above.
 
@@ -86,6 +87,16 @@ class Model(Spec):
                 raise ValueError("write each header as NAME: VARIABLE, such as api-key: AZURE_KEY")
             cls._is_a_name(variable)
         return headers
+
+    @field_validator("client")
+    @classmethod
+    def _is_a_client(cls, client: Any) -> Any:
+        if client is not None:
+            import openai
+
+            if not isinstance(client, openai.AsyncOpenAI | openai.OpenAI):
+                raise ValueError("give a client of the openai SDK, such as AsyncOpenAI(...) or AsyncAzureOpenAI(...)")
+        return client
 
     @field_validator("provider")
     @classmethod
@@ -113,6 +124,7 @@ class Model(Spec):
 
     def describe(self) -> dict[str, Any]:
         settings = super().describe()
+        settings.pop("client", None)
         settings |= masked_settings({key: settings[key] for key in ("base_url", "params") if key in settings})
         return settings
 
@@ -157,6 +169,19 @@ def _is_address(text: str) -> bool:
     return parts.scheme in ("http", "https") and has_host and is_plain
 
 
+def _at_its_clients_address(model: Model) -> Model:
+    """The address is part of the cache key, so a client shares its replies with a `base_url` that is the same."""
+    address = str(model.client.base_url).rstrip("/")
+    others = [key for key in ("provider", "api_key_env", "headers_env") if getattr(model, key)]
+    if others or model.base_url not in (None, address):
+        raise EvalkitError(
+            f"'{model.model}' has a client, which speaks Chat Completions with its own address and key. "
+            f"Remove {others[0] if others else 'base_url'}."
+        )
+    masked_address(address)
+    return model.model_copy(update={"base_url": address})
+
+
 @dataclass
 class Scope:
     """What a suite's parts may refer to: files beside it, its models, and its other parts."""
@@ -191,6 +216,8 @@ class Scope:
             raise EvalkitError(
                 f"'{model.model}' has provider: {model.provider}, and backend: {model.backend} {reason}. Remove one."
             )
+        if model.client is not None:
+            return _at_its_clients_address(model)
         provider = provider_named(model.provider)
         address = model.base_url or self.environment.get(provider.address_variable, provider.address)
         if model.backend == "local" or address is None:

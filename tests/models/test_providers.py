@@ -260,8 +260,10 @@ def test_a_suite_without_a_provider_or_files_loads_none_of_their_libraries(serve
     write_suite()
     code = "import sys, evalkit as ek; ek.Suite.from_yaml().run(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "aiohttp" in loaded
+    assert "openai" in loaded
     assert not {"pydantic_ai", "anthropic", "google.genai", "pypdfium2"} & set(loaded)
+    cached = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"openai", "aiohttp"} & set(cached)
 
 
 @pytest.mark.parametrize(

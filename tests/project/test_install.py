@@ -34,8 +34,8 @@ def test_init_then_run_from_a_clean_install(server, source):
 @pytest.mark.slow
 def test_the_tests_pass_at_the_dependency_floors():
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    floors = [line.replace(">=", "==") for line in dependencies if re.match(r"(pandas|plotly|pyarrow|aiohttp)\b", line)]
-    assert len(floors) == 4
+    floors = [line.replace(">=", "==") for line in dependencies if re.match(r"(pandas|plotly|pyarrow)\b", line)]
+    assert len(floors) == 3
     sh(sys.executable, "-m", "venv", "env")
     sh("env/bin/pip", "install", "-q", f"{ROOT}[dev]", *floors)
     subprocess.run([Path("env/bin/python").absolute(), "-m", "pytest", "-q", "-n", "2"], cwd=ROOT, check=True)

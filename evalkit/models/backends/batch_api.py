@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalkit.core.secrets import scrub
 from evalkit.core.text import shorten, to_text
-from evalkit.models.backends.http import Http, parse_json
+from evalkit.models.backends.interface import parse_json
 from evalkit.models.backends.live import Live
 from evalkit.models.model import Model
 from evalkit.models.request import CallError
+
+if TYPE_CHECKING:
+    from evalkit.models.backends.sdk import Sdk
 
 ENDPOINT = "/v1/chat/completions"
 ENDED = ("completed", "failed", "expired", "cancelled")
@@ -17,7 +20,7 @@ _RETRIES = 2
 _RETRY_WAIT_S = 0.5
 Batch = dict[str, Any]
 Line = dict[str, Any]  # The result of one request.
-Exchange = Callable[[Http], Awaitable[tuple[str, Mapping[str, str]]]]
+Exchange = Callable[["Sdk"], Awaitable[tuple[str, Mapping[str, str]]]]
 
 
 def is_temporary(error: CallError) -> bool:
@@ -42,17 +45,17 @@ class BatchApi:
         self._model = model
 
     async def upload(self, content: bytes) -> str:
-        uploaded = await self._json(lambda http: http.upload("/files", "batch", "evalkit.jsonl", content), "id")
+        uploaded = await self._json(lambda sdk: sdk.upload("batch", "evalkit.jsonl", content), "id")
         return str(uploaded["id"])
 
     async def create(self, file: str, tag: str) -> str:
         """It is never retried here: a second try could make a second batch."""
         body = {"input_file_id": file, "endpoint": ENDPOINT, "completion_window": "24h", "metadata": {"evalkit": tag}}
-        created = await self._json(lambda http: http.post("/batches", body), "id", retries=0)
+        created = await self._json(lambda sdk: sdk.post("/batches", body), "id", retries=0)
         return str(created["id"])
 
     async def batch(self, batch_id: str) -> Batch:
-        return await self._json(lambda http: http.get(f"/batches/{batch_id}"), "status")
+        return await self._json(lambda sdk: sdk.get(f"/batches/{batch_id}"), "status")
 
     async def results(self, batch: Batch) -> list[Line]:
         """The lines of a batch that has ended.
@@ -69,7 +72,7 @@ class BatchApi:
     async def _download(self, file: str) -> list[Line]:
         """A file whose end is not JSON may have been cut short, so it is fetched again."""
         for _ in range(1 + _RETRIES):
-            text = await self._text(lambda http: http.get(f"/files/{file}/content"), _RETRIES)
+            text = await self._text(lambda sdk: sdk.get(f"/files/{file}/content"), _RETRIES)
             rows = [parse_json(row) for row in text.split("\n") if row.strip()]
             if not rows or _is_result(rows[-1]):
                 break
@@ -89,12 +92,12 @@ class BatchApi:
             page = await self._page(f"&after={page['data'][-1]['id']}")
 
     async def _page(self, after: str) -> dict[str, Any]:
-        return await self._json(lambda http: http.get(f"/batches?limit=100{after}"), "data")
+        return await self._json(lambda sdk: sdk.get(f"/batches?limit=100{after}"), "data")
 
     async def _text(self, call: Exchange, retries: int) -> str:
         model = self._model
         try:
-            text, _ = await self._live.exchange(model, call(self._live.chat_completions(model).http))
+            text, _ = await self._live.exchange(model, call(self._live.chat_completions(model).sdk))
             return text
         except CallError as error:
             if error.kind == "model_not_found":

@@ -1,20 +1,22 @@
 """The Chat Completions format as servers really speak it: bodies out, replies in."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalkit.core.content import inlined
 from evalkit.core.text import clean, to_text
 from evalkit.models.backends.embeddings import embedding_body, read_embedding
 from evalkit.models.backends.errors import classify
 from evalkit.models.backends.gateways import raise_if_error, reported_cost
-from evalkit.models.backends.http import Http, parse_json
-from evalkit.models.backends.interface import BadReply, HttpError
+from evalkit.models.backends.interface import BadReply, HttpError, parse_json
 from evalkit.models.model import Model
 from evalkit.models.providers import OPENAI_ADDRESS
 from evalkit.models.request import Reply, Request, Usage
+
+if TYPE_CHECKING:
+    from evalkit.models.backends.sdk import Sdk
 
 _JSON_MODES = ("json_schema", "json_object", None)
 _THINKING_PARTS = ("thinking", "reasoning")
@@ -71,23 +73,23 @@ class Dialect:
 class ChatCompletions:
     """The backend for one OpenAI-compatible address."""
 
-    def __init__(self, base_url: str, headers: Mapping[str, str], secrets: Sequence[str]) -> None:
-        self.http = Http(base_url, headers, secrets)
+    def __init__(self, sdk: "Sdk") -> None:
+        self.sdk = sdk
         self._dialects: dict[str, Dialect] = {}
 
     async def close(self) -> None:
-        await self.http.close()
+        await self.sdk.close()
 
     def dialect(self, model: Model) -> Dialect:
         return self._dialects.get(model.model) or Dialect.first_guess(model)
 
     async def send(self, request: Request) -> Reply:
         if request.task == "embedding":
-            text, headers = await self.http.post("/embeddings", embedding_body(request))
+            text, headers = await self.sdk.ask("/embeddings", embedding_body(request))
             return read_embedding(parse_json(text), headers)
         dialect = self.dialect(request.model)
         try:
-            text, headers = await self.http.post("/chat/completions", dialect.body(request))
+            text, headers = await self.sdk.ask("/chat/completions", dialect.body(request))
             return read_reply(parse_json(text), headers)
         except HttpError as error:
             self.adapt(request, dialect, error)

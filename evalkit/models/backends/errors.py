@@ -6,7 +6,6 @@ from typing import Any
 from evalkit.core.secrets import scrub
 from evalkit.core.text import shorten, to_text
 from evalkit.models.backends.interface import BadReply, ConnectionFailed, HttpError
-from evalkit.models.credentials import key_variables
 from evalkit.models.model import Model
 from evalkit.models.request import CallError
 from evalkit.models.traffic.rate_limits import DURATION, retry_after, seconds
@@ -132,11 +131,10 @@ def _hopeless(status: int, error_text: str, message: str, model: Model) -> CallE
     if status == 429 and _DAILY_LIMIT.search(error_text):
         cure = "That is a limit for the day: run again when it has reset"
         return CallError("quota_exhausted", f"{message}. {cure}", "stop")
-    check_key = f"{message}. Check the key in {' or '.join(key_variables(model))}"
     if status == 401 or _NO_ACCESS.search(error_text):
-        return CallError("auth", check_key, "stop")
+        return CallError("auth", message, "stop")
     if status == 403 and _FORBIDDEN_KEY.search(error_text):
-        return CallError("auth", check_key, "confirm")
+        return CallError("auth", message, "confirm")
     check_name = f"{message}. Check the model's name, and {model.base_url}"
     if _UNKNOWN_MODEL.search(error_text):
         return CallError("model_not_found", check_name, "stop")

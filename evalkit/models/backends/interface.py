@@ -4,6 +4,7 @@ A backend only translates: one Request out, and one Reply or one error back. The
 error, pacing, retries, prices and the cache are the same for every protocol, and live above it.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -41,3 +42,11 @@ class ConnectionFailed(Exception):
 
 class BadReply(Exception):
     """An HTTP 200 that is no reply in this protocol, such as a proxy's page. The argument is its body."""
+
+
+def parse_json(text: str) -> Any:
+    """The JSON value, or the text itself, such as a proxy's HTML page."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

@@ -6,20 +6,18 @@ from collections.abc import Awaitable, Hashable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from evalkit.core.errors import EvalkitError
-from evalkit.core.secrets import scrub
 from evalkit.models.backends.chat_completions import ChatCompletions
 from evalkit.models.backends.errors import classify
 from evalkit.models.backends.interface import Backend, BadReply, ConnectionFailed, HttpError
-from evalkit.models.credentials import has_key_header, read_credentials
+from evalkit.models.credentials import key_advice, read_credentials
 from evalkit.models.model import Model
-from evalkit.models.providers import OPENAI_ADDRESS, TESTED
+from evalkit.models.providers import TESTED
 from evalkit.models.request import CallError, Reply, Request
 
 if TYPE_CHECKING:
     from evalkit.models.backends.providers.backend import ProviderBackend
 
 T = TypeVar("T")
-_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 class Live:
@@ -46,19 +44,9 @@ class Live:
     def chat_completions(self, model: Model) -> ChatCompletions:
         endpoint = _endpoint(model)
         if endpoint not in self._chat_backends:
-            credentials = read_credentials(model, self._environment)
-            headers = {}
-            for header, variable in _ACCOUNT_HEADERS.items():
-                if variable in self._environment:
-                    headers[header] = self._environment[variable].strip()
-            if credentials.key or not has_key_header(credentials.headers):
-                # A server of one's own often needs no key, and some insist on the header.
-                headers["Authorization"] = f"Bearer {credentials.key or 'none'}"
-            added = _custom_headers(self._environment) | credentials.headers
-            replaced = {header.lower() for header in added}
-            headers = {header: value for header, value in headers.items() if header.lower() not in replaced}
-            address = model.base_url or OPENAI_ADDRESS
-            self._chat_backends[endpoint] = ChatCompletions(address, headers | added, credentials.secrets)
+            from evalkit.models.backends.sdk import Sdk
+
+            self._chat_backends[endpoint] = ChatCompletions(Sdk(model, read_credentials(model, self._environment)))
         return self._chat_backends[endpoint]
 
     def _provider_backend(self, model: Model) -> "ProviderBackend":
@@ -90,15 +78,10 @@ class Live:
                 return await call
         except (HttpError, ConnectionFailed, BadReply, TimeoutError) as fault:
             error: CallError = classify(fault, model)
-        error.message = scrub(error.message, read_credentials(model, self._environment).secrets)
+        if error.kind == "auth":
+            error.message += f". {key_advice(model, self._environment)}"
         raise error
 
 
-def _custom_headers(environment: Mapping[str, str]) -> dict[str, str]:
-    """Those of OPENAI_CUSTOM_HEADERS, which has one `Name: value` to a line, as for OpenAI's own SDK."""
-    lines = (line.partition(":") for line in environment.get("OPENAI_CUSTOM_HEADERS", "").splitlines())
-    return {name.strip(): value.strip() for name, colon, value in lines if colon}
-
-
 def _endpoint(model: Model) -> Hashable:
-    return (model.base_url, model.api_key_env, *model.headers_env.items())
+    return (model.base_url, id(model.client), model.api_key_env, *model.headers_env.items())

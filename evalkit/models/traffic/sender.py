@@ -182,4 +182,11 @@ class Sender:
 
 def _account(model: Model) -> Hashable:
     """What a provider counts its limits by: one model, under one key."""
-    return (model.base_url, model.provider, model.model, model.api_key_env, *model.headers_env.values())
+    return (
+        model.base_url,
+        model.provider,
+        model.model,
+        id(model.client),
+        model.api_key_env,
+        *model.headers_env.values(),
+    )

@@ -15,23 +15,20 @@ from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
 from evalkit.core.errors import EvalkitError, Failure, suggest
-from evalkit.core.secrets import scrub
 from evalkit.core.text import notify, to_json, to_text
+from evalkit.models.backends.connections import TIMEOUT, connection_failure, keep_alive
 from evalkit.models.backends.gateways import raise_if_error, reported_cost
-from evalkit.models.backends.http import parse_json
-from evalkit.models.backends.interface import BadReply, ConnectionFailed, HttpError
+from evalkit.models.backends.interface import BadReply, HttpError, parse_json
 from evalkit.models.backends.providers.messages import read_response, to_library
 from evalkit.models.backends.providers.settings import model_settings, request_parameters, unsent_keys
-from evalkit.models.credentials import Credentials, has_key_header
+from evalkit.models.credentials import NO_KEY, Credentials, has_key_header
 from evalkit.models.model import Model
 from evalkit.models.providers import TESTED
 from evalkit.models.request import CallError, Reply, Request
 
-_NO_KEY = "none"  # The SDKs insist on a key, and a server of one's own often needs none.
 _VERSION_IN_PATH = {"anthropic": "/v1", "google": "/v1beta"}  # Their SDKs add it.
 _ABOUT_JSON = re.compile("json|schema|structured|output_config|output_format|text.format")
 _UNFINISHED = ("queued", "in_progress", "cancelled")  # Statuses in the Responses API.
-_LONGEST_CALL_S = 86_400  # The model's own timeout is kept above this backend.
 
 warnings.filterwarnings("ignore", "Sampling parameters")  # evalkit says the same in its own words, once.
 
@@ -52,12 +49,14 @@ _EXCHANGE: ContextVar[_Exchange] = ContextVar("exchange")
 class ProviderBackend:
     def __init__(self, model: Model, credentials: Credentials) -> None:
         self._credentials = credentials
+        self._scrub = credentials.scrub
         address, _, self._query = (model.base_url or "").partition("?")
         self._http = httpx2.AsyncClient(
-            timeout=_LONGEST_CALL_S,
+            timeout=TIMEOUT,
             limits=httpx2.Limits(max_connections=None),
             event_hooks={"request": [self._before_sending], "response": [self._after_receiving]},
         )
+        keep_alive(self._http)
         address = address.rstrip("/").removesuffix(_VERSION_IN_PATH.get(model.provider or "", ""))
         self._model = _library_model(model, address, credentials.key, self._http)
         self._takes_schema = bool(self._model.profile.get("supports_json_schema_output"))
@@ -127,8 +126,12 @@ class ProviderBackend:
         if self._query:
             request.url = request.url.copy_merge_params(httpx2.QueryParams(self._query))
         if not self._credentials.key and has_key_header(self._credentials.headers):
-            for name in [name for name, value in request.headers.items() if value in (_NO_KEY, f"Bearer {_NO_KEY}")]:
+            for name in [name for name, value in request.headers.items() if value in (NO_KEY, f"Bearer {NO_KEY}")]:
                 del request.headers[name]
+        for name in self._credentials.withheld:
+            request.headers.pop(name, None)
+        if "authorization" in self._credentials.withheld:
+            request.headers["authorization"] = f"Bearer {self._credentials.key or NO_KEY}"
         request.headers.update(self._credentials.headers)
         _EXCHANGE.get().sent = await request.aread()
 
@@ -138,9 +141,6 @@ class ProviderBackend:
         exchange.status, exchange.headers = response.status_code, dict(response.headers)
         exchange.body = self._scrub(body.decode(errors="replace"))
 
-    def _scrub(self, text: str) -> str:
-        return scrub(text, self._credentials.secrets)
-
     def _fault(self, error: Exception, exchange: _Exchange) -> Exception:
         """The fault as HTTP shows it, so that it means the same as in any other protocol."""
         if exchange.status is not None:
@@ -149,13 +149,10 @@ class ProviderBackend:
             return HttpError(exchange.status, body, exchange.headers) if is_error else BadReply(body)
         if isinstance(error, exceptions.ModelHTTPError):  # Some SDKs, such as Bedrock's, bring their own client.
             return HttpError(error.status_code, parse_json(self._scrub(to_text(error.body))), error.headers)
-        causes: list[BaseException] = [error]
-        while causes[-1].__cause__ is not None:
-            causes.append(causes[-1].__cause__)
-        cause = self._scrub(str(causes[-1]) or type(causes[-1]).__name__)
+        failure = connection_failure(error)
         if exchange.sent is None and not isinstance(error, exceptions.ModelConnectionError):
-            return CallError("bad_request", f"the request could not be made: {cause}")
-        return ConnectionFailed(cause, any(isinstance(one, httpx2.ConnectError | httpx2.ProxyError) for one in causes))
+            return CallError("bad_request", f"the request could not be made: {failure}")
+        return failure
 
     def _report_unsent(self, model: Model, exchange: _Exchange) -> None:
         parameters = to_json(model.parameters())
@@ -178,7 +175,7 @@ def _library_model(model: Model, address: str, key: str, http: httpx2.AsyncClien
     address_argument = next((one for one in ("base_url", "api_base", "azure_endpoint") if one in accepted), None)
     arguments: dict[str, Any] = {"http_client": http} if "http_client" in accepted else {}
     if key or name in TESTED:
-        arguments["api_key"] = key or _NO_KEY
+        arguments["api_key"] = key or NO_KEY
     if address:
         arguments[address_argument or "base_url"] = address
     if refused := [argument for argument in arguments if argument not in accepted]:

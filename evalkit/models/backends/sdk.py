@@ -1,0 +1,97 @@
+"""Requests through the openai SDK. Importing it is slow, so this module is imported at the first uncached call."""
+
+import functools
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import httpx2
+import openai
+
+from evalkit.core.loop import in_thread
+from evalkit.core.secrets import scrub
+from evalkit.core.text import to_json
+from evalkit.models.backends.connections import TIMEOUT, connection_failure, keep_alive
+from evalkit.models.backends.interface import HttpError, parse_json
+from evalkit.models.credentials import NO_KEY, Credentials, has_key_header
+from evalkit.models.model import Model
+
+_AZURE_DEPLOYMENT = re.compile("(?<=/openai)/deployments/[^/]+$")
+Response = tuple[str, Mapping[str, str]]  # The text and the headers.
+
+
+class Sdk:
+    """One address. Responses come back raw, as the SDK does not check them, and without the model's secrets."""
+
+    def __init__(self, model: Model, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._is_ours = model.client is None
+        self._options: openai.RequestOptions = {"max_retries": 0, "security": {"bearer_auth": True}}
+        self._model_root = self._account_root = ""  # The user's client knows its own paths.
+        self._client = model.client
+        if self._is_ours:
+            self._open(str(model.base_url))
+
+    def _open(self, base_url: str) -> None:
+        credentials = self._credentials
+        address, _, query = base_url.partition("?")
+        self._model_root = address.rstrip("/")
+        self._account_root = _AZURE_DEPLOYMENT.sub("", self._model_root)
+        headers: dict[str, str | openai.Omit] = dict.fromkeys(credentials.withheld, openai.omit)
+        if credentials.key or not has_key_header(credentials.headers):
+            headers["authorization"] = f"Bearer {credentials.key or NO_KEY}"
+        else:
+            headers["authorization"] = openai.omit
+        self._options["headers"] = headers | credentials.headers
+        # A request that is redirected to another host loses its Authorization header, but no other.
+        others = [value for name, value in credentials.headers.items() if name != "authorization"]
+        follows_redirects = not any(value in credentials.secrets for value in others)
+        self._client = openai.AsyncOpenAI(
+            api_key=NO_KEY,
+            base_url=address,
+            default_query=dict(httpx2.QueryParams(query)),
+            timeout=TIMEOUT,
+            # This one takes two thirds of the time of the default client.
+            http_client=keep_alive(openai.DefaultAioHttpClient(follow_redirects=follows_redirects)),
+        )
+
+    async def close(self) -> None:
+        if self._is_ours:
+            await self._client.close()
+
+    async def ask(self, path: str, body: Any) -> Response:
+        """Post to an endpoint of the model."""
+        return await self._call(self._client.post, self._model_root + path, body=json.loads(to_json(body)))
+
+    async def post(self, path: str, body: Any) -> Response:
+        """Post to an endpoint of the account. On Azure, those lie outside the deployment's address."""
+        return await self._call(self._client.post, self._account_root + path, body=body)
+
+    async def get(self, path: str) -> Response:
+        return await self._call(self._client.get, self._account_root + path)
+
+    async def upload(self, purpose: str, filename: str, content: bytes) -> Response:
+        headers = {**self._options.get("headers", {}), "Content-Type": "multipart/form-data"}
+        return await self._call(
+            self._client.post,
+            self._account_root + "/files",
+            body={"purpose": purpose},
+            files=[("file", (filename, content))],
+            options=self._options | {"headers": headers},
+        )
+
+    async def _call(self, method: Any, path: str, **keys: Any) -> Response:
+        """Raises HttpError or ConnectionFailed."""
+        call = functools.partial(method, path, cast_to=httpx2.Response, **{"options": self._options, **keys})
+        try:
+            response = await (in_thread(call) if isinstance(self._client, openai.OpenAI) else call())
+        except openai.APIStatusError as error:
+            body = parse_json(self._credentials.scrub(error.response.text))
+            raise HttpError(error.status_code, body, error.response.headers) from None
+        except Exception as error:
+            if self._is_ours or isinstance(error, openai.APIConnectionError):
+                raise connection_failure(error) from None
+            # Most likely the client's token provider cannot sign in.
+            raise HttpError(401, scrub(f"the client raised {type(error).__name__}: {error}")) from None
+        return self._credentials.scrub(response.text), dict(response.headers.multi_items())
