@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from evalkit.analysis import hallucinations, silence
 from evalkit.analysis.class_scores import Classes
 from evalkit.analysis.independence import Independence
 from evalkit.analysis.metrics import Metric, MetricChange
@@ -172,8 +173,23 @@ class Paired:
         if scorer in self.metrics:
             return self.metric_change(scorer, variant).test
         if (scorer, variant) not in self._tests:
-            self._tests[scorer, variant] = self._test(scorer, variant)
+            test = self._test(scorer, variant)
+            if test.verdict == "better" and (strict := self.with_silence_as_a_loss(scorer, variant)):
+                test = test._replace(low=min(test.low, strict.low), p=max(test.p, strict.p) if strict.mean > 0 else 1.0)
+            self._tests[scorer, variant] = test
         return self._tests[scorer, variant]
+
+    def with_silence_as_a_loss(self, scorer: str, variant: str) -> Interval | None:
+        """The test of a grounded scorer if each sound answer that became silence scored 0. None if none did."""
+        if scorer not in hallucinations.grounded(self.data):
+            return None
+        lost = silence.silenced(self.data, scorer, self.baseline, variant)
+        pairs = self.pairs(scorer, variant)
+        lost = self.independence.count_once(lost.to_frame("share"))["share"].reindex(pairs.index, fill_value=0)
+        if not lost.any():
+            return None
+        clusters = self.independence.clusters(pairs.index)
+        return paired_test(pairs["diff"] - lost, self.scales[scorer].span, self.comparisons(scorer), clusters)
 
     def comparisons(self, scorer: str) -> int:
         """The number of tests that share the 5% error rate (Bonferroni). An early stop uses up half of that rate."""
