@@ -12,13 +12,13 @@ import pandas as pd
 from evalkit.analysis.independence import Independence
 from evalkit.analysis.metrics import MetricChange
 from evalkit.analysis.stats import Interval, macro_f1
+from evalkit.analysis.stats.intervals import NO_VALUES
 from evalkit.core.case import texts
 from evalkit.core.class_labels import label_key
 from evalkit.data.cases import from_record
 from evalkit.data.storage import RunData
 
 NOT_A_LABEL, NO_ANSWER = "(not a label)", "(no answer)"
-_NO_CASES = Interval(0, math.nan, math.nan, math.nan, math.nan, math.nan, math.nan)
 
 
 class Classes:
@@ -109,22 +109,30 @@ class Classes:
         copies = rows.groupby("distinct_case")["case_id"].transform("nunique")
         return rows.assign(weight=1 / (repeats * copies))
 
-    def confusion(self, variant: str, shared_with: str | None = None) -> pd.DataFrame:
+    def confusion(self, variant: str) -> pd.DataFrame:
         """How many cases of each expected label (the rows) were given each label (the columns)."""
-        counts = self.answers(variant, shared_with).groupby(["expected", "predicted"])["weight"].sum()
+        counts = self.answers(variant).groupby(["expected", "predicted"])["weight"].sum()
         expected = set(self._answers["expected"])
         rows = [label for label in self.labels if label in expected]
         return counts.round(9).unstack().reindex(index=rows, columns=self.labels).fillna(0.0)
 
     def by_class(self, variant: str, shared_with: str | None = None) -> pd.DataFrame:
         """By label. As in scikit-learn, a label that is never given has a precision of 0."""
-        counts = macro_f1.class_counts(self.answers(variant, shared_with)).astype(float)
-        counts = counts.reindex([label for label in self.labels if label in counts.index])
+        answers = self.answers(variant, shared_with)
+        right = answers[answers["expected"] == answers["predicted"]]
+        counts = pd.DataFrame(
+            {
+                "support": answers.groupby("expected")["weight"].sum(),
+                "given": answers.groupby("predicted")["weight"].sum(),
+                "right": right.groupby("expected")["weight"].sum(),
+            }
+        )
+        counts = counts.reindex([label for label in self.labels if label in counts.index]).astype(float).fillna(0.0)
         return pd.DataFrame(
             {
                 "precision": (counts["right"] / counts["given"]).fillna(0.0),
                 "recall": counts["right"] / counts["support"],
-                "f1": macro_f1.f1(counts[["support", "given", "right"]].to_numpy().T),
+                "f1": macro_f1.f1(counts.to_numpy().T),
                 "support": np.rint(counts["support"]).astype(int),
             }
         ).rename_axis("label")
@@ -133,11 +141,11 @@ class Classes:
         answers = self.answers(variant)
         if case_ids is not None:
             answers = answers[answers["case_id"].isin(case_ids)]
-        return macro_f1.level(answers) if len(answers) else _NO_CASES
+        return macro_f1.level(answers) if len(answers) else NO_VALUES
 
     def change(self, variant: str, comparisons: int) -> MetricChange:
         before, after = self.answers(self._baseline, variant), self.answers(variant, self._baseline)
         before, after = (side[side["case_id"].isin(self._tested_ids)] for side in (before, after))
         if before.empty:
-            return MetricChange(math.nan, math.nan, _NO_CASES)
+            return MetricChange(math.nan, math.nan, NO_VALUES)
         return macro_f1.difference(before, after, comparisons)

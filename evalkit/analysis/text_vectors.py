@@ -11,16 +11,16 @@ from scipy.linalg import qr, svd
 from scipy.sparse import csr_array, diags_array, hstack
 
 _MOST_CHARACTERS = 2000  # Of a longer text, the start and the end are used.
-_MOST_FEATURES = 30_000
+_MOST_FEATURES, _DIMENSIONS = 30_000, 100
 _WORD = re.compile(r"\w+|[^\w\s]")
 _NGRAM_SIZES = (3, 4, 5)
 _SPARE_DIMENSIONS, _ROUNDS = 10, 4  # Of the randomised SVD. More of either makes it slower and more exact.
 
 
-def text_vectors(texts: Sequence[str], dimensions: int = 100, seed: int = 0) -> NDArray[np.float32]:
+def text_vectors(texts: Sequence[str]) -> NDArray[np.float32]:
     """One row for each text, of length 1, so that the dot product of two rows is their cosine similarity.
 
-    The rows are the TF-IDF of words and of character n-grams, reduced by SVD to at most `dimensions` columns.
+    The rows are the TF-IDF of words and of character n-grams, reduced by SVD to at most 100 columns.
     N-grams see through typing errors and word endings, and work in scripts without spaces. An empty text gives zeros.
     """
     half = _MOST_CHARACTERS // 2
@@ -31,7 +31,7 @@ def text_vectors(texts: Sequence[str], dimensions: int = 100, seed: int = 0) -> 
     ngrams_of = functools.cache(_ngrams)
     words = _tf_idf([Counter(_WORD.findall(text)) for text in texts])
     ngrams = _tf_idf([Counter(ngram for word in text.split() for ngram in ngrams_of(word)) for text in texts])
-    vectors = _reduced(csr_array(hstack([words, ngrams])), dimensions, seed)
+    vectors = _reduced(csr_array(hstack([words, ngrams])))
     is_filled = np.array([[bool(text.strip())] for text in texts])
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.asarray(np.divide(vectors, lengths, out=np.zeros_like(vectors), where=is_filled & (lengths > 0)))
@@ -57,12 +57,12 @@ def _tf_idf(counts: list[Counter[str]]) -> csr_array:
     return csr_array(diags_array(1 / np.maximum(lengths, 1)) @ weights, dtype=np.float32)
 
 
-def _reduced(weights: csr_array, dimensions: int, seed: int) -> NDArray[np.float32]:
+def _reduced(weights: csr_array) -> NDArray[np.float32]:
     """The rows along their strongest directions, by randomised SVD (Halko, Martinsson and Tropp, 2011)."""
-    shape = (weights.shape[0], min(dimensions + _SPARE_DIMENSIONS, *weights.shape))
-    basis = np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+    shape = (weights.shape[0], min(_DIMENSIONS + _SPARE_DIMENSIONS, *weights.shape))
+    basis = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
     for _ in range(_ROUNDS):
         basis, _ = qr(weights @ (weights.T @ basis), mode="economic")
     projected = weights.T @ basis
     directions, squares, _ = svd(projected.T @ projected)
-    return np.asarray((basis @ directions * np.sqrt(squares))[:, :dimensions], dtype=np.float32)
+    return np.asarray((basis @ directions * np.sqrt(squares))[:, :_DIMENSIONS], dtype=np.float32)

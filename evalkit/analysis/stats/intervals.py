@@ -33,6 +33,9 @@ class Interval(NamedTuple):
         return "better" if self.low > 0 else "worse" if self.high < 0 else "inconclusive"
 
 
+NO_VALUES = Interval(0, math.nan, math.nan, math.nan, math.nan, math.nan, math.nan)
+
+
 def _by_cluster(values: ArrayLike, clusters: ArrayLike | None) -> tuple[Floats, Floats]:
     """The total and the size of each cluster, NaN values left out. By default every value is a cluster."""
     numbers = np.asarray(values, dtype=float)
@@ -68,7 +71,7 @@ def padded_t(
     totals, sizes = _by_cluster(values, clusters)
     count, n = len(totals), int(sizes.sum())
     if n == 0:
-        return Interval(0, math.nan, math.nan, math.nan, math.nan, math.nan, math.nan)
+        return NO_VALUES
     usual_size = n / count
     weight = count + 2 * PAD
     centre = (float(totals.sum()) / usual_size + PAD * (low + high)) / weight
@@ -77,16 +80,27 @@ def padded_t(
         squares *= (n - usual_size) / (n - sizes)
     padding = PAD * ((low - centre) ** 2 + (high - centre) ** 2)
     error = math.sqrt((float(squares.sum()) + padding) / (weight - 1) / weight)
+    interval = t_interval((centre, centre), error, sizes, (low, high), comparisons)
+    detectable = min(interval.detectable * weight / count, high - low)
+    return interval._replace(mean=float(totals.sum()) / n, se=_standard_error(totals, sizes), detectable=detectable)
+
+
+def t_interval(
+    centres: tuple[float, float], error: float, sizes: Floats, bounds: tuple[float, float], comparisons: int
+) -> Interval:
+    """An interval that holds for both estimates in `centres`, from clusters of these `sizes`. Its mean is the first."""
+    least, most = sorted(centres)
     freedom = as_equal_clusters(sizes) + 2 * PAD - 1
     critical = float(stdtrit(freedom, 1 - ALPHA / comparisons / 2))
+    distance_from_zero = max(least, -most, 0.0)
     return Interval(
-        n=n,
-        mean=float(totals.sum()) / n,
-        se=_standard_error(totals, sizes),
-        low=max(centre - critical * error, low),
-        high=min(centre + critical * error, high),
-        p=min(2 * float(stdtr(freedom, -abs(centre) / error)) * comparisons, 1.0),
-        detectable=min((critical + float(stdtrit(freedom, POWER))) * error * weight / count, high - low),
+        n=round(float(sizes.sum())),
+        mean=centres[0],
+        se=error,
+        low=max(least - critical * error, bounds[0]),
+        high=min(most + critical * error, bounds[1]),
+        p=min(2 * float(stdtr(freedom, -distance_from_zero / error)) * comparisons, 1.0),
+        detectable=min((critical + float(stdtrit(freedom, POWER))) * error, bounds[1] - bounds[0]),
     )
 
 

@@ -1,25 +1,15 @@
 """Macro-F1 with its interval, from answers whose classes are known."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 from evalkit.analysis.metrics import MetricChange
 from evalkit.analysis.stats import PAD, Floats, Interval
-from evalkit.analysis.stats.jackknife import jackknife
+from evalkit.analysis.stats.intervals import t_interval
 
 _NOTHING = 1e-9  # Weights are fractions, so an emptied class may keep a rounding error.
-
-
-def class_counts(answers: pd.DataFrame) -> pd.DataFrame:
-    """By label: how many cases have it, were given it, and were rightly given it."""
-    right = answers["weight"].where(answers["expected"] == answers["predicted"], 0.0)
-    rows = pd.concat(
-        [
-            pd.DataFrame({"label": answers["expected"], "support": answers["weight"], "given": 0.0, "right": right}),
-            pd.DataFrame({"label": answers["predicted"], "support": 0.0, "given": answers["weight"], "right": 0.0}),
-        ]
-    )
-    return rows.groupby("label").sum()
 
 
 def f1(counts: Floats) -> Floats:
@@ -80,11 +70,25 @@ class _Tally:
         return 2 * PAD * swing**2 + float(missed_classes.sum())
 
 
+def _jackknife(
+    estimate: float, left_out: Floats, sizes: Floats, padding: float, bounds: tuple[float, float], comparisons: int = 1
+) -> Interval:
+    """An interval from the figure without each cluster in turn. `padding` is added to its variance."""
+    count, (low, high) = len(sizes), bounds
+    if count < 2:
+        return Interval(round(float(sizes.sum())), estimate, math.nan, low, high, 1.0, high - low)
+    variance = float(left_out.var()) * (count - 1)
+    # F1 is biased on few cases. The estimate of that bias is rough, so it only ever widens the interval.
+    corrected = estimate - (count - 1) * (float(left_out.mean()) - estimate)
+    interval = t_interval((estimate, corrected), math.sqrt(variance + padding), sizes, bounds, comparisons)
+    return interval._replace(se=math.sqrt(variance))
+
+
 def level(answers: pd.DataFrame) -> Interval:
     """`answers` has expected, predicted, cluster and weight. The weights of a case's answers add up to 1."""
     tally = _Tally(answers)
     padding = tally.padding(tally.class_f1)
-    return jackknife(tally.macro_f1, tally.with_each_left_out(), tally.cluster_sizes, padding, (0, 1))
+    return _jackknife(tally.macro_f1, tally.with_each_left_out(), tally.cluster_sizes, padding, (0, 1))
 
 
 def difference(before: pd.DataFrame, after: pd.DataFrame, comparisons: int = 1) -> MetricChange:
@@ -92,5 +96,5 @@ def difference(before: pd.DataFrame, after: pd.DataFrame, comparisons: int = 1) 
     old, new = _Tally(before), _Tally(after)
     left_out = new.with_each_left_out() - old.with_each_left_out()
     padding = old.padding(new.class_f1 - old.class_f1)
-    change = jackknife(new.macro_f1 - old.macro_f1, left_out, old.cluster_sizes, padding, (-1, 1), comparisons)
+    change = _jackknife(new.macro_f1 - old.macro_f1, left_out, old.cluster_sizes, padding, (-1, 1), comparisons)
     return MetricChange(old.macro_f1, new.macro_f1, change)

@@ -5,12 +5,13 @@ either ever multiplies their stake by 2 / alpha is at most alpha, however often 
 """
 
 import math
-from collections.abc import Callable
+from bisect import bisect_left
 
 import numpy as np
 
 ALPHA = 0.025  # Half of the 5%. A run that reaches its end unsettled spends the other half on the usual test.
 _BET_CAP = 0.9  # The share of their wealth that one case may take. Any value under 1 is valid.
+_STEPS = 2**40  # The ends of the interval are sought among this many means.
 
 
 class BettingTest:
@@ -60,18 +61,12 @@ class BettingTest:
         values, bets = np.array(self._values), np.array(self._bets)
 
         def lower_end(x: np.ndarray) -> float:
-            def ruled_out(mean: float) -> bool:
+            def is_possible(step: int) -> bool:
+                mean = step / _STEPS
                 wealth = np.log1p(np.minimum(bets, _BET_CAP / mean) * (x - mean)).cumsum()
-                return bool(wealth.max(initial=0) >= self._goal)
+                return bool(wealth.max(initial=0) < self._goal)
 
-            return (2 * _last_true(ruled_out) - 1) * self._span
+            ruled_out = bisect_left(range(1, _STEPS), True, key=is_possible)
+            return (2 * ruled_out / _STEPS - 1) * self._span
 
         return lower_end(values), -lower_end(1 - values)
-
-
-def _last_true(holds: Callable[[float], bool]) -> float:
-    low, high = 0.0, 1.0
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (middle, high) if holds(middle) else (low, middle)
-    return low
