@@ -69,7 +69,7 @@ def media_tokens(part: Part) -> int:
     return estimate_tokens(*decoded) if decoded else MOST_IMAGE_TOKENS
 
 
-def map_texts(content: Any, change: Callable[[str], str]) -> Any:
+def map_texts(content: Any, change: Callable[[str], Any]) -> Any:
     """The content with `change` applied to its text, or to every text and address in its parts."""
     if isinstance(content, list):
         return [map_texts(part, change) for part in content]

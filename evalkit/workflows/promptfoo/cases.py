@@ -15,24 +15,23 @@ from evalkit.core.text import fold
 from evalkit.data.files import Row, read_rows
 from evalkit.data.files.cells import cell
 from evalkit.data.headers import USUAL_HEADERS
-from evalkit.workflows.promptfoo.assertions import from_cell, to_checks
+from evalkit.workflows.promptfoo.assertions import from_cell, picks_from_call, to_checks
 from evalkit.workflows.promptfoo.media import FILES, read_variable, take_files
-from evalkit.workflows.promptfoo.source import Origin, PastLimit, is_file, listed, mapping, read_document
-from evalkit.workflows.promptfoo.tool_assertions import picks_from_call
+from evalkit.workflows.promptfoo.source import Keys, Origin, PastLimit, is_file, listed, mapping, read_document
 
 MAX_CASES = 100_000
 CHECKS = "checks"
 _DOCUMENTS = (".yaml", ".yml", ".json", ".jsonl")
 _SPECIAL = {"__expected", "__expected1", "__description"}
-Test = tuple[str, dict[str, Any]]  # Its place, for messages, and its keys.
+Test = tuple[str, Keys]  # Its place, for messages, and its keys.
 
 
-def read_tests(origin: Origin, default: dict[str, Any], used: set[str]) -> list[dict[str, Any]]:
-    """A row for each test and combination of its variables. `used` names the variables that the prompts need."""
-    tests = list(_tests(origin.config.get("tests"), origin, used))
-    if scenarios := listed(origin.config.get("scenarios")):
-        tests = [*tests, *_scenarios(scenarios, origin, used)]
-    if not origin.config.get("tests") and not scenarios:
+def read_tests(origin: Origin) -> list[Keys]:
+    """A row for each test and combination of its variables."""
+    default = origin.default_test
+    tests = list(_tests(origin.config.get("tests"), origin))
+    tests += _scenarios(origin)
+    if not origin.config.get("tests") and not origin.config.get("scenarios"):
         tests = [("the default test", {})]
     readable, count = [], 0
     for place, test in tests:
@@ -42,12 +41,12 @@ def read_tests(origin: Origin, default: dict[str, Any], used: set[str]) -> list[
             count += math.prod(map(len, choices.values()))
             _check_count(count, place)
             readable.append((place, test, options, choices))
-    rows: list[dict[str, Any]] = []
+    rows: list[Keys] = []
     for place, test, options, choices in readable:
         with origin.trying(place):
             for combination in itertools.product(*choices.values()):
                 values = dict(zip(choices, combination, strict=True))
-                row = {"case_id": f"test-{len(rows) + 1}"} | _row(values, test, default, origin, place, used)
+                row = {"case_id": f"test-{len(rows) + 1}"} | _row(values, test, origin, place)
                 case = as_case(row, place)
                 shared = None if options.get("disableDefaultAsserts") else default.get("assert")
                 checks = to_checks(shared, case, origin, "defaultTest", options.get("transform"))
@@ -57,13 +56,13 @@ def read_tests(origin: Origin, default: dict[str, Any], used: set[str]) -> list[
     return rows
 
 
-def _without_implied(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _without_implied(checks: list[Keys]) -> list[Keys]:
     """promptfoo's `is-json` holds for any tool call. Here it would test the text beside the call, and fail."""
     needs_call = any(check["type"] == "tool_call" and not check.get("negate") for check in checks)
     return [check for check in checks if not (needs_call and check == {"type": "json"})]
 
 
-def lose_test_keys(test: dict[str, Any], origin: Origin, place: str, options: str) -> None:
+def lose_test_keys(test: Keys, origin: Origin, place: str, options: str) -> None:
     origin.lose_keys(place, test, "description vars assert metadata options threshold")
     given = mapping(test.get("options"), "options")
     origin.lose_keys(place, given, f"disableDefaultAsserts disableVarExpansion transform {options}")
@@ -73,13 +72,13 @@ def lose_test_keys(test: dict[str, Any], origin: Origin, place: str, options: st
         origin.lose(place, "the threshold on the weighted score (here every check must pass)")
 
 
-def as_case(row: dict[str, Any], place: str) -> Case:
+def as_case(row: Keys, place: str) -> Case:
     case = Case(dict.fromkeys(USUAL_HEADERS) | row)
     case.place = place
     return case
 
 
-def _tests(entries: Any, origin: Origin, used: set[str]) -> Iterator[Test]:
+def _tests(entries: Any, origin: Origin) -> Iterator[Test]:
     for number, entry in enumerate(listed(entries), 1):
         with origin.trying(f"test {number}"):
             reference = entry.get("path") if isinstance(entry, dict) and "path" in entry else entry
@@ -88,12 +87,12 @@ def _tests(entries: Any, origin: Origin, used: set[str]) -> Iterator[Test]:
                 continue
             for path in origin.paths(reference, anywhere=True):
                 with origin.trying(path.name):
-                    yield from _file_tests(path, origin, used)
+                    yield from _file_tests(path, origin)
 
 
-def _file_tests(path: Path, origin: Origin, used: set[str]) -> Iterator[Test]:
+def _file_tests(path: Path, origin: Origin) -> Iterator[Test]:
     if path.suffix.lower() not in _DOCUMENTS:
-        for row in read_rows(path, _SPECIAL | set(map(fold, used))):
+        for row in read_rows(path, _SPECIAL | set(map(fold, origin.used))):
             place = path.name + row.place.removeprefix(str(path))
             yield place, _row_test(row, origin, place)
         return
@@ -117,8 +116,8 @@ def _beside(part: Any, test_file: Path, origin: Origin) -> Any:
     return reference
 
 
-def _row_test(row: Row, origin: Origin, place: str) -> dict[str, Any]:
-    test: dict[str, Any] = {"vars": {}, "metadata": {}, "options": {}}
+def _row_test(row: Row, origin: Origin, place: str) -> Keys:
+    test: Keys = {"vars": {}, "metadata": {}, "options": {}}
     assertions = {}
     for name, text in row.cells.items():
         if not name.startswith("__"):
@@ -142,13 +141,13 @@ def _row_test(row: Row, origin: Origin, place: str) -> dict[str, Any]:
     return test | {"assert": list(assertions.values())}
 
 
-def _scenarios(scenarios: list[Any], origin: Origin, used: set[str]) -> Iterator[Test]:
-    for number, entry in enumerate(scenarios, 1):
+def _scenarios(origin: Origin) -> Iterator[Test]:
+    for number, entry in enumerate(listed(origin.config.get("scenarios")), 1):
         with origin.trying(f"scenario {number}"):
             for scenario in listed(origin.load(entry)):
                 scenario = mapping(scenario, "a scenario")
-                tests = list(_tests(scenario.get("tests") or [{}], origin, used))
-                settings = list(_tests(scenario.get("config") or [{}], origin, used))
+                tests = list(_tests(scenario.get("tests") or [{}], origin))
+                settings = list(_tests(scenario.get("config") or [{}], origin))
                 _check_count(len(tests) * len(settings), f"scenario {number}")
                 for (_, shared), (place, test) in itertools.product(settings, tests):
                     merged = {
@@ -158,8 +157,8 @@ def _scenarios(scenarios: list[Any], origin: Origin, used: set[str]) -> Iterator
                     yield f"scenario {number}, {place}", shared | test | merged
 
 
-def _vars(test: dict[str, Any], origin: Origin) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def _vars(test: Keys, origin: Origin) -> Keys:
+    values: Keys = {}
     for part in listed(test.get("vars")):
         loaded = origin.load(f"file://{part.removeprefix('file://')}" if isinstance(part, str) else part)
         for variables_of_one_file in listed(loaded):
@@ -167,7 +166,7 @@ def _vars(test: dict[str, Any], origin: Origin) -> dict[str, Any]:
     return values
 
 
-def _choices(given: dict[str, Any], options: dict[str, Any], origin: Origin) -> dict[str, list[Any]]:
+def _choices(given: Keys, options: Keys, origin: Origin) -> dict[str, list[Any]]:
     """Each variable's values. A test is run with every combination of them."""
     choices = {}
     expands = not options.get("disableVarExpansion")
@@ -197,10 +196,8 @@ def _load(value: Any, origin: Origin) -> Any:
     return loaded[0] if len(loaded) == 1 else loaded
 
 
-def _row(
-    values: dict[str, Any], test: dict[str, Any], default: dict[str, Any], origin: Origin, place: str, used: set[str]
-) -> dict[str, Any]:
-    values = take_files(values, origin, used)
+def _row(values: Keys, test: Keys, origin: Origin, place: str) -> Keys:
+    values = take_files(values, origin)
     row = {name: cell(value) for name, value in values.items()}
     for name, value in values.items():
         origin.typed[name] = origin.typed.get(name, True) and isinstance(value, int | float | None)
@@ -212,11 +209,11 @@ def _row(
         if isinstance(value, str) and "{{" in value and variables(value) and variables(value) <= row.keys() - {name}:
             row[name] = render(value, as_case(row, place), f"the variable '{name}'")
     names = set(map(fold, row))
-    for name in sorted(used):
+    for name in sorted(origin.used):
         if fold(name) not in names or row.get(name, "") is None:
             row[name] = ""
             origin.notes.append(f"Some tests lack the variable '{name}'. As in promptfoo, it is empty there.")
-    metadata = mapping(default.get("metadata"), "metadata") | mapping(test.get("metadata"), "metadata")
+    metadata = mapping(origin.default_test.get("metadata"), "metadata") | mapping(test.get("metadata"), "metadata")
     if test.get("description"):
         metadata["description"] = test["description"]
     names = {*map(fold, row), CHECKS, FILES, "rubric", *USUAL_HEADERS, *itertools.chain(*USUAL_HEADERS.values())}

@@ -2,6 +2,9 @@
 
 import os
 import re
+import tempfile
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from keyword import iskeyword
 from pathlib import Path
@@ -12,15 +15,20 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import fold, plural
 from evalkit.data.nested import structured
+from evalkit.data.storage import write_file
+from evalkit.models import Forecast
+from evalkit.runner.plan import resolve
+from evalkit.runner.session import Options
+from evalkit.runner.suite_file import SuiteFile
+from evalkit.runner.units import Unit, unit_job
 from evalkit.variants.prompt import Prompt
+from evalkit.workflows.promptfoo.assertions import argument_schemas
 from evalkit.workflows.promptfoo.cases import CHECKS, as_case, lose_test_keys, read_tests
 from evalkit.workflows.promptfoo.media import FILES
 from evalkit.workflows.promptfoo.providers import Provider, read_providers
-from evalkit.workflows.promptfoo.source import Origin, mapping, read_document
+from evalkit.workflows.promptfoo.source import Keys, Origin, mapping, read_document
 from evalkit.workflows.promptfoo.suite_keys import assemble
 from evalkit.workflows.promptfoo.templates import Template, read_templates
-from evalkit.workflows.promptfoo.tool_assertions import argument_schemas
-from evalkit.workflows.promptfoo.trial import refused_cases, write_folder
 
 _CARRIED = (
     "description prompts providers targets tests scenarios defaultTest assertionTemplates evaluateOptions $schema"
@@ -60,12 +68,11 @@ def import_promptfoo(
         origin.notes.append(f"No provider was carried over, so {_STAND_IN} stands in. Set yours under `models`.")
         providers = [Provider("model", {"model": _STAND_IN}, [], [])]
     origin.tool_schemas = argument_schemas([tool for provider in providers for tool in provider.tools])
-    default: dict[str, Any] = {}
     with origin.trying("defaultTest"):
         default_test = mapping(origin.load(origin.config.get("defaultTest")), "defaultTest")
         lose_test_keys(default_test, origin, "defaultTest", "provider")
-        default = default_test
-    suite, rows, files = _loadable(origin, providers, default)
+        origin.default_test = default_test
+    suite, rows, files = _loadable(origin, providers)
 
     checks = sum(len(row[CHECKS]) for row in rows)
     summary = f"{plural(len(rows), 'case')}, {plural(len(suite['variants']), 'variant')}, {plural(checks, 'check')}"
@@ -75,24 +82,22 @@ def import_promptfoo(
     for name in [*reversed(files), *origin.copies]:
         if (folder / name).exists() and not overwrite:
             raise EvalkitError(f"{folder / name} is in the way. Choose another --out, or pass --overwrite.")
-    write_folder(folder, files, origin.copies)
+    _write_folder(folder, files, origin.copies)
     return result
 
 
-def _loadable(
-    origin: Origin, providers: list[Provider], default: dict[str, Any]
-) -> tuple[dict[str, Any], list[dict[str, Any]], dict[str, str]]:
+def _loadable(origin: Origin, providers: list[Provider]) -> tuple[Keys, list[Keys], dict[str, str]]:
     """The suite's keys, cases and files. What a dry run refuses is left out, and an example fills any gap."""
     templates = read_templates(origin)
-    used = {name for template in templates for name in template.variables()} - {"env", "_conversation"}
-    rows = read_tests(origin, default, used) or _example_rows(used, origin)
+    origin.used = used = {name for template in templates for name in template.variables()} - {"env", "_conversation"}
+    rows = read_tests(origin) or _example_rows(used, origin)
     typed = {name for name, is_typed in origin.typed.items() if is_typed}
     templates = _usable([template.with_values(typed) for template in templates], rows, origin)
     templates = templates or _example_templates(rows, origin)
-    settled_notes = len(origin.notes)
     while True:
-        suite, files = assemble(templates, providers, rows, default, origin)
-        refused = refused_cases(files, origin.copies)
+        settled_notes = len(origin.notes)
+        suite, files = assemble(templates, providers, rows, origin)
+        refused = _refused_cases(files, origin.copies)
         if not refused:
             return suite, rows, files
         if rows[0]["case_id"] == _EXAMPLE and str(templates[0].user).startswith(_EXAMPLE_PROMPT):
@@ -104,16 +109,15 @@ def _loadable(
             templates, rows = _example_templates([{"input": ""}], origin), _example_rows({"input"}, origin)
         else:
             rows = [row for row in rows if row["case_id"] not in refused] or _example_rows(used, origin)
-        settled_notes = len(origin.notes)
 
 
-def _example_rows(used: set[str], origin: Origin) -> list[dict[str, Any]]:
+def _example_rows(used: set[str], origin: Origin) -> list[Keys]:
     origin.notes.append("No test was carried over. Replace the example in cases.jsonl with your cases.")
     names = sorted(name for name in used if fold(name) not in (CHECKS, FILES, "case_id")) or ["input"]
     return [{"case_id": _EXAMPLE} | {name: f"your {name}" for name in names} | {CHECKS: []}]
 
 
-def _example_templates(rows: list[dict[str, Any]], origin: Origin) -> list[Template]:
+def _example_templates(rows: list[Keys], origin: Origin) -> list[Template]:
     """A prompt that lists the tests' variables."""
     origin.notes.append("No prompt was carried over. Write yours in prompts/prompt.txt.")
     names = dict.fromkeys(name for row in rows for name in row if name.isidentifier() and not iskeyword(name))
@@ -136,7 +140,7 @@ def _open(path: Path) -> Origin:
     return origin
 
 
-def _usable(templates: list[Template], rows: list[dict[str, Any]], origin: Origin) -> list[Template]:
+def _usable(templates: list[Template], rows: list[Keys], origin: Origin) -> list[Template]:
     """Try each prompt on every case, so that a prompt's fault leaves out that prompt, and never the tests."""
     usable = []
     for template in templates:
@@ -163,5 +167,33 @@ def _usable(templates: list[Template], rows: list[dict[str, Any]], origin: Origi
     return usable
 
 
-def _messages(value: Any) -> list[dict[str, Any]] | None:
+def _messages(value: Any) -> list[Keys] | None:
     return conversation(Case(input=value))
+
+
+def _write_folder(folder: Path, files: Mapping[str, str], copies: Mapping[str, Path]) -> None:
+    for name, text in files.items():
+        write_file(folder / name, text)
+    for name, source in copies.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(source.read_bytes())
+
+
+def _refused_cases(files: Mapping[str, str], copies: Mapping[str, Path]) -> dict[str, str]:
+    """By id, why a dry run in a temporary folder refuses a case. Raises if it refuses the suite as a whole."""
+    refused = {}
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        _write_folder(folder, files, copies)
+        try:
+            plan = resolve(SuiteFile.read(folder / "suite.yaml"), folder / "suite.yaml")
+        except EvalkitError as error:
+            raise EvalkitError(str(error).replace(temporary, "OUT")) from None
+        with closing(Options().open_cache(folder)) as cache:
+            for case in plan.cases:
+                case.place = "the case"
+                try:
+                    unit_job(plan, Unit(case, 0, "0")).rehearse(Forecast(cache, lambda _: 1, "0"))
+                except EvalkitError as error:
+                    refused[case["case_id"]] = str(error).replace(temporary, "OUT")
+    return refused

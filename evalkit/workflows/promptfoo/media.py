@@ -1,7 +1,6 @@
 """promptfoo's images and PDFs: variables that load one, and the parts of a prompt that send one."""
 
 import hashlib
-from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from evalkit.core.content import is_media, media_url
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import variables
 from evalkit.data.attachments import names_media
-from evalkit.workflows.promptfoo.source import IMAGES_AND_PDFS, Origin, mapping, read_document
+from evalkit.workflows.promptfoo.source import IMAGES_AND_PDFS, Keys, Origin, mapping, read_document
 
 FILES = "files"
 
@@ -23,12 +22,12 @@ def read_variable(path: Path) -> Any:
     return path
 
 
-def take_files(values: dict[str, Any], origin: Origin, used: set[str]) -> dict[str, Any]:
+def take_files(values: Keys, origin: Origin) -> Keys:
     """The variables, with those that load an image or PDF emptied, and their files listed under `files`."""
     paths = {name: value for name, value in values.items() if isinstance(value, Path)}
     origin.text_variables.update(name for name, value in values.items() if value and name not in paths)
     for name in values.keys() - paths.keys():
-        would_be_attached = name not in used and names_media(values[name])
+        would_be_attached = name not in origin.used and names_media(values[name])
         if name.lower() == FILES and (paths or would_be_attached):
             raise EvalkitError(f"the test, as evalkit has its own use for a variable named '{FILES}'; rename it")
     if not paths:
@@ -56,7 +55,7 @@ def chat_content(content: Any) -> Any:
     return _text_if_plain([_chat_part(mapping(part, "a part of a message")) for part in content])
 
 
-def _chat_part(part: dict[str, Any]) -> dict[str, Any]:
+def _chat_part(part: Keys) -> Keys:
     kind, source = part.get("type"), part.get("source")
     if kind in ("text", "input_text", "output_text") and isinstance(part.get("text"), str):
         return {"type": "text", "text": part["text"]}
@@ -74,19 +73,19 @@ def _chat_part(part: dict[str, Any]) -> dict[str, Any]:
     raise EvalkitError(f"a prompt with a part of type '{kind}', which is not text, an image or a PDF")
 
 
-def without_file_parts(content: Any, file_variables: Container[str], text_variables: Container[str]) -> Any:
+def without_file_parts(content: Any, origin: Origin) -> Any:
     """The content without the parts that sent a file variable, as a case's files are sent by themselves."""
     if not isinstance(content, list):
         return content
     kept = []
     for part in content:
-        loaded = [name for name in variables(media_url(part)) if name in file_variables] if is_media(part) else []
-        if mixed := [name for name in loaded if name in text_variables]:
-            raise EvalkitError(f"a prompt whose image '{mixed[0]}' is a file in some tests and text in others")
+        loaded = variables(media_url(part)) & origin.file_variables if is_media(part) else set()
+        if mixed := loaded & origin.text_variables:
+            raise EvalkitError(f"a prompt whose image '{min(mixed)}' is a file in some tests and text in others")
         if not loaded:
             kept.append(part)
     return _text_if_plain(kept)
 
 
-def _text_if_plain(parts: list[dict[str, Any]]) -> Any:
+def _text_if_plain(parts: list[Keys]) -> Any:
     return parts if any(map(is_media, parts)) else "\n\n".join(part["text"] for part in parts)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from evalkit.core.errors import EvalkitError
 from evalkit.models import Model
 from evalkit.models.providers import provider_named
-from evalkit.workflows.promptfoo.source import Origin, listed, mapping
+from evalkit.workflows.promptfoo.source import Keys, Origin, listed, mapping
 
 # Each provider's address and the variable that holds its key, where these are not evalkit's defaults.
 _HOSTS = {
@@ -47,7 +47,7 @@ _KEY_VARIABLE = re.compile(r"\{\{\s*env\.(\w+)\s*\}\}")
 
 class Provider(NamedTuple):
     label: str
-    model: dict[str, Any]  # The keys of a model in the suite file.
+    model: Keys  # The keys of a model in the suite file.
     tools: list[Any]
     prompts: list[Any]  # The labels of the prompts that it is limited to, if any.
 
@@ -62,7 +62,7 @@ def read_providers(entries: Any, origin: Origin, place: str = "provider") -> lis
     return providers
 
 
-def read_embedder(entries: list[Any], origin: Origin) -> dict[str, Any]:
+def read_embedder(entries: list[Any], origin: Origin) -> Keys:
     """The keys of the one model that serves all `similar` assertions: the first that is named, else the default."""
     models = []
     for entry in entries:
@@ -94,7 +94,7 @@ def _provider(entry: Any, origin: Origin, place: str) -> Provider:
         raise EvalkitError(
             f"'{safe_name}' is not a chat model that the import knows (see `provider`, or use a `function` variant)"
         )
-    model: dict[str, Any] = {
+    model: Keys = {
         "model": re.sub(r"^(chat|completion|responses|messages)(:|$)", "", rest) or config.pop("model", None)
     }
     if host in _OWN_PROTOCOL:
@@ -129,7 +129,7 @@ def _provider(entry: Any, origin: Origin, place: str) -> Provider:
     return Provider(str(keys.get("label") or model["model"]), model, tools, listed(keys.get("prompts")))
 
 
-def _tools(entry: Any) -> list[dict[str, Any]]:
+def _tools(entry: Any) -> list[Keys]:
     """Tools in Chat Completions form, from that, Anthropic's, Gemini's or the Responses API's."""
     tool = mapping(entry, "a tool")
     if declared := tool.get("functionDeclarations") or tool.get("function_declarations"):
@@ -143,7 +143,7 @@ def _tools(entry: Any) -> list[dict[str, Any]]:
     return [tool if "function" in tool else {key: value for key, value in tool.items() if key != "type"}]
 
 
-def _azure_address(endpoint: str | None, model: dict[str, Any], version: Any) -> str:
+def _azure_address(endpoint: str | None, model: Keys, version: Any) -> str:
     if endpoint is None:
         raise EvalkitError("the Azure provider, as it has no apiHost")
     endpoint = endpoint.rstrip("/")
@@ -152,7 +152,7 @@ def _azure_address(endpoint: str | None, model: dict[str, Any], version: Any) ->
     return f"{endpoint}/openai/deployments/{model['model']}?api-version={version}"
 
 
-def _secret_headers(config: dict[str, Any], origin: Origin, place: str) -> dict[str, str]:
+def _secret_headers(config: Keys, origin: Origin, place: str) -> dict[str, str]:
     """The headers that come from variables. Any other may be a key, so it is never copied."""
     headers = {}
     for header, value in mapping(config.pop("headers", None), "headers").items():
@@ -163,7 +163,7 @@ def _secret_headers(config: dict[str, Any], origin: Origin, place: str) -> dict[
     return headers
 
 
-def _address(host: str, model: dict[str, Any], config: dict[str, Any], origin: Origin, place: str) -> dict[str, Any]:
+def _address(host: str, model: Keys, config: Keys, origin: Origin, place: str) -> Keys:
     address, variable = _HOSTS[host]
     if "apiHost" in config:
         address = f"https://{str(config.pop('apiHost')).removeprefix('https://')}"

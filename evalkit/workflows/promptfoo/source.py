@@ -9,16 +9,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evalkit.core.content import map_texts
 from evalkit.core.errors import EvalkitError
-from evalkit.core.text import shorten, to_text
+from evalkit.core.text import shorten, some, to_text
 from evalkit.data.files import read_text, read_yaml
 from evalkit.data.files.cells import plain
 from evalkit.data.files.documents import json_values
 
 _CODE = re.compile(r"(?i)^(exec|python|golang|ruby|package):|\.([cm]?[jt]s|py|rb|go|sh|bash|ps1|exe)(:[\w.]+)?$")
 IMAGES_AND_PDFS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
-_MOST_PLACES = 3
 _LONGEST_PATH = 255
+
+
+Keys = dict[str, Any]  # A part of the config, or of the suite that it becomes.
 
 
 def listed(value: Any) -> list[Any]:
@@ -31,7 +34,7 @@ def is_file(value: Any) -> bool:
     return isinstance(value, str) and value.startswith("file://")
 
 
-def mapping(value: Any, what: str) -> dict[str, Any]:
+def mapping(value: Any, what: str) -> Keys:
     if value is not None and not isinstance(value, dict):
         raise EvalkitError(f"{what} should have named keys, but is {shorten(to_text(value), 40)}")
     return value or {}
@@ -44,11 +47,13 @@ class PastLimit(EvalkitError):
 @dataclass
 class Origin:
     folder: Path
-    config: dict[str, Any]
+    config: Keys
+    default_test: Keys = field(default_factory=dict)
+    used: set[str] = field(default_factory=set)  # The variables that the prompts need.
     losses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     notes: list[str] = field(default_factory=list)
     typed: dict[str, bool] = field(default_factory=dict)  # Whether a variable is always a number or a truth value.
-    tool_schemas: dict[str, Any] = field(default_factory=dict)  # Of the providers' tools, by name.
+    tool_schemas: Keys = field(default_factory=dict)  # Of the providers' tools, by name.
     embedders: list[Any] = field(default_factory=list)  # The providers that `similar` assertions name.
     file_variables: set[str] = field(default_factory=set)  # Those that load an image or PDF in some test.
     text_variables: set[str] = field(default_factory=set)  # Those that hold anything else in some test.
@@ -57,7 +62,7 @@ class Origin:
     def lose(self, place: str, what: str) -> None:
         self.losses[what.rstrip(".")].append(place)
 
-    def lose_keys(self, place: str, keys: dict[str, Any], carried: str) -> None:
+    def lose_keys(self, place: str, keys: Keys, carried: str) -> None:
         for key in keys:
             if key not in carried.split() and keys[key] is not None:
                 self.lose(place, f"the key '{key}'")
@@ -73,12 +78,7 @@ class Origin:
             self.lose(place, str(error))
 
     def left_behind(self) -> list[str]:
-        lines = []
-        for what, places in self.losses.items():
-            places = list(dict.fromkeys(places))
-            more = f" and {len(places) - _MOST_PLACES:,} more" if len(places) > _MOST_PLACES else ""
-            lines.append(f"{', '.join(places[:_MOST_PLACES])}{more}: {what}.")
-        return lines
+        return [f"{some(list(dict.fromkeys(places)), 3)}: {what}." for what, places in self.losses.items()]
 
     def paths(self, reference: str, anywhere: bool = False) -> list[Path]:
         """The files that a path or a pattern names. Only the config's prompts and tests may lie `anywhere`."""
@@ -126,11 +126,7 @@ class Origin:
 
     def load_nested(self, value: Any) -> Any:
         """The value with each `file://` inside it loaded."""
-        if isinstance(value, dict):
-            return {key: self.load_nested(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.load_nested(item) for item in value]
-        return self.load(value)
+        return map_texts(value, self.load)
 
 
 def read_document(path: Path) -> Any:

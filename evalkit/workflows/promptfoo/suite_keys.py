@@ -6,32 +6,25 @@ from typing import Any
 
 import yaml
 
-from evalkit.core.literals import Spelt
 from evalkit.core.text import fold, plural, to_json, to_text
+from evalkit.data.files.cells import plain
 from evalkit.data.headers import USUAL_HEADERS, is_named
 from evalkit.data.nested import structured
 from evalkit.runner.suite_file import Settings
 from evalkit.workflows.promptfoo.cases import CHECKS
 from evalkit.workflows.promptfoo.providers import Provider, read_embedder, read_providers
-from evalkit.workflows.promptfoo.source import Origin, listed, mapping
+from evalkit.workflows.promptfoo.source import Keys, Origin, listed, mapping
 from evalkit.workflows.promptfoo.templates import Template
 
 
 def assemble(
-    templates: list[Template],
-    providers: list[Provider],
-    rows: list[dict[str, Any]],
-    default: dict[str, Any],
-    origin: Origin,
-) -> tuple[dict[str, Any], dict[str, str]]:
-    typed_rows = (
-        {name: cell.value() if isinstance(cell, Spelt) else cell for name, cell in row.items()} for row in rows
-    )
-    files = {"cases.jsonl": "".join(to_json(row) + "\n" for row in typed_rows)}
-    suite: dict[str, Any] = {"name": _slug(to_text(origin.config.get("description") or "promptfoo"), ())}
+    templates: list[Template], providers: list[Provider], rows: list[Keys], origin: Origin
+) -> tuple[Keys, dict[str, str]]:
+    files = {"cases.jsonl": "".join(to_json(plain(row)) + "\n" for row in rows)}
+    suite: Keys = {"name": _slug(to_text(origin.config.get("description") or "promptfoo"), ())}
     suite |= {"cases": _cases_key(rows), "models": {}}
     suite["variants"] = _variants(templates, providers, suite["models"], files)
-    suite["scorers"] = _scorers(rows, default, suite["models"], origin)
+    suite["scorers"] = _scorers(rows, suite["models"], origin)
     with origin.trying("evaluateOptions"):
         suite |= _run_key(origin)
     files["suite.yaml"] = yaml.safe_dump(suite, sort_keys=False, allow_unicode=True, width=120)
@@ -47,7 +40,7 @@ def _slug(label: str, taken: Container[str]) -> str:
     return name
 
 
-def _cases_key(rows: list[dict[str, Any]]) -> Any:
+def _cases_key(rows: list[Keys]) -> Any:
     """Variables such as `question` and `query` would both be taken for the input: name the first."""
     names = list(dict.fromkeys(fold(name) for row in rows for name in row))
     rivals = {role: [name for name in names if name in usual] for role, usual in USUAL_HEADERS.items()}
@@ -65,20 +58,18 @@ def _cases_key(rows: list[dict[str, Any]]) -> Any:
     return {"path": "cases.jsonl", "columns": columns} if columns else "cases.jsonl"
 
 
-def _variants(
-    templates: list[Template], providers: list[Provider], models: dict[str, Any], files: dict[str, str]
-) -> dict[str, Any]:
-    prompts: dict[str, tuple[str, dict[str, Any]]] = {}
+def _variants(templates: list[Template], providers: list[Provider], models: Keys, files: dict[str, str]) -> Keys:
+    prompts: dict[str, tuple[str, Keys]] = {}
     for template in templates:
         name = _slug(template.label, prompts)
-        keys: dict[str, Any] = {"messages": template.messages} if template.messages else {}
+        keys: Keys = {"messages": template.messages} if template.messages else {}
         for role, text, ending in (("system", template.system, "_system.txt"), ("user", template.user, ".txt")):
             if text is not None:
                 stem = _slug(name, {other.removeprefix("prompts/").removesuffix(ending) for other in files})
                 keys[f"{role}_file"] = file = f"prompts/{stem}{ending}"
                 files[file] = text + "\n"  # A template loses its last line end.
         prompts[name] = template.label, keys
-    variants: dict[str, Any] = {}
+    variants: Keys = {}
     for provider in providers:
         model = _slug(provider.label, {*models, "local"})
         models[model] = provider.model
@@ -95,9 +86,7 @@ def _variants(
     return variants
 
 
-def _scorers(
-    rows: list[dict[str, Any]], default: dict[str, Any], models: dict[str, Any], origin: Origin
-) -> dict[str, Any]:
+def _scorers(rows: list[Keys], models: Keys, origin: Origin) -> Keys:
     kinds = {check["type"] for row in rows for check in row[CHECKS]}
     if kinds and (bare := sum(not row[CHECKS] for row in rows)):
         origin.notes.append(f"{plural(bare, 'case')} without a check will not be scored.")
@@ -106,7 +95,7 @@ def _scorers(
             f"The checks {', '.join(on_text)} see only an answer's text, where promptfoo shows them its tool calls "
             "too. Rewrite those that are about a call as `tool_call`."
         )
-    named = (default.get("options") or {}).get("provider")
+    named = (origin.default_test.get("options") or {}).get("provider")
     by_task = named if isinstance(named, dict) and named.keys() & {"text", "embedding"} else {"text": named}
     checks = {"type": "checks"}
     if "similar" in kinds:
@@ -129,11 +118,10 @@ def _scorers(
     return {"quality": {"type": "judge", "model": grader}}
 
 
-def _run_key(origin: Origin) -> dict[str, Any]:
+def _run_key(origin: Origin) -> Keys:
     options = mapping(origin.config.get("evaluateOptions"), "evaluateOptions")
     origin.lose_keys("evaluateOptions", options, "repeat maxConcurrency")
-    run = {
-        new: options[old] for old, new in (("repeat", "repeats"), ("maxConcurrency", "concurrency")) if old in options
-    }
+    names = {"repeat": "repeats", "maxConcurrency": "concurrency"}
+    run = {new: options[old] for old, new in names.items() if old in options}
     Settings(**run)  # Raises if a setting is not valid.
     return {"run": run} if run else {}

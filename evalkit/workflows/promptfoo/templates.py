@@ -11,6 +11,7 @@ from evalkit.core.content import map_texts, texts_in
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import variables
 from evalkit.core.text import to_json
+from evalkit.core.transcript import Message
 from evalkit.data.files import parse_yaml, read_rows, read_text
 from evalkit.data.files.cells import plain
 from evalkit.data.messages import standard_role
@@ -35,7 +36,7 @@ _NUNJUCKS = {
 class Template(NamedTuple):
     label: str
     system: str | None
-    messages: list[dict[str, Any]]
+    messages: list[Message]
     user: str | None  # None where the case's input is the whole conversation, or `messages` end with the user's turn.
 
     def texts(self) -> list[str]:
@@ -62,7 +63,7 @@ class Template(NamedTuple):
         if self.user is not None:
             return self
         *earlier, last = self.messages
-        content = without_file_parts(last["content"], origin.file_variables, origin.text_variables)
+        content = without_file_parts(last["content"], origin)
         if isinstance(content, str):
             return self._replace(messages=earlier, user=content)
         if not any(map(variables, texts_in(content))):
