@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import pandas as pd
@@ -97,8 +97,8 @@ def _scorecard(data: RunData, scorer: str, baseline: str, variant: str) -> list[
     rows = scores[(scores["scorer"] == scorer) & (scores["detail"].notna() | (scores["status"] == "not_applicable"))]
     old_rows, new_rows = (rows[(rows["variant"] == name) & rows["error"].isna()] for name in (baseline, variant))
     # The baseline's answers are judged on an added instruction for the sake of the variant, whose row holds that.
-    before = verdicts_in(new_rows, "baseline") | verdicts_in(old_rows)
-    after = verdicts_in(new_rows)
+    before = _verdicts_in(new_rows, "baseline") | _verdicts_in(old_rows)
+    after = _verdicts_in(new_rows)
     judged = frozenset(old_rows["case_id"]) & frozenset(new_rows["case_id"])
     return [
         Tally(each, before.get(each.old_text, []), after.get(each.text, []), judged)
@@ -106,11 +106,16 @@ def _scorecard(data: RunData, scorer: str, baseline: str, variant: str) -> list[
     ]
 
 
-def verdicts_in(rows: pd.DataFrame, key: str = "instructions") -> dict[str, list[Verdict]]:
-    """The verdicts that rows of scores hold in their `detail`, by the instruction's text."""
+def stored_verdicts(detail: str | None, key: str = "instructions") -> list[dict[str, Any]]:
+    """A score's `detail` has an `instruction`, `followed` and `reason` for each instruction that applies."""
+    return list(json.loads(detail or "{}").get(key, []))
+
+
+def _verdicts_in(rows: pd.DataFrame, key: str = "instructions") -> dict[str, list[Verdict]]:
+    """By the instruction's text."""
     verdicts = defaultdict(list)
     for case_id, detail in rows[["case_id", "detail"]].dropna().values:
-        for each in json.loads(detail).get(key, []):
+        for each in stored_verdicts(detail, key):
             verdicts[each["instruction"]].append(Verdict(case_id, each["followed"], each["reason"]))
     return verdicts
 

@@ -11,6 +11,7 @@ from evalkit.core.prompt_text import FIXED_TAG, Line, PromptText
 from evalkit.core.templates import case_for, render, variables
 
 Status = Literal["kept", "changed", "added", "removed"]
+NEW_SENTENCES = "the edit's new sentences"  # The `source` of a claim that nothing else supports.
 _BULLET = re.compile(r"^(?:[-*+•–]|\(?(?:\d+|[A-Za-z])[.)])\s+")
 _VARIABLE = re.compile(r"\{\{.*?\}\}")
 _ONLY_CELLS = re.compile(r"(?:[^:：]{1,40}[:：])?\W*|<[\w -]+>\s*</[\w -]+>")  # What `Policy: {{ policy }}` leaves.

@@ -9,6 +9,8 @@ from pydantic import Field, PrivateAttr, field_validator
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
+from evalkit.core.instructions import Edit
+from evalkit.core.prompt_text import PromptText, prompt_in
 from evalkit.core.spec import default
 from evalkit.core.text import digest
 from evalkit.models import Message, Model, OptionalModelRef, Scope
@@ -93,7 +95,8 @@ class Correct(BuiltInVariant):
         is_unusable = first.error is not None or first.failure is not None or not first.output.strip()
         if is_unusable or not self.check.applies(case):
             return first
-        checker = self.check.checker_for(Item(case, "", first), ask)
+        prompt = prompt_in(self.correct.describe()) or PromptText()  # Its facts must not be corrected away.
+        checker = self.check.checker_for(Item(case, "", first, edit=Edit(prompt, prompt)), ask)
         correction = await correct(checker, self.model, first.output, first.finish_reason, self.rounds)
         if ask.guessed:
             unwritten = filler(len(first.output), digest([first.output, ask.llm.variant]))

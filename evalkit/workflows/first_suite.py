@@ -5,8 +5,10 @@ from pathlib import Path
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import records
+from evalkit.core.instructions import instructions_in
+from evalkit.core.prompt_text import PromptText
 from evalkit.core.templates import variables
-from evalkit.core.text import notify, plural, shorten, some, to_json
+from evalkit.core.text import notify, plural, some, to_json
 from evalkit.data.case_file import CaseFile
 from evalkit.data.files import read_text
 from evalkit.runner.plan import resolve
@@ -20,7 +22,6 @@ from evalkit.workflows.starter_project import write_project
 _SUITE = """\
 # Run with `evalkit run`. Set OPENAI_API_KEY, and OPENAI_BASE_URL for another provider, in .env or the environment.
 name: {name}
-task: {task}  # What the judge is told of the assistant's job. It does not see the prompt.
 cases: cases.csv
 models:  # A reasoning model's hidden thinking counts against max_tokens. You pay only for the tokens used.
   bot: {{model: {bot}, max_tokens: 8000, timeout: 300}}
@@ -28,8 +29,9 @@ models:  # A reasoning model's hidden thinking counts against max_tokens. You pa
 variants:  # The first is the baseline. v2 starts as a copy, for you to edit.
   v1: {{model: bot, system_file: prompts/v1.md}}
   v2: {{model: bot, system_file: prompts/v2.md}}
-scorers:  # The judge also reads each case's `expected` and `rubric`, where it has them.
+scorers:  # The judge sees the baseline's prompt, and each case's `expected` and `rubric`, where it has them.
   quality: {{type: judge, model: grader, pass_at: 7}}
+  follows: {{type: instructions, model: grader}}  # Each instruction of the prompt is a test.
 run: {{budget_usd: 2}}
 gate: true
 """
@@ -39,13 +41,11 @@ _GREETING = {"case_id": "greeting", "input": "Hello, what can you help me with?"
 def write_first_suite(folder: Path, prompt: Path, logs: Sequence[Path], model: str | None, draft: bool) -> list[Path]:
     """The suite works without drafts, so a failure to make them, such as a missing key, is only reported."""
     text = read_text(prompt)
-    if not text.strip():
-        raise EvalkitError(f"{prompt} is empty.")
+    if not instructions_in(PromptText(text)):
+        raise EvalkitError(f"{prompt} has no instructions to test." if text.strip() else f"{prompt} is empty.")
     cases = records(collect(list(logs))) if logs else [_GREETING]
-    opening = next((line for line in text.splitlines() if line.strip() and not line.startswith("#")), text)
     suite = _SUITE.format(
         name=to_json(folder.resolve().name or prompt.stem),
-        task=to_json(shorten(opening.strip(), 300)),
         bot=to_json(model or "gpt-6-luna"),
         grader=to_json(model or "gpt-6.2-sol"),
     )

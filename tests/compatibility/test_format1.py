@@ -34,8 +34,9 @@ def test_the_labels_still_belong_to_their_answers():
     assert (found["n"][0], found["bias"][0]) == (8, pytest.approx(-1))
 
 
-def test_the_cache_holds_every_call_and_the_ids_are_the_same():
+def test_the_cache_holds_every_answer_and_the_ids_are_the_same():
     suite = ek.Suite.from_yaml()
     left = suite.estimate(cache="cache.db")  # An estimate sends nothing to the address that the keys hold.
-    assert (left.calls, left.cached_calls) == (0, 16)
+    # The judge is now shown the prompt, so it is paid once more. Three cases have one answer on both sides.
+    assert (left.calls, left.cached_calls) == (5, 8)
     assert suite.cases.equals(ek.load("run").cases)

@@ -1,4 +1,5 @@
 """The two promises: a program written against a released commit runs unchanged, and nothing it paid for is paid again.
+Judges are the one exception, which the changelog names: they are now shown the prompt, and so are paid once more.
 
 A failure here means that the package broke a promise. Mend the package, not the program or the recordings.
 """
@@ -18,6 +19,7 @@ import pytest
 import shop_models
 
 import evalkit as ek
+from evalkit.core.templates import FENCE_RULE
 
 HERE = Path(__file__).parent
 COMMITS = dict.fromkeys(program.STEPS, "befea7b") | dict.fromkeys(later_program.STEPS, "c676c2a")
@@ -47,6 +49,10 @@ def assert_gives_the_released_result(step, server):
     shop_models.serve(server, step)
     released = RELEASED[step.__name__]
     assert released_part(step(), released) == released
+
+
+def is_a_judges(body):
+    return FENCE_RULE in str(body["messages"][0]["content"])
 
 
 def cache_key(hashed):
@@ -99,12 +105,11 @@ def test_the_program_runs_unchanged(step, server):
         later_program.coverage_and_patterns,
     ]
 )
-def test_the_released_cache_answers_every_call_of_the_program(step, server):
+def test_the_released_cache_answers_every_call_but_the_judges(step, server):
     unpack(step, server)
     shutil.copytree("stored/.evalkit", ".evalkit")
     assert_gives_the_released_result(step, server)
-    assert [call.body for call in server.requests] == []
-    assert server.billed == 0  # A batch is billed without a live request.
+    assert [body for body in shop_models.bodies_sent(server) if not is_a_judges(body)] == []
     assert {path.name for path in Path().glob("answered-*")} <= {"answered-c6"}  # That one fails, so it is not cached.
 
 
@@ -113,15 +118,15 @@ def test_only_rechecks_and_blame_that_varied_no_prompt_are_sampled_anew(step, se
     unpack(step, server)
     shutil.copytree("stored/.evalkit", ".evalkit")
     assert_gives_the_released_result(step, server)
-    paid = ek.load("run").calls.query("not from_cache")
+    paid = ek.load("run").calls.query("not from_cache and stage != 'judge'")
     assert set(paid["purpose"]) == {"recheck", "blame"}
-    assert len(server.requests) == len(paid)
+    assert sum(not is_a_judges(call.body) for call in server.requests) == len(paid)
 
 
 @each([program.every_scorer, program.tools_and_batch, later_program.agents])
-def test_with_no_cache_the_same_requests_are_sent(step, server):
+def test_with_no_cache_the_prompts_send_the_same_requests(step, server):
     def distinct(bodies):
-        return {json.dumps(body, sort_keys=True) for body in bodies}
+        return {json.dumps(body, sort_keys=True) for body in bodies if not is_a_judges(body)}
 
     sent_at_release = unpack(step, server)
     assert_gives_the_released_result(step, server)
@@ -162,13 +167,14 @@ def test_released_labels_still_belong_to_their_answers(server):
 
 def test_released_tries_keep_their_numbers_and_their_history(server):
     unpack(program.tries, server)
+    shop_models.serve(server, program.tries)
     shutil.copytree("stored", ".", dirs_exist_ok=True)
     assert list(ek.history().cases.columns) == list(RELEASED["tries"]["cases"])
     suite = ek.Suite.from_yaml()
     first = suite.try_edit(system="Guess.", only=["c1", "c4"])
     second = suite.try_edit(system="Be terse.", temperature=0.2, only="regressions")
     assert [first.version, second.version] == RELEASED["tries"]["numbers"][:2]
-    assert server.requests == []
+    assert all(is_a_judges(call.body) for call in server.requests)
 
 
 def test_a_released_coverage_opens(server):

@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
+from scipy.stats import fisher_exact
 
 import evalkit as ek
+from evalkit.analysis.decision.instruction_checks import more_often_p
 
 from helpers import kinds, logged, suite
 from server import default, followed
@@ -224,3 +226,30 @@ def test_it_can_be_called_by_itself_and_on_stored_answers(server):
     airline(server)
     stored = edit(f"{PROMPT}\n{SHORT}", scorers={"brief": {"type": "length", "max": 99}}).run()
     assert card(stored.rescore({"follows": ek.Instructions(model="grader")}))["v2", NUMBER] == ("kept", 12, 7)
+
+
+def test_draft_writes_cases_for_unreached_sentences_and_removes_no_line(server):
+    airline(server)
+    respond = server.respond
+
+    def with_a_writer(call):
+        if line := call.block("line-to-test"):
+            return json.dumps({"cases": [{"input": f"{line} 99", "rubric": "Obeys."}]})
+        if call.instructions and "date" in call.block("input"):
+            return followed({n: True for n, rule in call.instructions.items() if "date" in rule})
+        return respond(call)
+
+    server.respond = with_a_writer
+    airline_suite = edit(PROMPT, count=4)
+    airline_suite.run()
+    server.requests.clear()
+    drafts = airline_suite.draft(model="grader", per_line=1)
+    verified = dict(zip(drafts["tests_line"], drafts["verified"], strict=True))
+    assert verified == {"You work for Celestar Air.": False, "- Never promise a date.": True}
+    assert [call.system for call in server.to("bot")] == [PROMPT] * 2
+
+
+def test_fishers_test_equals_scipys():
+    for first, second, tries in [(1, 0, 1), (5, 0, 5), (14, 6, 20), (3, 9, 12), (0, 0, 4), (120, 80, 200)]:
+        table = [[first, tries - first], [second, tries - second]]
+        assert more_often_p(first, second, tries) == pytest.approx(fisher_exact(table, alternative="greater").pvalue)

@@ -12,7 +12,7 @@ Rule = Literal[
     # About scores.
     "regression", "margin", "min_mean", "slice", "break", "critical", "all_cases", "labels",
     # About the prompt's instructions: those that the edit kept or reworded, added, and removed.
-    "instruction", "added", "removed",
+    "instruction", "added", "removed", "new_facts",
     # About serving.
     "max_cost_rise", "max_latency_rise", "max_p95_latency_s",
     # About whether the run can be believed.
@@ -38,6 +38,7 @@ class Check(NamedTuple):
     clause: str = ""
     advisory: bool = False  # An undecided check that only makes the advice unsure, and changes no exit code.
     slices: tuple[str, ...] = ()  # The slices that it names, as `column=value`.
+    instructions: tuple[str, ...] = ()  # The texts of the instructions that are lost.
 
 
 def worst_status(checks: Iterable[Check]) -> Status:

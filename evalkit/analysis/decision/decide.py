@@ -11,7 +11,7 @@ from evalkit.analysis.decision.check import MOST_NAMED, Check
 from evalkit.analysis.decision.checks import ScoreChecks
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.doubts import doubts
-from evalkit.analysis.decision.instruction_checks import instruction_checks
+from evalkit.analysis.decision.instruction_checks import instruction_checks, new_facts
 from evalkit.analysis.decision.label_checks import heed_labels
 from evalkit.analysis.decision.rechecks import RETIRED, ROUNDING, GatedRun, fell_far, retired
 from evalkit.analysis.decision.rules import Gate, build_rules, check_thresholds
@@ -24,6 +24,7 @@ from evalkit.data.storage import error_kinds
 # Each gives its checks of one variant. To add a rule, write such a function and list it here.
 RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     instruction_checks,
+    new_facts,
     serving_checks,
     soundness.cut_off_answers,
     soundness.unfit_judges,

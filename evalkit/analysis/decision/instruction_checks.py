@@ -4,22 +4,25 @@ An instruction is lost if the run's own cases prove it, or else if fresh samples
 way has one error rate for all the instructions.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from evalkit.analysis.decision.check import MOST_NAMED, Check, count_errors
 from evalkit.analysis.decision.rechecks import POOLED, RETIRED, GatedRun
-from evalkit.analysis.instructions import Tally, count_followed, instruction_scorers, scorecard, verdicts_in
+from evalkit.analysis.decision.soundness import FEWEST_CASES
+from evalkit.analysis.instructions import Tally, count_followed, instruction_scorers, scorecard, stored_verdicts
 from evalkit.analysis.stats import ALPHA, paired_test
+from evalkit.core.frames import records
+from evalkit.core.instructions import NEW_SENTENCES
 from evalkit.core.text import digest, plural, shorten, some
-from evalkit.data.storage import error_kinds
 
 # After so many fresh samples of each case and side, a suspect is cleared unless its p-value is at most this. One
 # sample clears most of a judge's slips, and clearing early can never cause a false alarm.
-LOOKS = {1: 0.5, 2: 0.25, 5: 0.05, len(POOLED): 0.0}
+LOOKS = {1: 0.5, 2: 0.4, 5: 0.15, len(POOLED): 0.0}
 _MOST_CASES = 20  # That are rechecked for one instruction. A wider loss shows in the run itself.
 _SHARE_OF_ALPHA = 4  # Each of the two ways may block a quarter of 5% of harmless edits.
 _STOPPED = 0.25  # Answers stopped following a removed instruction if it fell in this share of its cases.
@@ -41,6 +44,15 @@ class Loss(NamedTuple):
         return sorted(self.cases, key=digest)[:_MOST_CASES]
 
 
+class _Sample(NamedTuple):
+    broken: set[str]  # The instructions that it does not follow.
+    is_failed_answer: bool  # An empty or blocked answer follows none.
+    error: str | None
+
+
+_Samples = dict[tuple[str, int], _Sample]  # One side's, by case and repeat.
+
+
 def more_often_p(first: int, second: int, tries: int) -> float:
     """Fisher's exact test, one-sided, that an event is more common on the first side. Each had so many `tries`."""
     events = first + second
@@ -58,42 +70,50 @@ def losses(gated: GatedRun, scorer: str, variant: str, rechecks: pd.DataFrame) -
         changes = {case: after - before for case, (before, after) in tally.pairs.items() if case not in accepted}
         if not (cases := [case_id for case_id, change in changes.items() if change < 0]):
             continue
-        once = paired.independence.count_once(pd.DataFrame({"diff": changes}))["diff"]
-        test = paired_test(once, 1, families // 2 * len(tallies), paired.independence.clusters(once.index))
-        if test.verdict == "worse":  # That test is two-sided, so it has half the comparisons.
+        if len(cases) >= FEWEST_CASES and _is_proven(gated, changes, families * len(tallies)):
             proven.append(Loss(tally, cases, "confirmed"))
         elif len(cases) > gated.breaks_allowed(scorer):
             suspects.append(Loss(tally, cases, "open"))
-    rows = rechecks[(rechecks["scorer"] == scorer) & rechecks["repeat"].isin(POOLED)]
-    sides = [rows[rows["variant"] == name] for name in (paired.baseline, variant)]
+    rows = records(rechecks[(rechecks["scorer"] == scorer) & rechecks["repeat"].isin(POOLED)])
+    sides = [_samples(rows, name) for name in (paired.baseline, variant)]
     alpha = ALPHA / (families * max(len(suspects), 1) * (len(LOOKS) - 1))
-    found = [*proven, *(_rechecked(suspect, *sides, alpha) for suspect in suspects)]
+    found = [*proven, *(_rechecked(suspect, sides[0], sides[1], alpha) for suspect in suspects)]
     return sorted(found, key=lambda loss: len(loss.tally.rose) - len(loss.cases))
 
 
-def _rechecked(suspect: Loss, before: pd.DataFrame, after: pd.DataFrame, alpha: float) -> Loss:
+def _is_proven(gated: GatedRun, changes: dict[str, float], one_sided_tests: int) -> bool:
+    independence = gated.paired.independence
+    once = independence.count_once(pd.DataFrame({"diff": changes}))["diff"]
+    return paired_test(once, 1, one_sided_tests // 2, independence.clusters(once.index)).verdict == "worse"
+
+
+def _samples(rows: list[dict[str, Any]], variant: str) -> _Samples:
+    def sample(row: dict[str, Any]) -> _Sample:
+        broken = {each["instruction"] for each in stored_verdicts(row["detail"]) if not each["followed"]}
+        return _Sample(broken, row["status"] == "ok" and not row["detail"], row["error"])
+
+    return {(row["case_id"], row["repeat"]): sample(row) for row in rows if row["variant"] == variant}
+
+
+def _rechecked(suspect: Loss, before: _Samples, after: _Samples, alpha: float) -> Loss:
     """What the fresh samples say, pooled over its cases. It stays open while missing ones could change that."""
-    cases, instruction = suspect.rechecked_cases, suspect.tally.instruction
-    before, after = (rows[rows["case_id"].isin(cases)] for rows in (before, after))
+    instruction = suspect.tally.instruction
     for look, most_p in LOOKS.items():
-        old, new = (rows[rows["repeat"].isin(POOLED[:look])] for rows in (before, after))
-        tries = look * len(cases)
-        if min(len(old), len(new)) < tries:
+        keys = list(itertools.product(suspect.rechecked_cases, POOLED[:look]))
+        if not all(key in before and key in after for key in keys):
             return suspect._replace(samples=look)
-        old = old[error_kinds(old["error"]) != RETIRED]  # Its cached answer, which followed, stands for those.
-        broke_before, broke_after = _times_broken(old, instruction.old_text), _times_broken(new, instruction.text)
-        old_errors, new_errors = (rows["error"].dropna().tolist() for rows in (old, new))
+        old, new = [before[key] for key in keys], [after[key] for key in keys]
+        broke_before = sum(each.is_failed_answer or instruction.old_text in each.broken for each in old)
+        broke_after = sum(each.is_failed_answer or instruction.text in each.broken for each in new)
+        # A retired model will never answer again, so its cached answer, which followed, stands for the fresh ones.
+        old_errors = [each.error for each in old if each.error and not each.error.startswith(RETIRED)]
+        new_errors = [each.error for each in new if each.error]
         suspect = suspect._replace(samples=look, errors=(*old_errors, *new_errors))
-        if look > 1 and more_often_p(broke_after, broke_before + len(old_errors), tries) <= alpha:
+        if look > 1 and more_often_p(broke_after, broke_before + len(old_errors), len(keys)) <= alpha:
             return suspect._replace(state="confirmed")
-        if more_often_p(broke_after + len(new_errors), broke_before, tries) > max(most_p, alpha):
+        if more_often_p(broke_after + len(new_errors), broke_before, len(keys)) > max(most_p, alpha):
             return suspect._replace(state="cleared")
     return suspect
-
-
-def _times_broken(rows: pd.DataFrame, text: str) -> int:
-    failed_answers = int(((rows["status"] == "ok") & rows["detail"].isna()).sum())
-    return failed_answers + sum(not verdict.followed for verdict in verdicts_in(rows).get(text, []))
 
 
 def instruction_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
@@ -130,7 +150,8 @@ def _kept(gated: GatedRun, scorer: str, variant: str, tallies: list[Tally]) -> C
             "If that is meant, take the instruction out of the prompt, or `accept` the cases."
         )
         clause = f"it no longer follows {_named([loss.tally for loss in lost], 2)}"
-        return Check("instruction", variant, scorer, "failed", message, cases, clause=clause)
+        texts = tuple(loss.tally.instruction.text for loss in lost)
+        return Check("instruction", variant, scorer, "failed", message, cases, clause=clause, instructions=texts)
 
     unsettled = [loss for loss in found if loss.state == "open"]
     errors = [error for loss in unsettled for error in loss.errors]
@@ -190,3 +211,17 @@ def _removed(scorer: str, variant: str, tallies: list[Tally]) -> Check:
     stopped = [tally for tally in tallies if has_stopped(tally)]
     clause = f"it no longer follows the removed {_named(stopped, 2)}" if stopped else ""
     return Check("removed", variant, scorer, "passed", message, clause=clause)
+
+
+def new_facts(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """An edit cannot vouch for the facts that it brings. They may well be true, so this holds nothing."""
+    claims = gated.paired.data["claims"]
+    claims = claims[(claims["variant"] == variant) & (claims["source"] == NEW_SENTENCES)]
+    for scorer, rows in claims.groupby("scorer", sort=False):
+        cases = tuple(dict.fromkeys(rows["case_id"]))
+        clause = f"claims in {plural(len(cases), 'case')} rest on {NEW_SENTENCES} alone"
+        message = (
+            f"In {variant}, {clause}: {some(cases)}. Check that those sentences are true, "
+            "or put their facts in the cases' context."
+        )
+        yield Check("new_facts", variant, str(scorer), "undecided", message, cases, clause=clause, advisory=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from evalkit.core.errors import Failure
+from evalkit.core.instructions import NEW_SENTENCES
 from evalkit.core.text import plural, shorten
 from evalkit.core.words import terms
 from evalkit.models import Model
@@ -74,6 +75,8 @@ class Checker:
     question: str
     context: list[str]
     ask: Ask
+    prompt: str = ""  # The baseline's, which counts as a source.
+    new_sentences: str = ""  # What an edit adds to that.
 
     async def check(self, answer: str, round: int = 0, unwritten: bool = False) -> Draft:
         """`unwritten` means that the answer is filler for a cost estimate, so every claim counts as risky."""
@@ -92,11 +95,32 @@ class Checker:
         ]
         passages = self._passages([claims[index] for index in wanted], unwritten)
         if wanted:
-            verify = self._verify_embedded if self.embedded else self._verify_with_llm
-            judged = await verify([claims[index] for index in wanted], passages, answer, round)
+            judged = await self._verify([claims[index] for index in wanted], passages, answer, round)
             for index, claim in zip(wanted, judged, strict=True):
                 claims[index] = claim
+        if passages is None:  # The verifier went by its own knowledge, which the prompt outranks.
+            await self._excuse(claims, ("contradicted", "unverifiable"), Passage(self.prompt, "prompt"), answer, round)
+        await self._excuse(claims, ("unverifiable",), Passage(self.new_sentences, NEW_SENTENCES), answer, round)
         return Draft(answer, [claim for claim in claims if claim.verdict != llm_verifier.NO_CLAIM], passages)
+
+    async def _excuse(
+        self, claims: list[Claim], verdicts: tuple[str, ...], source: Passage, answer: str, round: int
+    ) -> None:
+        """Try one more source on the claims with these verdicts that share a word with it. It can only support them."""
+        words = set() if self.ask.guessed else set(terms(source.text))
+        wanted = [
+            n for n, claim in enumerate(claims) if claim.verdict in verdicts and words & {*terms(claim.statement)}
+        ]
+        judged = await self._verify([claims[n] for n in wanted], [source], answer, round) if wanted else []
+        for n, claim in zip(wanted, judged, strict=True):
+            if claim.verdict == "supported":
+                claims[n] = replace(claim, source=source.source)
+
+    async def _verify(
+        self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
+    ) -> list[Claim]:
+        verify = self._verify_embedded if self.embedded else self._verify_with_llm
+        return await verify(claims, passages, answer, round)
 
     def _passages(self, claims: list[Claim], unwritten: bool) -> list[Passage] | None:
         from_context = [
@@ -104,6 +128,8 @@ class Checker:
             for n, text in enumerate(self.context, 1)
             if text.strip()
         ]
+        if self.prompt and (from_context or self.knowledge or self.embedded):
+            from_context.append(Passage(self.prompt, "prompt"))
         if self.knowledge is None:
             return from_context or None
         if unwritten:

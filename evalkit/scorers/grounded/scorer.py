@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, StrictBool, StrictStr
@@ -44,6 +45,7 @@ class Grounded(BuiltInScorer):
 
     `model` is the verifier; `local` is the embedded one. Claims are found by rule unless there is a `detector`.
     `only_risky` verifies only claims whose risk is above 0.75, or above the number given.
+    The baseline's prompt is a source too, unless `sees_prompt` is false.
     """
 
     kind: ClassVar[str] = "grounded"
@@ -51,6 +53,7 @@ class Grounded(BuiltInScorer):
     detector: OptionalModelRef = default(None)
     knowledge: OptionalPath = default(None)
     only_risky: StrictBool | Annotated[float, Field(ge=0, lt=1)] = False
+    sees_prompt: bool = True
     _library: Library | None = PrivateAttr(default=None)
 
     def bind(self, scope: Scope) -> Self:
@@ -78,7 +81,11 @@ class Grounded(BuiltInScorer):
         steps = [] if as_transcript(item.answer.output) else steps_of(item.answer.transcript)
         questions = questions or [step.text for step in steps if step.kind == "user"]
         tool_results = [f"{step.tool}: {step.text}" for step in steps if step.kind in ("result", "error")]
-        return self._checker("\n".join(texts(questions)), [*texts(item.context), *tool_results], ask)
+        checker = self._checker("\n".join(texts(questions)), [*texts(item.context), *tool_results], ask)
+        if not self.sees_prompt:
+            return checker
+        prompt = "\n".join(item.edit.background(item.case)).strip()
+        return replace(checker, prompt=prompt, new_sentences=item.edit.new_text(item.case))
 
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:

@@ -1,4 +1,7 @@
-"""Cases for the untested lines: a model writes them, and each is checked by removing its line."""
+"""Cases for the untested lines: a model writes them, and each is checked.
+
+An `instructions` scorer tells which lines a case reaches. Without one, that is found by removing lines.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +12,11 @@ from typing import Any
 import pandas as pd
 
 from evalkit.analysis.decision.rechecks import VARIED
+from evalkit.analysis.instructions import stored_verdicts
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, located
+from evalkit.core.instructions import sentences_of
+from evalkit.core.prompt_text import PromptText
 from evalkit.core.text import notify, plural, shorten, to_text
 from evalkit.data.case_file import CaseFile, Record, with_ids
 from evalkit.data.storage import RunData
@@ -22,6 +28,7 @@ from evalkit.runner.probe import CutShort, Probe
 from evalkit.runner.session import Options, Session
 from evalkit.runner.units import make_units
 from evalkit.scorers import BuiltInScorer
+from evalkit.scorers.instructions import Instructions
 from evalkit.scorers.judge import Judge
 from evalkit.workflows.coverage.run import Target, run_coverage
 from evalkit.workflows.coverage.samples import LOSS, PLAIN, WHOLE, Sample, Samples
@@ -38,7 +45,12 @@ def draft(target: Target, options: Options, model: ModelLike, per_line: int, out
         raise EvalkitError(f"per_line must be from 1 to {_MOST_PER_LINE}.")
     file = None if out is None else CaseFile(out)
     drafting = _Drafting(target, model, per_line, file.cases if file else [])
-    run_coverage(target, options, then=drafting.run)
+    judges = [(name, scorer) for name, scorer in target.plan.scorers.items() if isinstance(scorer, Instructions)]
+    if of_the_prompt := [(name, judge) for name, judge in judges if judge.instructions is None]:
+        with Session(target.plan.scope, target.plan.settings, options) as session:
+            drafting.for_unreached(replace(target.plan, scorers=dict(of_the_prompt[:1])), session)
+    else:
+        run_coverage(target, options, then=drafting.for_untested)
     if drafting.cause and not drafting.records:
         raise EvalkitError(f"no case was drafted. {drafting.cause}")
     if file is not None:
@@ -60,7 +72,40 @@ class _Drafting:
         with located("model"):
             self._writer = target.plan.scope.bind(Writer(model=model, prompt=prompt, count=per_line))
 
-    def run(self, data: RunData, session: Session) -> None:
+    def for_unreached(self, plan: Plan, session: Session) -> None:
+        """After a run, its cached verdicts tell which lines those are. A draft is verified if it reaches its line."""
+        prompt = self._target.prompt
+        sentences = sentences_of(PromptText(prompt.system or "", prompt.user or ""))
+        by_case = self._reached(plan, session)
+        if not by_case:
+            return
+        reached = set().union(*by_case.values())
+        if lines := [n for n, each in enumerate(sentences) if each.is_instruction and each.text not in reached]:
+            self._write(lines, session)
+        if self.records:
+            by_case = self._reached(replace(plan, cases=self._as_cases()), session)
+            for record in self.records:
+                if (case_id := record["case_id"]) in by_case:
+                    record["verified"] = sentences[self._line_of[case_id]].text in by_case[case_id]
+
+    def _reached(self, plan: Plan, session: Session) -> dict[str, set[str]]:
+        """By case that could be judged, the instructions that apply to its answer."""
+        units = make_units(plan)
+        session.announce(plan, units)
+        session.run_units(plan, units, "draft")
+        reached = {}
+        for row in session.rows(plan, units)["scores"]:
+            if row.get("error"):
+                self.cause = f"Checking failed with {row['error'].rstrip('.')}."
+            else:
+                reached[row["case_id"]] = {verdict["instruction"] for verdict in stored_verdicts(row.get("detail"))}
+        return reached
+
+    def _as_cases(self) -> list[Case]:
+        empty = {name: None for name in self._target.plan.cases[0] if name != "case_id"}
+        return [Case(empty | record) for record in self.records]
+
+    def for_untested(self, data: RunData, session: Session) -> None:
         record = data.info.coverage
         if record is not None and not record.finished:
             self.cause = record.summary
@@ -117,8 +162,7 @@ class _Drafting:
 
     def _verify(self, session: Session) -> None:
         """A draft is verified if removing its line is a break that the gate's rechecks confirm."""
-        empty = {name: None for name in self._target.plan.cases[0] if name != "case_id"}
-        cases = [Case(empty | record) for record in self.records]
+        cases = self._as_cases()
         plan = self._with_judges(replace(self._target.plan, cases=cases), session)
         scales = {
             stored: judge.scale_for(name, judge.bounds() or (0, 1))

@@ -10,6 +10,7 @@ variants:  # The first is the baseline.
   v2: {model: bot, system_file: prompts/v2.md}
 scorers:  # The first is the headline.
   quality: {type: judge, model: grader, pass_at: 7}
+  follows: {type: instructions, model: grader}  # Each instruction of the prompt is a test.
   no_recipes: {type: regex, pattern: "(?i)tablespoon|teaspoon|preheat", negate: true, when: {category: off_topic}}
 run: {budget_usd: 2}
 gate: true  # Exit 1 on a significant regression or a confirmed break. For more: {scorer: quality, min_mean: 7}
