@@ -7,7 +7,7 @@ import pandas as pd
 from evalkit.api.run import Run
 from evalkit.core.text import printable
 from evalkit.data.storage import RunData
-from evalkit.report.sections.blame import listing
+from evalkit.report.sections.blame import listing, reverted_texts
 from evalkit.workflows.blame.result import COLUMNS
 
 
@@ -45,6 +45,6 @@ class Blame:
 
     def __repr__(self) -> str:
         blocks = [self.summary, listing(self._data)]
-        for key, text in self.prompt.items():
+        for key, text in reverted_texts(self._data).items():
             blocks += [f"The {key} prompt with that reverted:", textwrap.indent(text.rstrip("\n"), "    ")]
         return printable("\n\n".join(filter(None, blocks)))

@@ -14,6 +14,7 @@ from evalkit.core.spec import suggests_keys
 from evalkit.core.text import notify, some
 from evalkit.data import storage
 from evalkit.data.cases import Selection, as_record, choose
+from evalkit.data.storage import replacing
 from evalkit.models import Message, Model
 from evalkit.models.model import ModelLike
 from evalkit.runner import watch
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from evalkit.analysis.decision.rules import Gate
     from evalkit.api.blame import Blame
     from evalkit.api.run import Coverage, Run
-    from evalkit.api.tries import Try
+    from evalkit.api.tries import Proposal, Try
     from evalkit.workflows.editing.promote import Promotion
 
 PathLike = str | os.PathLike[str]
@@ -85,6 +86,10 @@ class Suite:
         suite._read()
         return suite
 
+    @property
+    def _root(self) -> Path:
+        return Path() if self._path is None else self._path.parent
+
     def _read(self) -> None:
         if self._path is not None:
             self._file = SuiteFile.read(self._path)
@@ -105,6 +110,7 @@ class Suite:
         return storage.table("cases", [as_record(case) for case in self._plan().cases])
 
     def _plan(self, only: Selection | None = None, limit: int | None = None, **settings: Any) -> Plan:
+        replacing.undo_unfinished(self._root)
         if edited := watch.changed(self._fingerprints):
             self._read()
             notify(f"Note: changed on disk, and read again: {some([str(file) for file in edited])}.")
@@ -189,25 +195,72 @@ class Suite:
         return Try(*try_edit(self._plan(budget_usd=budget_usd), Options(cache, wait=True), edit, note, only))
 
     def confirm(
-        self, version: str | int | None = None, *, budget_usd: float | None = None, cache: bool | PathLike = True
+        self,
+        version: "str | int | Try | None" = None,
+        *,
+        budget_usd: float | None = None,
+        cache: bool | PathLike = True,
     ) -> "Try":
         """Run a tried version (by default the last) and the baseline again, on all cases, with fresh samples.
 
-        Where the suite has a `holdout`, the verdict is that of the held-out cases.
+        Where the suite has a `holdout`, the verdict is that of the held-out cases. Confirming again gives the same
+        result for free; `cache=False` draws new samples.
         """
-        from evalkit.api.tries import Try
+        from evalkit.api.tries import Try, which_version
+        from evalkit.workflows.editing.past import EarlierRuns
+        from evalkit.workflows.editing.prompts import find_version
         from evalkit.workflows.editing.tries import confirm
 
-        return Try(confirm(self._plan(budget_usd=budget_usd), Options(cache, wait=True), version))
+        plan = self._plan(budget_usd=budget_usd)
+        past = EarlierRuns(plan)
+        return Try(confirm(plan, Options(cache, wait=True), past, find_version(plan, past, which_version(version))))
 
-    def promote(self, version: str | int | None = None) -> "Promotion":
-        """Write a tried version (by default the last) into the baseline's files, and print the diff."""
+    def promote(self, version: "str | int | Try | None" = None, *, force: bool = False) -> "Promotion":
+        """Write a version (by default the last try) into the baseline's files, keep a copy, and print the diff.
+
+        Without `force`, it refuses one that was held, or if either side has changed since it was tested.
+        """
+        from evalkit.api.tries import which_version
         from evalkit.workflows.editing.promote import promote
 
-        plan = self._plan()
-        promotion = promote(plan, self._file, self._path, version)
+        with replacing.locked(self._root):
+            plan = self._plan()
+            promotion = promote(plan, self._file, self._path, which_version(version), force)
         self._read()
         return promotion
+
+    def propose(
+        self,
+        variant: "str | int | Try | None" = None,
+        *,
+        model: ModelLike | None = None,
+        budget_usd: float | None = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+        cache: bool | PathLike = True,
+        with_holdout: bool = False,
+    ) -> "Proposal":
+        """Find a small fix for a variant or try, and confirm it on cases that the search never saw.
+
+        It reverts what is to blame. A `model` also rewords, and can work on a lone prompt's failures. No file of
+        yours changes: `promote` takes the result. The other arguments are those of `blame`.
+        """
+        from evalkit.api.tries import Proposal, which_version
+        from evalkit.workflows.propose.run import propose
+
+        plan, options = self._plan(budget_usd=budget_usd), Options(cache, wait=True)
+        folder = None if out is None else Path(out)
+        return Proposal(*propose(plan, options, which_version(variant), model, folder, overwrite, with_holdout))
+
+    def estimate_proposal(
+        self, variant: "str | int | Try | None" = None, *, model: ModelLike | None = None, cache: bool | PathLike = True
+    ) -> Estimate:
+        """The price of `propose` with its longest search, but for the `model`'s own few calls. Calls no model."""
+        from evalkit.api.tries import which_version
+        from evalkit.workflows.propose.run import estimate_proposal, with_subject
+
+        plan, _ = with_subject(self._plan(), which_version(variant))
+        return estimate_proposal(plan, Options(cache), model is not None)
 
     def blame(
         self,

@@ -1,11 +1,15 @@
-"""One tried version against the baseline."""
+"""One tried or proposed version against the baseline."""
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.wording import describe_change
 from evalkit.api.comparison import Comparison
 from evalkit.api.run import Run
+from evalkit.core.errors import EvalkitError
+from evalkit.core.text import printable
 from evalkit.data.storage import RunData
-from evalkit.report.notebook import render_card
+from evalkit.report.notebook import card, render_card
+from evalkit.report.sections.proposal import sentences
+from evalkit.workflows.editing.prompts import Which
 
 
 class Try(Comparison):
@@ -24,8 +28,7 @@ class Try(Comparison):
     def tries(self) -> int:
         """How many versions have been tried on these cases, this one included."""
         record = self._paired.data.info.tried
-        assert record is not None
-        return record.tries
+        return record.tries if record else 0
 
     @property
     def previous(self) -> Comparison | None:
@@ -48,3 +51,72 @@ class Try(Comparison):
 
     def _repr_html_(self) -> str:
         return render_card(self._paired, self._previous_try_notes())
+
+
+class Proposal(Try):
+    """Made by `Suite.propose`. Its decision and tables are the confirmation's or, if none was needed, the search's."""
+
+    def __init__(self, search: RunData, confirmation: RunData | None) -> None:
+        assert search.info.proposal is not None
+        self._record, self._search = search.info.proposal, search
+        self._paired, self._previous = Paired(confirmation or search), None
+
+    @property
+    def outcome(self) -> str:
+        """`repaired`, `improved`, `undone` (the fix gives up what the edit was for), `nothing` or `unfinished`."""
+        return self._record.outcome
+
+    @property
+    def version(self) -> str | None:  # type: ignore[override]
+        """The name that `promote` takes. None if there is nothing to promote."""
+        return self._record.version
+
+    @property
+    def diff(self) -> str:
+        """From the variant that was worked on to the proposal, as a unified diff."""
+        return self._record.diff
+
+    @property
+    def prompt(self) -> dict[str, str]:
+        """The proposal's `system` and `user` texts."""
+        keys = self._paired.data.info.suite.variants[self.version] if self.version else {}
+        return {key: keys[key] for key in ("system", "user") if keys.get(key)}
+
+    @property
+    def reason(self) -> str:
+        return self._record.reason
+
+    @property
+    def candidates(self) -> int:
+        """How many were tested."""
+        return self._record.candidates
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What was paid for the run, the search and the confirmation. None if a price is unknown."""
+        return self._record.cost_usd
+
+    @property
+    def search(self) -> Run:
+        """The suite's run, with the search's calls. Its report and comment show the proposal."""
+        return Run(self._search)
+
+    @property
+    def exit_code(self) -> int:
+        """That of `evalkit propose`: 0, or 2 if the budget or failed calls cut it short."""
+        return 2 if self.outcome == "unfinished" else 0
+
+    def __repr__(self) -> str:
+        blocks = [self._record.summary, self.diff.rstrip("\n"), " ".join(sentences(self._record))]
+        blocks += [super().__repr__()] if self.version else []
+        return printable("\n\n".join(filter(None, blocks)))
+
+    def _repr_html_(self) -> str:
+        opening = card("sections/proposal", record=self._record, sentences=sentences(self._record))
+        return opening + super()._repr_html_() if self.version else opening
+
+
+def which_version(version: str | int | Try | None) -> Which:
+    if isinstance(version, Proposal) and version.version is None:
+        raise EvalkitError(f"this proposal has no version. {version._record.summary}")
+    return version._paired.data.info if isinstance(version, Try) else version

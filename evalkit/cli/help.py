@@ -8,6 +8,7 @@ _TASKS = {
     "Get cases": ("collect", "cases", "coverage", "draft", "select"),
     "Run and decide": ("estimate", "run", "compare", "history"),
     "Find out why": ("patterns", "blame", "calibrate"),
+    "Fix the prompt": ("propose", "promote"),
     "Check a pull request": ("gate", "comment"),
     "Share": ("report", "export"),
 }

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, unified_diff
 from typing import NamedTuple
 
 _WORD = re.compile(r"\n|[\u3040-\u30ff\u3400-\u9fff]|\w+[^\S\n]*|[^\S\n]+|.[^\S\n]*", re.DOTALL)
@@ -30,6 +30,10 @@ def align(
         Block(old[old_start:old_end], new[new_start:new_end], tag == "equal")
         for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes()
     ]
+
+
+def unified(old: str, new: str, name: str) -> str:
+    return "".join(f"{line}\n" for line in unified_diff(old.splitlines(), new.splitlines(), name, name, lineterm=""))
 
 
 def word_diff(old: str, new: str) -> list[tuple[str, str]]:

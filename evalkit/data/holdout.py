@@ -1,11 +1,12 @@
 """Which cases are held out: set aside while a prompt is edited, to test the edit on cases that it has not seen."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError
-from evalkit.core.text import digest, nfc, to_text
+from evalkit.core.text import digest, fold, nfc, to_text
 
 Holdout = float | dict[str, Any]  # A share of the cases, or the cells that mark them, as in {"split": "test"}.
 
@@ -26,16 +27,34 @@ def checked_holdout(holdout: Any) -> Holdout | None:
     return share or None
 
 
-def held_out_ids(cases: Sequence[Case], holdout: Holdout | None, cluster: str | None) -> frozenset[str]:
-    """A share is drawn by a hash of each case's cluster or id, so adding or removing cases moves no other."""
+def held_out_ids(
+    cases: Sequence[Case], holdout: Holdout | None, cluster: str | None, given: Collection[str] | None
+) -> frozenset[str]:
+    """A share is drawn by a hash of each case's cluster or id, so adding cases moves no other.
+
+    Cases that are the same in the `given` columns (None for all) are copies, and stay together.
+    """
     if holdout is None:
         return frozenset()
-    if not isinstance(holdout, dict):
-        return frozenset(case["case_id"] for case in cases if _lot(case, cluster) < holdout)
-    marked = frozenset(case["case_id"] for case in cases if matches(case, holdout))
-    if not marked:
-        raise EvalkitError(f"no case matches {holdout}. Mark some cases so, or give a share such as 0.3.")
-    return marked
+    copies: dict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        copies[_question(case, given, holdout)].append(case)
+    if isinstance(holdout, dict):
+        groups = [group for group in copies.values() if any(matches(case, holdout) for case in group)]
+        if not groups:
+            raise EvalkitError(f"no case matches {holdout}. Mark some cases so, or give a share such as 0.3.")
+    else:
+        groups = [group for group in copies.values() if _lot(group[0], cluster) < holdout]
+    return frozenset(case["case_id"] for group in groups for case in group)
+
+
+def _question(case: Case, given: Collection[str] | None, holdout: Holdout) -> str:
+    """What a variant is asked, without spacing and letter case. A case that asks nothing is like no other."""
+    marks = set(map(fold, holdout)) if isinstance(holdout, dict) else set()
+    columns = given or [name for name, cell in case.items() if cell != case["case_id"] and fold(name) not in marks]
+    cells = [case.get(name) for name in columns] + [case.get("files")]
+    texts = [" ".join(nfc(to_text(cell)).casefold().split()) if cell is not None else "" for cell in cells]
+    return digest(texts) if any(texts) else case["case_id"]
 
 
 def _lot(case: Case, cluster: str | None) -> float:

@@ -25,8 +25,10 @@ from evalkit.runner.column_notes import check_guesses, column_notes
 from evalkit.runner.suite_file import Settings, SuiteFile
 from evalkit.scorers import BuiltInScorer, Item
 from evalkit.scorers.base import score_parents
+from evalkit.scorers.held_out import without_examples_of
 from evalkit.variants import BuiltInVariant
 from evalkit.variants.conversations.host import Host
+from evalkit.variants.prompt import Prompt
 
 MOST_UNITS = 1_000_000  # Cases times repeats. A run is held in memory.
 
@@ -73,6 +75,18 @@ class Plan:
         if not cases:
             raise EvalkitError("holdout: all these cases are held out, which leaves none to work on. Hold out fewer.")
         return replace(self, cases=cases)
+
+    def drawn(self, holdout: Holdout) -> frozenset[str]:
+        """The ids of the cases that this holdout takes. Only of a prompt is it known which columns it reads."""
+        all_prompts = all(isinstance(variant, Prompt) for variant in self.variants.values())
+        given = ("input", "context", *self.variables) if all_prompts else None
+        return held_out_ids(self.cases, holdout, self.cluster, given)
+
+    def holding_out(self, case_ids: frozenset[str]) -> "Plan":
+        """The plan with these cases held out. No judge is shown them as examples."""
+        cases = [case for case in self.cases if case["case_id"] in case_ids]
+        scorers = {name: without_examples_of(cases, scorer) for name, scorer in self.scorers.items()}
+        return replace(self, held_out=case_ids, scorers=scorers)
 
     @property
     def runs_folder(self) -> Path:
@@ -159,9 +173,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         changes = suite_at_ref.changes(suite, cases, scorers)
         run_info["baseline"] = GitBaseline(ref=suite_at_ref.commit.ref, commit=suite_at_ref.commit.id, changes=changes)
     cluster = _cluster(suite.cluster, cases)
-    with located("holdout"):
-        held_out = held_out_ids(cases, suite.holdout, cluster)
-    return Plan(
+    plan = Plan(
         name=suite.name,
         task=suite.task,
         cases=cases,
@@ -173,10 +185,11 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         gate=tuple(suite.gate),
         cluster=cluster,
         holdout=suite.holdout,
-        held_out=held_out,
         host=Host.of(suite.simulated_user).bind(scope, variants, cases),
         column_notes=column_notes(dataset, suite, variants, scorers) + files_note(cases),
     )
+    with located("holdout"):
+        return plan.holding_out(plan.drawn(suite.holdout)) if suite.holdout else plan
 
 
 def _check_gate(gate: list[Gate], scorers: dict[str, BuiltInScorer], variant_count: int, cases: list[Case]) -> None:

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from evalkit.models.ledger import Purpose
 from evalkit.runner.plan import Plan
@@ -39,6 +40,7 @@ class Probe:
         purpose: What the calls are booked to in the ledger.
         reference: A version that answers beside every trial, for scorers that compare with a baseline.
         fewest_failures: A step is cut short when half its scores fail, and at least this many.
+        read: Takes the figure from a row of the scores table.
         error: The latest error among the scores.
     """
 
@@ -47,6 +49,7 @@ class Probe:
     purpose: Purpose
     reference: str | None = None
     fewest_failures: int = 1
+    read: Callable[[dict[str, Any]], float] = itemgetter("score")
     error: str | None = None
 
     def scores(self, versions: Versions, trials: Collection[Trial], vary: bool) -> dict[Trial, dict[str, float]]:
@@ -67,7 +70,7 @@ class Probe:
                 continue
             if row["status"] == "not_run":
                 raise CutShort(row["error"])
-            scores[trial][row["scorer"]] = row["score"] if row["status"] == "ok" else math.nan
+            scores[trial][row["scorer"]] = self.read(row) if row["status"] == "ok" else math.nan
             if row["status"] == "error":
                 errors.append(row["error"])
                 self.error = row["error"]

@@ -34,6 +34,9 @@ def doubts(gated: GatedRun, score_checks: ScoreChecks, standing: Standing) -> It
     yield from _unsound_gains(paired, score_checks, standing)
     yield from _gains_at_a_price(paired, standing)
     yield from _blind_judges(paired, standing)
+    if (record := paired.data.info.tried) and record.refuted:
+        message = f"{variant} failed its confirmation on fresh samples, which counts for more than this try."
+        yield _doubt("holdout", variant, "it has already failed its confirmation", message)
     if standing.gains or standing.passes_margin:
         yield from _chosen_cases(paired, variant)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
 
@@ -32,6 +32,8 @@ _OPTIONAL_KEYS = (
     "is_quick_look",
     "try",
     "blame",
+    "proposal",
+    "advice",
     "coverage",
     "what_if",
 )
@@ -96,6 +98,11 @@ class TryRecord(Record):
     holdout_uses: int = 0  # How many confirmations have seen held-out cases, this one included.
     held_out_tried: int = 0  # In a confirmation, how many held-out cases a try ran before they were held out.
     started_from: dict[str, str] | None = None  # A hash of each setting of the prompt that was edited.
+    kept_off: list[str] = Field(default_factory=list)  # The ids of the suite's held-out cases.
+    samples: str | None = None  # Names a confirmation's samples. One that repeats another has the same.
+    refuted: bool = False  # Whether this try's version has already failed its confirmation.
+    was_promoted: bool = False  # Its baseline is then the prompt that it replaced.
+    is_proposal: bool = False
 
 
 class BlameRecord(Record):
@@ -105,6 +112,20 @@ class BlameRecord(Record):
     summary: str
     cases: list[str]
     prompt: dict[str, str]  # The texts that reverting the blamed hunks changes, by key: `system` or `user`.
+
+
+ProposalOutcome = Literal["repaired", "improved", "undone", "nothing", "unfinished"]
+
+
+class ProposalRecord(Record):
+    variant: str  # The one that was worked on.
+    outcome: ProposalOutcome
+    summary: str
+    version: str | None = None
+    reason: str = ""
+    diff: str = ""
+    candidates: int = 0
+    cost_usd: float | None = None
 
 
 class CoverageRecord(Record):
@@ -136,6 +157,8 @@ class RunInfo(Record):
     is_quick_look: bool = False  # A try on a few chosen cases, which is no ground for shipping.
     tried: TryRecord | None = Field(default=None, alias="try")
     blame: BlameRecord | None = None
+    proposal: ProposalRecord | None = None
+    advice: dict[str, str] = Field(default_factory=dict)  # By variant, when it was stored. A history reads this.
     coverage: CoverageRecord | None = None
     what_if: dict[str, str] = Field(default_factory=dict)  # By a model of the run, the model to price its calls as.
 

@@ -41,6 +41,11 @@ def listing(data: RunData) -> str:
     return "\n".join(lines)
 
 
+def reverted_texts(data: RunData) -> dict[str, str]:
+    """By key, the prompt without the blamed hunks. Where all are blamed, that is only the baseline again."""
+    return data.info.blame.prompt if data.info.blame and not data["blame"]["blamed"].all() else {}
+
+
 def section(view: View) -> Section | None:
     data = view.paired.data
     record = data.info.blame
@@ -48,7 +53,8 @@ def section(view: View) -> Section | None:
         return None
     if view.redact and record.outcome == "unfinished":  # The cause is an error's message, which may quote an answer.
         record = record.model_copy(update={"summary": "Blame did not finish, so nothing is blamed."})
-    html = fill("sections/blame", record=record, hunks=hunks(data), cut=len(data["blame"]) - _MOST_HUNKS)
+    cut = len(data["blame"]) - _MOST_HUNKS
+    html = fill("sections/blame", record=record, hunks=hunks(data), cut=cut, reverted=reverted_texts(data))
     return Section(16, "blame", "What did the damage", html)
 
 
@@ -59,6 +65,6 @@ def comment(paired: Paired) -> list[str]:
     blocks = [f"**Blame.** {inline(record.summary, 1000)}"]
     if diff := listing(paired.data):
         blocks.append(code_block(diff, "diff"))
-    for key, text in record.prompt.items():
+    for key, text in reverted_texts(paired.data).items():
         blocks.append(fold_out(f"The {key} prompt with that reverted", code_block(text, "text")))
     return blocks

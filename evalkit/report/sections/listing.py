@@ -15,6 +15,7 @@ from evalkit.report.sections import (
     labelling,
     pairwise,
     patterns,
+    proposal,
     what_if,
 )
 from evalkit.report.sections.parts import Section, View
@@ -22,6 +23,7 @@ from evalkit.report.sections.parts import Section, View
 SECTIONS = [
     agents.section,
     blame.section,
+    proposal.section,
     calibration.section,
     judge_health.section,
     labelling.section,

@@ -37,7 +37,14 @@ def notes(paired: Paired) -> list[str]:
 
 def alerts(paired: Paired) -> list[str]:
     record = paired.data.info.tried
-    if record is None or not record.confirmation or record.held_out is None:
+    if record is None:
+        return []
+    promoted = f"{record.version} has been promoted, so {paired.baseline} here is the prompt that it replaced."
+    return [promoted] * record.was_promoted + _holdout_alerts(paired, record)
+
+
+def _holdout_alerts(paired: Paired, record: TryRecord) -> list[str]:
+    if not record.confirmation or record.held_out is None:
         return []
     if not record.held_out:
         return ["The holdout is too small: no case fell into it, so this used the cases you tuned on. Add cases."]

@@ -8,13 +8,14 @@ from evalkit.data import storage
 from evalkit.data.storage import RunData
 from evalkit.data.storage.run_info import BlameRecord
 from evalkit.workflows.blame.hunks import Edit, Piece
+from evalkit.workflows.blame.measure import Measure
 from evalkit.workflows.blame.search import Finding, Recovery
 
 COLUMNS = ["added", "removed", "recovery", "ci_low", "ci_high", "blamed"]
 
 
 def record(
-    data: RunData, edit: Edit, finding: Finding, variant: str, scorer: str, held_out: int, cause: str = ""
+    data: RunData, edit: Edit, finding: Finding, variant: str, measure: Measure, held_out: int, cause: str = ""
 ) -> None:
     """Add the blame table and its summary to the run. `held_out` counts the cases that the search kept off."""
     unknown = Recovery(math.nan, math.nan, math.nan)
@@ -28,17 +29,17 @@ def record(
         piece = edit.hunks[hunk]
         detail = to_json({"field": piece.field, "line": piece.line})
         cells = (piece.added, piece.removed, *finding.recoveries.get(hunk, unknown), hunk in finding.blamed)
-        row = {"variant": variant, "scorer": scorer, "hunk": hunk, "detail": detail}
+        row = {"variant": variant, "scorer": measure.scorer, "hunk": hunk, "detail": detail}
         rows.append(row | dict(zip(COLUMNS, cells, strict=True)))
     data.tables["blame"] = storage.table("blame", rows)
-    reverted = finding.blamed[:1] if finding.outcome == "together" else finding.blamed
+    reverted = finding.to_revert
     fixed_prompt = edit.without(reverted)
     texts = [edit.hunks[hunk].field for hunk in reverted if edit.hunks[hunk].field in ("system", "user")]
     stored = BlameRecord(
         variant=variant,
-        scorer=scorer,
+        scorer=measure.scorer,
         outcome=finding.outcome,
-        summary=_summary(edit, finding, variant, scorer, held_out, cause) + _unsearched(data, variant),
+        summary=_summary(edit, finding, variant, str(measure), held_out, cause) + _unsearched(data, variant),
         cases=finding.cases,
         prompt={key: text for key in texts if (text := getattr(fixed_prompt, key))},
     )
@@ -54,7 +55,7 @@ def _unsearched(data: RunData, variant: str) -> str:
     return f" Some answers of {variant} failed ({counts}), and blame cannot search those cases." if counts else ""
 
 
-def _name(piece: Piece) -> str:
+def hunk_name(piece: Piece) -> str:
     is_in_a_description = piece.field.startswith("tools.") and piece.line > 0
     return _change(piece) + (f" in {piece.field}" if is_in_a_description else "")
 
@@ -79,17 +80,23 @@ def _summary(edit: Edit, finding: Finding, variant: str, scorer: str, held_out: 
         )
     if finding.outcome == "no_regression":
         return f"There is nothing to blame: no case scores lower on {scorer} with {variant}."
+    if finding.outcome == "whole":
+        change = f"{variant} is one change, so there is nothing to search: {hunk_name(edit.hunks[0])}."
+        if not finding.blamed:
+            return f"{change} The drops in {scorer} may be chance, so it is not blamed."
+        cases = plural(len(finding.cases), "case")
+        return f"{change} It drops {scorer} by {finding.drop:.3g} on the {cases} that fell most."
     if finding.outcome == "noise":
         return f"No single hunk explains it, and none is blamed: the drops in {scorer} did not hold on fresh samples."
     drop = (
         f"{variant} drops {scorer} by {finding.drop:.3g} on the {plural(len(finding.cases), 'regressed case')} examined"
     )
     if finding.outcome == "spread":
-        alone = " and ".join(_name(edit.hunks[hunk]) for hunk in finding.harmful_alone)
+        alone = " and ".join(hunk_name(edit.hunks[hunk]) for hunk in finding.harmful_alone)
         hint = f" Each of these does the damage when added to the baseline alone: {alone}." if alone else ""
         return f"No single hunk explains it: {drop}, and reverting any one hunk does not bring that back.{hint}"
     gains = "; ".join(
-        f"reverting {_name(edit.hunks[hunk])} recovers {with_interval(*finding.recoveries[hunk], named=True)}"
+        f"reverting {hunk_name(edit.hunks[hunk])} recovers {with_interval(*finding.recoveries[hunk], named=True)}"
         for hunk in finding.blamed
     )
     opening = {

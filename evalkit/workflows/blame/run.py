@@ -19,8 +19,9 @@ from evalkit.scorers.base import score_parents
 from evalkit.variants import Variant
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.blame.hunks import Edit
+from evalkit.workflows.blame.measure import Measure, measure_of
 from evalkit.workflows.blame.result import record
-from evalkit.workflows.blame.search import Finding, Scores, Search, Version
+from evalkit.workflows.blame.search import WORST_CASES, Finding, Recovery, Scores, Search, Version
 
 _MOST_LINES = 1000
 _HOW_TO_GET_SCORES = "The report says why the scores are missing. Mend that, or name another score with --scorer."
@@ -35,25 +36,26 @@ def blame(
     overwrite: bool,
     with_holdout: bool,
 ) -> RunData:
-    visible = plan.visible()
-    variants, scorers = _choices(plan, variant, scorer)
+    variants, scorers = choices(plan, variant, scorer)
 
-    def search(data: RunData, session: Session) -> None:
-        _search(visible, data, session, *_target(data.visible(), variants, scorers))
+    def then(data: RunData, session: Session) -> None:
+        search(plan.visible(), data, session, *target(data.visible(), variants, scorers))
 
-    if plan.held_out and not with_holdout:
-        warning = (
-            f"Blame leaves out {plural(len(plan.held_out), 'held-out case')}, so a plain run may decide otherwise."
-        )
-        plan = replace(visible, run_info=plan.run_info | {"flags": [warning]})
-    return run_plan(plan, options, out, overwrite, then=search)
+    return run_plan(plan if with_holdout else without_held_out(plan, "Blame"), options, out, overwrite, then=then)
+
+
+def without_held_out(plan: Plan, who: str) -> Plan:
+    if not plan.held_out:
+        return plan
+    warning = f"{who} leaves out {plural(len(plan.held_out), 'held-out case')}, so a plain run may decide otherwise."
+    return replace(plan.visible(), run_info=plan.run_info | {"flags": [warning]})
 
 
 def _lines(prompt: Variant) -> set[str]:
     return {line for key, text in prompt if key in ("system", "user") and text for line in text.splitlines()}
 
 
-def _choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[str], list[str]]:
+def choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[str], list[str]]:
     """The variants and scores that blame could be about. A wrong choice is refused before any call."""
     baseline, *others = plan.variants
     if variant is not None and variant not in others:
@@ -73,7 +75,7 @@ def _choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[
     return variants, scorers
 
 
-def _target(data: RunData, variants: list[str], scorers: list[str]) -> tuple[str, str]:
+def target(data: RunData, variants: list[str], scorers: list[str]) -> tuple[str, str]:
     """What failed the gate, else what is significantly worse, else what has a large drop; the first of those."""
     paired = Paired(data)
     # A function that returns a dict shows the names of its scores only by running.
@@ -95,13 +97,15 @@ def _target(data: RunData, variants: list[str], scorers: list[str]) -> tuple[str
     return max(((variant, scorer) for scorer in measured for variant in variants), key=harm)
 
 
-def _search(plan: Plan, data: RunData, session: Session, variant: str, scorer: str) -> None:
+def search(plan: Plan, data: RunData, session: Session, variant: str, scorer: str) -> tuple[Edit, Finding, Measure]:
+    """Search on the plan's cases, and add the result to the run."""
     baseline, scale = data.variants[0], data.scales[scorer]
     before, after = plan.variants[baseline], plan.variants[variant]
     assert isinstance(before, Prompt) and isinstance(after, Prompt)
-    differences = Paired(data.visible()).differences(scorer, variant)
+    cases, paired = {case["case_id"]: case for case in plan.cases}, Paired(data.visible())
+    measure = measure_of(paired, scorer, variant)
+    differences = measure.differences(paired, variant).loc[lambda changes: changes.index.isin(cases)]
     drops = {str(case_id): -float(change) for case_id, change in differences.items() if change < 0}
-    cases = {case["case_id"]: case for case in plan.cases}
     worst = [cases[case_id] for case_id in differences.sort_index().nsmallest(20).index] or plan.cases[:1]
 
     def renders(prompt: Prompt) -> bool:
@@ -112,7 +116,13 @@ def _search(plan: Plan, data: RunData, session: Session, variant: str, scorer: s
 
     edit = Edit(before, after, renders)
     reference = baseline if scale.unit == "pair" else None
-    probe = Probe(session, replace(plan, scorers={scale.scorer: plan.scorers[scale.scorer]}), "blame", reference)
+    probe = Probe(
+        session,
+        replace(plan, scorers={scale.scorer: plan.scorers[scale.scorer]}),
+        "blame",
+        reference,
+        read=measure.read,
+    )
     step = 0
 
     def sample(versions: Sequence[Version], case_ids: Sequence[str], repeats: int) -> Scores:
@@ -140,13 +150,29 @@ def _search(plan: Plan, data: RunData, session: Session, variant: str, scorer: s
             raise CutShort(data.info.message)
         if differences.empty:
             cause = f"no case has a score on {scorer} with both {baseline} and {variant}. {_HOW_TO_GET_SCORES}"
+        elif len(edit.hunks) == 1 and drops:
+            finding = _whole_edit(paired, variant, scorer, drops)
         elif edit.hunks:
             finding = Search(sample, len(edit.hunks), scale.span).run(drops)
         else:
             finding = Finding("unchanged")
     except CutShort as error:
         cause = f"{str(error).rstrip('.')}. {HOW_TO_GO_ON}"
-    record(data, edit, finding, variant, scorer, len(plan.held_out), cause)
+    record(data, edit, finding, variant, measure, len(plan.held_out), cause)
+    return edit, finding, measure
+
+
+def _whole_edit(paired: Paired, variant: str, scorer: str, drops: dict[str, float]) -> Finding:
+    """Reverting the only hunk gives the baseline, so the run has already measured it."""
+    test = paired.test(scorer, variant)
+    finding = Finding("whole", recoveries={0: Recovery(-test.mean, -test.high, -test.low)})
+    standing = next(each for each in decision_of(paired).candidates if each.variant == variant)
+    objections = [check for check in standing.checks if check.status == "failed" or check.not_rechecked]
+    if test.verdict == "worse" or any(check.scorer == scorer for check in objections):
+        ranked = sorted(drops, key=lambda case: (-drops[case], case))
+        finding.cases = [case for case in ranked[:WORST_CASES] if drops[case] >= drops[ranked[0]] / 2]
+        finding.drop, finding.blamed = float(np.mean([drops[case] for case in finding.cases])), [0]
+    return finding
 
 
 def _label(version: Version, baseline: str, variant: str, hunks: int) -> str:

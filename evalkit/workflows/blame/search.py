@@ -15,15 +15,17 @@ Version = frozenset[int]  # The hunks that are reverted: none is the edit, all o
 Scores = NDArray[np.float64]
 # Fresh scores by version, case and repeat; NaN where there is none.
 Probe = Callable[[Sequence[Version], Sequence[str], int], Scores]
-Outcome = Literal["unfinished", "unchanged", "no_regression", "noise", "one", "partly", "several", "together", "spread"]
+Outcome = Literal[
+    "unfinished", "unchanged", "no_regression", "noise", "whole", "one", "partly", "several", "together", "spread"
+]
 
 _EDIT: Version = frozenset()
-_WORST_CASES = 10  # Only this many of the regressed cases are examined.
+WORST_CASES = 10  # Only this many of the regressed cases are examined.
 _CASES_PER_STEP = 4
 _FEW_HUNKS = 8  # Up to this many hunks are each reverted alone. More are first narrowed down by halves.
 _SAMPLES = 12  # The answers of each version in one measurement.
 _LOOKS = 2  # The finalists are measured at most this often, and the looks share the error rate.
-_ALLOWANCE = 165  # No optional step takes the search past this many answers.
+MOST_ANSWERS = 165  # No optional step takes the search past this many answers.
 _SMALL_SHARE, _LARGE_SHARE = 0.2, 0.6  # Shares of the drop.
 
 
@@ -43,6 +45,11 @@ class Finding:
     recoveries: dict[int, Recovery] = field(default_factory=dict)
     blamed: list[int] = field(default_factory=list)
     harmful_alone: list[int] = field(default_factory=list)
+
+    @property
+    def to_revert(self) -> list[int]:
+        """The fewest hunks whose reverting takes the harm away."""
+        return self.blamed[:1] if self.outcome == "together" else self.blamed or self.harmful_alone
 
 
 def _mean(scores: Scores, axis: int | None = None) -> Scores:
@@ -84,7 +91,7 @@ class Search:
         return self._probe(versions, cases, repeats)
 
     def _can_afford(self, answers: int) -> bool:
-        return self.answers + answers <= _ALLOWANCE
+        return self.answers + answers <= MOST_ANSWERS
 
     def run(self, drops: dict[str, float]) -> Finding:
         """`drops` has how far each regressed case fell in the run."""
@@ -101,7 +108,7 @@ class Search:
 
     def _screen(self, drops: dict[str, float]) -> bool:
         """Keep the cases whose drop shows again. Those that only had bad luck recover by themselves."""
-        worst = sorted(drops, key=lambda case: (-drops[case], case))[:_WORST_CASES]
+        worst = sorted(drops, key=lambda case: (-drops[case], case))[:WORST_CASES]
         worst = [case for case in worst if drops[case] >= _SMALL_SHARE * drops[worst[0]]]
         first = np.array([drops[case] for case in worst])
         edit, baseline = self._sample([_EDIT, self._all], worst)[..., 0]
@@ -139,7 +146,7 @@ class Search:
                 break
         kept: list[int] = []
         for index in np.argsort(-np.nan_to_num(shares, nan=1)):  # A half that does not render stays a suspect.
-            if not shares[index] < _SMALL_SHARE and (not kept or self._can_afford(_ALLOWANCE // 2)):
+            if not shares[index] < _SMALL_SHARE and (not kept or self._can_afford(MOST_ANSWERS // 2)):
                 kept += self._narrow(halves[index])
         return kept
 

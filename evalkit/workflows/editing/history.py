@@ -34,7 +34,7 @@ class History:
 
     @property
     def runs(self) -> pd.DataFrame:
-        """A row for each variant of each run, oldest first, with the verdict and the breaks of that run's card.
+        """A row for each variant of each run, oldest first, with the advice, verdict and breaks of that run's card.
 
         A run's baseline is compared with its own last run, so a model that drifts shows here.
         """
@@ -47,7 +47,7 @@ class History:
 
     @property
     def cases(self) -> pd.DataFrame:
-        """The latest scores, case by version."""
+        """The latest scores, case by version. Held-out cases are left out."""
         return self._versions.grid.copy()
 
     @property

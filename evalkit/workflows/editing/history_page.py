@@ -17,6 +17,7 @@ from evalkit.workflows.editing.history_figures import cases, minute, runs, score
 from evalkit.workflows.editing.versions import Versions
 
 _MOST_DRIFTS = 3
+_MOST_HOLDS = 3
 
 
 class Line(NamedTuple):
@@ -29,6 +30,7 @@ class Line(NamedTuple):
     mean: str
     change: str
     verdict: str
+    advice: str
     broke: list[str]
     paid: str
     note: str
@@ -54,7 +56,8 @@ def _lines(versions: Versions, start: Path) -> list[Line]:
                 mean=number(row["mean"], places) if row["n"] else "",
                 change=f"{number(row['diff'], places, True)} on {compared_with}" if compared_with else "",
                 verdict=row["verdict"] or "",
-                broke=[case.case_id for case in point.breaks],
+                advice="" if row["advice"] in (None, "baseline") else row["advice"].replace("_", " "),
+                broke=["(held out)" if case_id in versions.held_out else case_id for case_id, *_ in point.breaks],
                 paid=dollars(row["billed_usd"]),
                 note=row["note"] or "",
                 report=report_link(point.run.folder, start),
@@ -68,11 +71,11 @@ def _drift(versions: Versions) -> list[str]:
     proven: list[str] = []
     doubtful: list[str] = []
     for point in reversed(versions.points):
-        if point.change is None or point.baseline != point.version:
+        if point.change is None or point.compared_with != point.version:
             continue
         change = f"{number(point.change.mean, _decimal_places(versions), True)}, {point.change.verdict}"
         sentence = f"On {minute(point.run.info.created)} UTC, {point.version} moved with no edit ({change})"
-        if ids := [case.case_id for case in point.breaks]:
+        if ids := [case.case_id for case in point.breaks if case.case_id not in versions.held_out]:
             sentence += f", and {plural(len(ids), 'case')} broke: {some(ids, 10)}"
         if point.change.verdict == "worse":
             proven.append(f"{sentence}. The model, the judge or your application has changed.")
@@ -96,28 +99,31 @@ def _overview(versions: Versions, start: Path) -> Overview:
     best, points = versions.best, versions.timeline.points
     mean = f"{number(best.mean, _decimal_places(versions))} on {plural(best.cases, 'case')}"
     reasons = []
-    if best.decision:
-        reasons.append(f"Its {best.point.kind} of {minute(best.point.run.info.created)} said: {best.decision.sentence}")
-    if (other := best.passed_over) and other.decision and other.mean > best.mean:
+    if not best.point.is_baseline:
+        reasons.append(f"Its {best.point.kind} of {minute(best.point.run.info.created)} said: {best.point.sentence()}")
+    if (other := best.passed_over) and other.mean > best.mean:
         reasons.append(
             f"{other.version} has a higher mean ({number(other.mean, _decimal_places(versions))}), "
-            f"but its {other.point.kind} did not say to ship it. It said: {other.decision.sentence}"
+            f"but its {other.point.kind} did not say to ship it. It said: {other.point.sentence()}"
         )
+    told = [best.point, other.point] if other and other.mean > best.mean else [best.point]
+    for hold in [point for point in versions.holds.values() if point not in told][-_MOST_HOLDS:]:
+        when = minute(hold.run.info.created)
+        reasons.append(f"{hold.version} is held. Its {hold.kind} of {when} said: {hold.sentence()}")
     kinds = {point.kind for point in versions.timeline.versions[best.version].points if not point.is_baseline}
     if kinds == {"try"}:
         reasons.append("It has not been confirmed, and the best of many tries looks good partly by luck.")
-    broke = versions.breaks["case_id"].nunique()
+    broke = len({case.case_id for point in points for case in point.breaks})
+    breaks = f"; {plural(broke, 'case')} broke on {versions.scorer} along the way" if broke else ""
     bills = pd.Series([point.billed_usd for point in points])
     paid = dollars(bills.sum(skipna=False))
     if bills.hasnans and bills.sum():  # The calls that a stop cut off have no known price.
         paid = f"at least {dollars(bills.sum())}"
-    reasons.append(
-        f"{plural(len(versions.names), 'version')} in {plural(len({point.run for point in points}), 'run')}; "
-        f"{plural(broke, 'case') if broke else 'no case'} broke along the way. Paid in all: {paid}."
-    )
+    run_count = plural(len({point.run for point in points}), "run")
+    reasons.append(f"{plural(len(versions.names), 'version')} in {run_count}{breaks}. Paid in all: {paid}.")
     note = f" (note: {best.point.note})" if best.point.note else ""
     return Overview(
-        lead=f"Best so far: {best.version}",
+        lead=f"Best so far{', but held' if best.version in versions.holds else ''}: {best.version}",
         evidence=f"its mean {versions.scorer} is {mean}{note}",
         best_report=report_link(best.point.run.folder, start),
         reasons=reasons,
@@ -128,9 +134,9 @@ def _overview(versions: Versions, start: Path) -> Overview:
 
 def render_text(versions: Versions) -> str:
     overview = _overview(versions, Path())
-    table = [["when (UTC)", "version", "kind", "cases", "mean", "change", "verdict", "broke", "paid", "note"]]
+    table = [["when (UTC)", *Line._fields[1:-1]]]
     for line in overview.lines:
-        table.append([*line[:7], f"{len(line.broke):,}", line.paid, shorten(line.note, 80)])
+        table.append([*line[:8], f"{len(line.broke):,}", line.paid, shorten(line.note, 80)])
     opening = [f"{overview.lead}; {overview.evidence}.", *(f"- {reason}" for reason in overview.reasons)]
     warnings = [f"Warning: {warning}" for warning in overview.warnings]
     return printable("\n".join([*opening, *warnings, "", *aligned(table)]))

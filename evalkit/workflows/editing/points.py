@@ -24,7 +24,7 @@ from evalkit.analysis.stats import Interval
 from evalkit.core.text import digest
 from evalkit.data.storage import RunData, read
 from evalkit.data.storage.label_file import LABELS_FILE
-from evalkit.workflows.editing.past import PastRun
+from evalkit.workflows.editing.past import PastRun, Result
 
 Floats = NDArray[np.float64]
 _CALL_COLUMNS = ["variant", "stage", "scorer", "purpose", "error", "from_cache", "cost_usd", "billed_usd"]
@@ -38,11 +38,9 @@ class Break(NamedTuple):
 
 
 @dataclass(eq=False)
-class Point:
-    """One variant in one run."""
+class Point(Result):
+    """One variant in one run, with its scores."""
 
-    run: PastRun
-    variant: str  # Its name in that run.
     identity: str  # The same for variants that have the same prompt, model and parameters.
     scores: Floats  # For each case of the run, with repeats averaged. NaN is a case with no score.
     serving_usd: float
@@ -50,7 +48,7 @@ class Point:
     from_cache: bool  # Whether all its answers are an earlier run's.
     version: str = ""  # Its name in the history.
     judge: int = 0
-    baseline: str | None = None  # The version that `change` is measured from.
+    compared_with: str | None = None  # The version that `change` is measured from.
     change: Interval | None = None
     breaks: list[Break] = field(default_factory=list)
 
@@ -68,11 +66,6 @@ class Point:
         if record is None:
             return "rescoring" if self.run.info.rescored_from else "run"
         return "confirmation" if record.confirmation else "try"
-
-    @property
-    def note(self) -> str | None:
-        record = self.run.record
-        return record.note if record and record.version == self.variant else None
 
 
 def read_points(run: PastRun, scorer: str) -> list[Point]:
@@ -154,7 +147,7 @@ def compare_within_run(points: list[Point], scorer: str, independence: Independe
     decided = _with_labels(run, scorer)
     for point in others:
         if (change := decided.get(point.variant) or paired.test(scorer, point.variant)).n:
-            point.baseline, point.change = baseline.version, change
+            point.compared_with, point.change = baseline.version, change
         if scale.unit != "answer":
             continue
         fell = fell_far(point.scores - baseline.scores, scale)

@@ -1,9 +1,6 @@
 """Writing a tried version into the files that the baseline came from."""
 
 import codecs
-import difflib
-import shutil
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,22 +8,22 @@ from typing import Any
 
 import yaml
 
-from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.merge import differing, settings
+from evalkit.core.diff import unified
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import scrub, secrets_in, unmasked
 from evalkit.core.text import printable, some
-from evalkit.data import storage
 from evalkit.data.files import read_text
 from evalkit.data.prompt_files import parse_prompt_file
+from evalkit.data.python_strings import split_name, with_literal
+from evalkit.data.storage.replacing import replace_files
 from evalkit.models import Model, Scope
 from evalkit.runner.plan import Plan
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.variants.prompt import Prompt
 from evalkit.variants.same_as import SameAs
-from evalkit.workflows.editing.past import EarlierRuns
-from evalkit.workflows.editing.tries import find_version, setting_hashes
+from evalkit.workflows.editing.past import EarlierRuns, Result, content_of, setting_hashes, standing_hold
+from evalkit.workflows.editing.prompts import Version, Which, find_version
 from evalkit.workflows.editing.yaml_edit import with_key
 
 
@@ -37,6 +34,7 @@ class Promotion:
     version: str
     variant: str  # The suite's variant that takes the version's prompt and settings.
     files: list[Path] = field(default_factory=list)  # Those that were written.
+    backup: Path | None = None  # The folder with a copy of each, as it was.
     diff: str = ""
     to_paste: str = ""  # The keys that could not be written.
     notes: list[str] = field(default_factory=list)
@@ -45,36 +43,42 @@ class Promotion:
         parts = []
         if self.files:
             parts += [f"Wrote {self.version} into {some([str(file) for file in self.files])}.", self.diff.rstrip("\n")]
+            parts.append(f"A copy of what it replaced is in {self.backup}.")
         if self.to_paste:
             parts += [f"This cannot be written for you. Paste it into the variant '{self.variant}':", self.to_paste]
-        if not parts:
-            parts.append(f"'{self.variant}' already has the prompt and settings of {self.version}.")
         return printable("\n\n".join([*parts, *self.notes]))
 
     def _ipython_display_(self) -> None:
         """It has been printed, so a notebook need not show it again."""
 
 
-def promote(plan: Plan, suite: SuiteFile, path: Path | None, version: str | int | None) -> Promotion:
+def promote(plan: Plan, suite: SuiteFile, path: Path | None, which: Which, force: bool) -> Promotion:
     """`path` is the suite file, if there is one."""
     past = EarlierRuns(plan)
-    name, tried = find_version(plan, past, version)
+    name, tried = version = find_version(plan, past, which)
     if not isinstance(tried, Prompt):
         raise EvalkitError(f"promote writes a prompt, and '{name}' is a {tried.kind}.")
     target, written = _baseline_source(suite)
     current = written.bind(plan.scope)
     changes = _changes(written, current, tried, plan.scope)
     promotion = Promotion(name, target)
-    if changes:
-        _refuse_if_changed(past, name, written, current)
+    if not changes:
+        promotion.notes = [f"'{target}' already has the prompt and settings of {name}."]
+    elif past.promotion_of(version.content) and version.content != past.baseline and not force:
+        promotion.notes = [f"{name} was promoted earlier, and a later version has replaced it. force=True goes back."]
+    else:
+        results = _results_against(current, past.results(version.content))
+        objection = _objection(past, version, results, written, current)
+        if objection and not force:
+            raise EvalkitError(f"{objection} Nothing was written; force=True writes it all the same.")
         texts, unwritten = _new_texts(changes, written, target, plan.scope.root, path)
-        _write(texts, promotion)
+        _write(plan.scope.root, texts, promotion)
         promotion.to_paste = _text_to_paste(unwritten, as_yaml=path is not None)
         promotion.notes = [
             *_paste_notes(unwritten),
             *_shared_file_notes(plan, target, texts),
             *_other_variant_notes(plan, name, target),
-            _confirmation_note(past, name),
+            f"Forced, though {objection}" if objection else _confirmation_note(name, results),
         ]
     print(promotion)
     return promotion
@@ -119,22 +123,39 @@ def _model_keys(written: Model, tried: Model, scope: Scope) -> str | dict[str, A
     return shortest if len(shortest) > 1 else str(shortest["model"])
 
 
-def _refuse_if_changed(past: EarlierRuns, name: str, written: Prompt, current: Prompt) -> None:
-    """An edit that was made after the try would be overwritten, or joined with one that was never tested with it."""
-    starts = [
-        record.started_from or setting_hashes(run.baseline) for run, record in past.tries if record.version == name
-    ]
-    if starts and (keys := differing(starts[-1], setting_hashes(settings(current.describe())))):
+def _results_against(current: Prompt, results: list[Result]) -> list[Result]:
+    """Those from runs that knew the prompt which is about to be replaced, as it is now."""
+    content, hashes = content_of(current.describe()), setting_hashes(settings(current.describe()))
+    return [each for each in results if content in each.run.contents.values() or each.record.started_from == hashes]
+
+
+def _objection(
+    past: EarlierRuns, version: Version, results: list[Result], written: Prompt, current: Prompt
+) -> str | None:
+    """Why the version should not be promoted. `results` are its results against today's prompt."""
+    name = version.name
+    if hold := standing_hold(results):
+        return f"{name} was held, and no confirmation has passed it since. {hold.run.folder} says: {hold.sentence()}"
+    if results:
+        return None
+    if earlier := past.results(version.content):
+        start = earlier[-1].record.started_from or setting_hashes(earlier[-1].run.baseline)
+        keys = differing(start, setting_hashes(settings(current.describe())))
         places = [str(getattr(written, f"{key}_file", None) or key) for key in keys]
-        raise EvalkitError(
-            f"the baseline has changed since {name} was tried ({some(places)}), so nothing was written. "
+        return (
+            f"the baseline has changed since {name} was tried ({some(places)}). "
             "Undo that change, or work it into your edit and try that again."
         )
+    if any(name in run.contents for run in past.runs):
+        return f"{name} has changed since it was tested. Confirm it again."
+    return None
 
 
-def _with_prompt(file: Path, key: str, prompt: str, edited: str | None) -> str:
-    """The file's new text. One with front matter or other messages keeps them."""
+def _with_prompt(file: Path, name: str | None, key: str, prompt: str, edited: str | None) -> str:
+    """The file's new text. One with front matter or other messages keeps them. `name` is that of a Python string."""
     text = edited or read_text(file).replace("\r\n", "\n")
+    if name:
+        return with_literal(text, name, prompt, file)
     parsed = parse_prompt_file(text, file)
     if parsed is None:
         return prompt
@@ -168,7 +189,8 @@ def _new_texts(
     for key, value in changes.items():
         file = getattr(written, f"{key}_file", None)
         if file and isinstance(value, str):
-            texts[root / file] = _with_prompt(root / file, key, value, texts.get(root / file))
+            file, string_name = split_name(root / file)
+            texts[file] = _with_prompt(file, string_name, key, value, texts.get(file))
             continue
         keys = {key: value} | ({f"{key}_file": None} if file else {})
         text = None if path is None else texts.get(path) or read_text(path).replace("\r\n", "\n")
@@ -183,22 +205,16 @@ def _new_texts(
     return texts, unwritten
 
 
-def _write(texts: dict[Path, str], promotion: Promotion) -> None:
-    """Each file keeps its line ends and its permissions, and is swapped in whole."""
+def _write(root: Path, texts: dict[Path, str], promotion: Promotion) -> None:
+    """Each file keeps its line ends and its byte order mark."""
+    contents = {}
     for file, text in texts.items():
-        old_text, resolved = read_text(file), file.resolve()
-        encoding = "utf-8-sig" if resolved.read_bytes().startswith(codecs.BOM_UTF8) else "utf-8"
-        try:
-            with tempfile.TemporaryDirectory(dir=resolved.parent, prefix=".") as scratch:
-                replacement = Path(scratch, resolved.name)
-                replacement.write_text(text, encoding, newline="\r\n" if "\r\n" in old_text else "\n")
-                shutil.copymode(resolved, replacement)
-                replacement.replace(resolved)
-        except OSError as error:
-            raise EvalkitError(f"cannot write {file}: {error.strerror}. Mend that and promote again.") from None
-        lines = difflib.unified_diff(old_text.splitlines(), text.splitlines(), str(file), str(file), lineterm="")
-        promotion.files.append(file)
-        promotion.diff += scrub("".join(f"{line}\n" for line in lines))
+        old_text = read_text(file)
+        encoding = "utf-8-sig" if file.read_bytes().startswith(codecs.BOM_UTF8) else "utf-8"
+        contents[file] = (text.replace("\n", "\r\n") if "\r\n" in old_text else text).encode(encoding)
+        promotion.diff += scrub(unified(old_text, text, str(file)))
+    if contents:
+        promotion.files, promotion.backup = list(contents), replace_files(root, contents)
 
 
 def _text_to_paste(keys: dict[str, Any], as_yaml: bool) -> str:
@@ -246,8 +262,8 @@ def _other_variant_notes(plan: Plan, version: str, target: str) -> list[str]:
     ]
 
 
-def _confirmation_note(past: EarlierRuns, name: str) -> str:
-    confirmations = [run for run, record in past.confirmations if record.version == name]
+def _confirmation_note(name: str, results: list[Result]) -> str:
+    confirmations = [result for result in results if result.is_confirmation]
     if not confirmations:
         return f"Note: {name} has not been confirmed."
-    return f"Its last confirmation said: {decision_of(Paired(storage.read(confirmations[-1].folder))).sentence}"
+    return f"Its last confirmation said: {confirmations[-1].sentence()}"

@@ -146,7 +146,7 @@ class Timeline:
             paired = ~np.isnan(point.scores - before)
             if paired.any():
                 ids, independence = point.run.dataset.ids, self.independence_of(point.run)
-                point.baseline = versions[paired][0]
+                point.compared_with = versions[paired][0]
                 point.change = change_interval(point.scores - before, ids, independence, scale)
                 point.breaks = [
                     Break(ids[index], float(point.scores[index]), versions[index], float(before[index]))

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.decide import decision_of
-from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.merge import differing
 from evalkit.analysis.stats import Interval
 from evalkit.core.text import plural, some
 from evalkit.data import storage
+from evalkit.workflows.editing.past import standing_hold
 from evalkit.workflows.editing.points import Point
 from evalkit.workflows.editing.timeline import CaseLayout, Timeline, Version, change_interval, mean_interval
 
@@ -26,8 +24,7 @@ class Best(NamedTuple):
     version: str
     mean: float
     cases: int  # How many cases the contenders share.
-    point: Point  # Its latest comparison, else its latest run.
-    decision: Decision | None  # What that comparison said of this version alone.
+    point: Point  # The Hold that stands against it, else its most telling comparison, else its latest run.
     passed_over: "Best | None" = None  # The version with the highest mean, if that is another.
 
 
@@ -46,6 +43,8 @@ class Versions:
         self.scorer, self.scales = timeline.scorer, timeline.scales
         self.names = list(timeline.versions)
         self._notices = notices
+        # No table or figure names these cases, as the history is read while a prompt is edited.
+        self.held_out = {case_id for point in timeline.points for case_id in point.run.held_out}
 
     @cached_property
     def points(self) -> list[Point]:
@@ -68,11 +67,11 @@ class Versions:
             mean = mean_interval(scores, run.dataset.ids, independence, run.info.scales[self.scorer])
             rows.append(
                 {"created": run.info.created, "version": point.version, "kind": point.kind, "note": point.note}
-                | _measures(point.judge, mean, point.baseline, point.change)
+                | _measures(point.judge, mean, point.compared_with, point.change)
                 | {"broke": len(point.breaks), "serving_usd": point.serving_usd, "billed_usd": point.billed_usd}
-                | {"status": run.info.status, "run": str(run.folder)}
+                | {"advice": point.advice, "status": run.info.status, "run": str(run.folder)}
             )
-        columns = ["created", "version", "kind", "note", *_MEASURES, "broke", *_MONEY, "status", "run"]
+        columns = ["created", "version", "kind", "note", *_MEASURES, "advice", "broke", *_MONEY, "status", "run"]
         return pd.DataFrame(rows, columns=columns)
 
     @cached_property
@@ -86,7 +85,7 @@ class Versions:
             first = first_by_judge.setdefault(version.judge, version) if mean.n else version
             baseline, difference = first.name, None
             if compared := _last_comparison(version):
-                baseline, difference = str(compared.baseline), compared.change
+                baseline, difference = str(compared.compared_with), compared.change
             elif first is not version:
                 before = first.latest.comparable_scores(CaseLayout(np.arange(len(timeline.ids)), latest.forms))
                 difference = change_interval(latest.scores - before, timeline.ids, timeline.independence, scale)
@@ -109,6 +108,8 @@ class Versions:
                 continue
             run_cells = (point.run.info.created, str(point.run.folder))
             for case_id, score, previous, previous_score in point.breaks:
+                if case_id in self.held_out:
+                    continue
                 if previous == point.version or (case_id, point.version, previous) not in listed:
                     listed.add((case_id, point.version, previous))
                     rows.append((case_id, point.version, score, previous, previous_score, *run_cells))
@@ -120,6 +121,7 @@ class Versions:
         """Case by version, the cases that broke first at the top."""
         scores = {name: version.latest.scores for name, version in self.timeline.versions.items()}
         grid = pd.DataFrame(scores, index=self.timeline.ids).rename_axis(columns="version").dropna(how="all")
+        grid = grid.drop(list(self.held_out), errors="ignore")
         broken = list(self.breaks["case_id"].unique())
         return grid.loc[[*broken, *grid.drop(broken).mean(axis=1).sort_values(kind="stable").index]]
 
@@ -147,8 +149,7 @@ class Versions:
                 f"{plural(len(changed), 'case')} changed between runs, in what the models or scorers are given, "
                 f"so the old and the new are not paired: {some(changed)}."
             )
-        held_out = {case_id for point in self.timeline.points for case_id in point.run.info.held_out}
-        counts = self.grid.drop(list(held_out), errors="ignore").count()
+        counts = self.grid.count()
         if on_fewer_cases := list(counts.index[counts < counts.max()]):
             yield f"Scored on fewer cases, so read the change and not the mean: {some(on_fewer_cases)}."
 
@@ -163,20 +164,26 @@ class Versions:
         means = {version: float(version.latest.scores[shared].mean()) for version in contenders}
         ranked: list[Best] = []
         for version in sorted(contenders, key=lambda version: -round(means[version], 9)):
-            point = _last_comparison(version)
-            decision = None if point is None else _decision(point)
-            best = Best(version.name, means[version], int(shared.sum()), point or version.points[-1], decision)
+            point = self.holds.get(version.name) or _last_comparison(version) or version.points[-1]
+            best = Best(version.name, means[version], int(shared.sum()), point)
             ranked.append(best._replace(passed_over=ranked[0]) if ranked else best)
-            if point is None or decision is None:
-                return ranked[-1]
-            if decision.advice == "ship" or (decision.advice != "hold" and not _seems_memorised(point, self.scorer)):
+            if version.name not in self.holds and not (point.is_confirmation and point.refutes_its_try()):
                 return ranked[-1]
         return ranked[0]
+
+    @cached_property
+    def holds(self) -> dict[str, Point]:
+        """By version, the Hold that still stands against it."""
+        holds = {
+            name: standing_hold(point for point in version.points if not point.is_baseline)
+            for name, version in self.timeline.versions.items()
+        }
+        return {name: point for name, point in holds.items() if point}
 
     def _contenders(self) -> list[Version]:
         """The versions that today's judge has scored, but for those that were tried on a few cases only."""
         judge = next(point.judge for point in reversed(self.timeline.points) if point.has_scores)
-        held_out = self.timeline.ids.isin(list({case for point in self.points for case in point.run.info.held_out}))
+        held_out = self.timeline.ids.isin(list(self.held_out))
         counts = {
             version: int((~np.isnan(version.latest.scores) & ~held_out).sum())
             for version in self.timeline.versions.values()
@@ -198,15 +205,3 @@ def _last_comparison(version: Version) -> Point | None:
         return finished, point.run.info.decided_on_held_out, 2 * len(point.scores) > most_cases
 
     return max(reversed(points), key=weight, default=None)
-
-
-def _seems_memorised(point: Point, scorer: str) -> bool:
-    """Whether the held-out cases show no more than half of the gain on the cases that were tuned on."""
-    if not point.run.info.decided_on_held_out or point.change is None:
-        return False
-    tuned_on = Paired(storage.read(point.run.folder).visible(), variants=[point.variant])
-    return point.change.mean <= tuned_on.test(scorer, point.variant).mean / 2
-
-
-def _decision(point: Point) -> Decision:
-    return decision_of(Paired(storage.read(point.run.folder), variants=[point.variant]))

@@ -230,10 +230,11 @@ def test_a_redacted_report_leaves_out_the_error_that_cut_the_search_short(server
     def respond(call):
         if (answer := call.block("answer")) is None:
             return call.system
-        return verdict({"one": 9, "two": 2}.get(answer, "a private word"))
+        return verdict({"One.": 9, "Two.\nThree.": 2}.get(answer, "a private word"))
 
     server.respond = respond
-    blame = suite().blame()
+    variants = {"v1": {"model": "bot", "system": "One."}, "v2": {"model": "bot", "system": "Two.\nThree."}}
+    blame = suite(variants=variants).blame()
     assert "a private word" in blame.summary
     page = blame.run.report(redact=True).read_text("utf-8")
     assert "Blame did not finish" in page and "a private word" not in page

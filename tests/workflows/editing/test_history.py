@@ -54,11 +54,14 @@ def test_confirm_samples_both_sides_afresh_on_all_cases(server):
     suite(6).try_edit(system="spoil 2", only=["c2"])
     for count in (1, 2):
         server.requests.clear()
-        confirmed = suite(6).confirm("v3")
+        confirmed = suite(6).confirm("v3", cache=count == 1)
         assert sorted(call.system for call in server.to("bot")) == ["one"] * 6 + ["spoil 1"] * 6
         assert len(server.to("grader")) == 12
         assert list(confirmed.regressions["case_id"]) == ["c1"]
         assert ("confirmation number 2" in repr(confirmed)) == (count == 2)
+    server.requests.clear()
+    assert "confirmation number 2" in repr(suite(6).confirm("v3"))
+    assert not server.requests
     assert suite(6).confirm().version == "v4"
 
 

@@ -1,0 +1,30 @@
+"""The fix that `propose` found, or that it found none."""
+
+from evalkit.analysis.compare import Paired
+from evalkit.core.text import dollars, plural
+from evalkit.data.storage.run_info import ProposalRecord
+from evalkit.report.markdown_blocks import code_block, inline
+from evalkit.report.sections.parts import Section, View, fill
+
+
+def sentences(record: ProposalRecord) -> list[str]:
+    """What follows the summary."""
+    effort = f"{plural(record.candidates, 'candidate')} tried. Cost: {dollars(record.cost_usd)}."
+    return [f"Reason: {record.reason}", effort] if record.reason else [effort]
+
+
+def section(view: View) -> Section | None:
+    record = view.paired.data.info.proposal
+    if record is None or view.redact:  # A model's reason may quote a case.
+        return None
+    return Section(
+        17, "proposal", "A proposed fix", fill("sections/proposal", record=record, sentences=sentences(record))
+    )
+
+
+def comment(paired: Paired) -> list[str]:
+    record = paired.data.info.proposal
+    if record is None:
+        return []
+    words = inline(" ".join([record.summary, *sentences(record)]), 2000)
+    return [f"**Proposal.** {words}", code_block(record.diff, "diff") if record.diff else ""]

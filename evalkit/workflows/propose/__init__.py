@@ -1,0 +1,1 @@
+"""Proposing a small fix for a prompt, and proving it on cases that the search never saw."""
