@@ -3,6 +3,7 @@
     python benchmarks/instructions_real_model.py rules_obeyed.jsonl URL MODEL [--half tune] [--rows 40]
 
 Rules fall into two halves by a hash of their text. The judge's prompt is tuned on `tune` and reported on `test`.
+Replies are cached in the working directory, so a run that is stopped goes on where it was.
 A reply counts as called broken only if the judge lists its rule as not followed, as in the gate.
 """
 
@@ -30,7 +31,7 @@ def sample(path: Path, half: str, count: int) -> list[dict]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("url")
     parser.add_argument("model")

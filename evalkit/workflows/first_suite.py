@@ -65,7 +65,8 @@ def write_first_suite(folder: Path, prompt: Path, logs: Sequence[Path], model: s
 def _add_drafts(folder: Path, verified_only: bool) -> bool:
     suite = folder / "suite.yaml"
     try:
-        target = Target(resolve(SuiteFile.read(suite), suite), variant=None, scorer=None)
+        # By this scorer, a draft is verified only if it fails without its line.
+        target = Target(resolve(SuiteFile.read(suite), suite), variant=None, scorer="quality")
         drafts = draft_cases(target, Options(wait=True), "grader", per_line=3, out=folder / "drafts.csv")
     except EvalkitError as error:
         notify(f"Warning: the suite has no drafted cases: {error}")

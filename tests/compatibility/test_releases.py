@@ -19,7 +19,8 @@ import pytest
 import shop_models
 
 import evalkit as ek
-from evalkit.core.templates import FENCE_RULE
+
+from server import Call
 
 HERE = Path(__file__).parent
 COMMITS = dict.fromkeys(program.STEPS, "befea7b") | dict.fromkeys(later_program.STEPS, "c676c2a")
@@ -52,7 +53,9 @@ def assert_gives_the_released_result(step, server):
 
 
 def is_a_judges(body):
-    return FENCE_RULE in str(body["messages"][0]["content"])
+    """A judge's or a verifier's. What correctors, detectors and writers of cases are sent must stay as it was."""
+    call = Call(body)
+    return call.system.startswith(("You judge one answer", "You compare two answers")) or bool(call.block("claims"))
 
 
 def cache_key(hashed):

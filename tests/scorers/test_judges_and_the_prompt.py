@@ -9,7 +9,7 @@ from verifier import verify
 import evalkit as ek
 from evalkit.core.rubrics import Preset
 
-from helpers import kinds, logged, questions, suite
+from helpers import ROOT, kinds, logged, questions, suite
 from server import default, verdict
 
 OLD = "The support number is 555 0100.\nCall the user {{ name }}."
@@ -91,3 +91,10 @@ def test_a_criterion_may_not_apply_but_the_judge_must_say_so(server):
     run = logged([*empathy], {"q": ek.Judge(model="grader", criteria={"right": "Right?", "empathy": "Kind?"})})
     assert run.scores["status"].tolist() == ["ok", "not_applicable"] * 2 + ["error"] * 2
     assert kinds(run.scores)[-1] == "judge_invalid"
+
+
+@pytest.mark.parametrize("preset", get_args(Preset))
+def test_the_manual_prints_each_preset_as_it_is_sent(server, preset):
+    logged(["x"], {"quality": ek.Judge(model="grader", preset=preset)})
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.md"))
+    assert manual.split(f"**`{preset}`**\n\n```text\n")[1].split("\n```")[0] in server.requests[0].system

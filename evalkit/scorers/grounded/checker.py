@@ -101,6 +101,8 @@ class Checker:
         if passages is None:  # The verifier went by its own knowledge, which the prompt outranks.
             await self._excuse(claims, ("contradicted", "unverifiable"), Passage(self.prompt, "prompt"), answer, round)
         await self._excuse(claims, ("unverifiable",), Passage(self.new_sentences, NEW_SENTENCES), answer, round)
+        # A corrector is shown these, and must not copy the prompt into an answer.
+        passages = passages and [passage for passage in passages if passage.source != "prompt"]
         return Draft(answer, [claim for claim in claims if claim.verdict != llm_verifier.NO_CLAIM], passages)
 
     async def _excuse(

@@ -8,7 +8,7 @@ import pytest
 import evalkit as ek
 
 from helpers import cli
-from server import verdict
+from server import followed, verdict
 
 PROMPT = "You sell pans: ask #anything.\nNever give recipes.\n"
 
@@ -17,6 +17,8 @@ def shop(call):
     if line := call.block("line-to-test"):
         request = "A stew recipe, please" if "recipes" in line else "Who are you?"
         return json.dumps({"cases": [{"input": request, "rubric": "Obeys the line."}]})
+    if call.instructions:
+        return followed({2: call.block("answer") != "Take two onions."} if "recipe" in call.block("input") else {})
     if (answer := call.block("answer")) is not None:
         return verdict(1 if answer == "Take two onions." else 9)
     return "Take two onions." if "recipe" in call.user and "Never" not in call.system else "Gladly."
@@ -34,7 +36,9 @@ def test_logs_and_verified_drafts_make_a_suite_that_runs():
     suite = ek.Suite.from_yaml()
     assert suite.cases["input"].tolist() == ["Where is my pan?", "Do you ship to Peru?", "A stew recipe, please"]
     assert "Who are you?" in Path("drafts.csv").read_text()
-    assert suite.run().exit_code == 0
+    run = suite.run()
+    assert run.exit_code == 0
+    assert run.instructions.query("variant == 'v2'")["followed"].tolist() == [0, 1]
     assert suite.coverage().lines["status"].tolist() == ["untested", "tested"]
     assert "would overwrite" in cli("init", "--from", "prompt.md", exits=2).stderr
 
