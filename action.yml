@@ -2,14 +2,20 @@ name: evalkit
 description: Run a prompt suite, block an edit that makes it worse, and keep one comment up to date.
 inputs:
   suite:
-    description: The suite file.
+    description: The suite file, a folder of suites, or several of either, one to a line.
     default: suite.yaml
   budget:
-    description: A cap in US dollars, in place of the suite's.
+    description: A cap in US dollars, in place of the suite's. Several suites share it.
     default: ""
   blame:
     description: Whether to search for the line of the prompt that did the damage, within the same budget.
     default: "false"
+  propose:
+    description: Whether to also propose a fix, within the same budget. It takes one suite; several get blame alone.
+    default: "false"
+  propose-model:
+    description: The model that writes the fix.
+    default: ""
   key-env:
     description: The variables that hold the suite's keys, separated by spaces. Empty for a suite that needs none.
     default: OPENAI_API_KEY
@@ -34,7 +40,7 @@ outputs:
     description: 0 passed or skipped, 1 failed the gate, 2 no decision, 3 waiting for a batch.
     value: ${{ steps.run.outputs.code || steps.plan.outputs.code }}
   run:
-    description: The run folder, with report.html and junit.xml. Empty if nothing was run.
+    description: The run folder, with report.html and junit.xml, or the folder of several runs. Empty if nothing was run.
     value: ${{ steps.run.outputs.folder }}
 runs:
   using: composite
@@ -52,22 +58,34 @@ runs:
       run: |
         set -f
         skip() { printf 'code=%s\nnotice=%s\n' "$1" "$2" >>"$GITHUB_OUTPUT"; exit 0; }
+        suites=()
+        while IFS= read -r line; do
+          if [ -e "$line" ]; then suites+=("$line"); else read -ra words <<<"$line"; suites+=("${words[@]}"); fi
+        done <<<"$SUITE"
+        cache=.evalkit
+        if [ "${#suites[@]}" = 1 ] && [ ! -d "${suites[0]}" ]; then cache=$(dirname "${suites[0]}")/.evalkit; fi
+        printf '%s\n' "${suites[@]}" >"$RUNNER_TEMP/evalkit-suites.txt"
         docs_only() {
-          local all docs file folder
+          local all docs file folder suite
           # shellcheck disable=SC2086
           docs=$(git -c core.quotePath=false diff --name-only --no-renames "$BASE...HEAD" -- $DOCS) || return 1
           all=$(git -c core.quotePath=false diff --name-only --no-renames "$BASE...HEAD")
-          [ -f "$SUITE" ] && [ -n "$all" ] && [ "$all" = "$docs" ] || return 1
-          # Prompts are Markdown too: a file that the suite names, or that lies in its folder, is no mere document.
-          folder=$(git -C "$(dirname "$SUITE")" rev-parse --show-prefix)
-          while IFS= read -r file; do
-            if [[ "$file" == \"* ]] || grep -qF -- "${file##*/}" "$SUITE"; then return 1; fi
-            if [ -n "$folder" ] && [[ "$file" == "$folder"* ]]; then return 1; fi
-          done <<<"$all"
+          [ -n "$all" ] && [ "$all" = "$docs" ] || return 1
+          # Prompts are Markdown too: a file that a suite or the code names, or that lies in a suite's folder, is no
+          # mere document.
+          for suite in "${suites[@]}"; do
+            [ -e "$suite" ] || return 1
+            folder=$(git -C "$([ -d "$suite" ] && echo "$suite" || dirname "$suite")" rev-parse --show-prefix)
+            while IFS= read -r file; do
+              if [[ "$file" == \"* ]] || grep -rqF -- "${file##*/}" "$suite"; then return 1; fi
+              if [ -n "$folder" ] && [[ "$file" == "$folder"* ]]; then return 1; fi
+              if git grep -qF -e "${file##*/}" -e "\"${file%%/*}" -e "'${file%%/*}" -- '*.py'; then return 1; fi
+            done <<<"$all"
+          done
         }
         {
-          echo "name=evalkit-$(printf %s "$SUITE" | tr -c 'A-Za-z0-9._-' -)"
-          echo "cache=$(dirname "$SUITE")/.evalkit"
+          echo "name=evalkit-$(printf %s "${suites[*]}" | tr -c 'A-Za-z0-9._-' - | cut -c1-200)"
+          echo "cache=$cache"
         } >>"$GITHUB_OUTPUT"
         if [ -n "$DOCS" ] && [ -n "$BASE" ] && docs_only 2>/dev/null; then
           skip 0 "Only documents changed, so the suite was not run and nothing was spent."
@@ -91,9 +109,20 @@ runs:
       run: |
         if command -v evalkit >/dev/null; then exit 0; fi
         package="$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
-        # A suite names the user's code as `function: ...`, or as `package.module:name` after `type` or in `tools`.
-        names_code='(^|[{,[:space:]])function:[ ]*[^ {]|(type:|tools:.*|^ *-) *.?[A-Za-z_][A-Za-z0-9_.]*:[A-Za-z_]'
-        if [ "$ENVIRONMENT" = job ] || { [ "$ENVIRONMENT" = auto ] && grep -qsE -- "$names_code" "$SUITE"; }; then
+        # A suite names the user's code as `function: ...`, as `FILE.py:NAME`, or as `package.module:name` after `type`
+        # or in `tools`.
+        names_code='(^|[{,[:space:]])function:[ ]*[^ {]|\.py:|(type:|tools:.*|^ *-) *.?[A-Za-z_][A-Za-z0-9_.]*:[A-Za-z_]'
+        runs_code() {
+          local path words
+          while IFS= read -r path; do
+            if [ -e "$path" ]; then words=("$path"); else read -ra words <<<"$path"; fi
+            if [ -n "$path" ] && grep -rqsE --include='*.y*ml' --include='*.json' -- "$names_code" "${words[@]}"; then
+              return 0
+            fi
+          done <<<"$SUITE"
+          return 1
+        }
+        if [ "$ENVIRONMENT" = job ] || { [ "$ENVIRONMENT" = auto ] && runs_code; }; then
           python -m pip list --format=freeze --exclude-editable >"$RUNNER_TEMP/evalkit-keep.txt"
           python -m pip install --quiet --constraint "$RUNNER_TEMP/evalkit-keep.txt" "$package" || {
             echo "::error title=evalkit::evalkit could not be installed without changing the job's packages." \
@@ -102,10 +131,12 @@ runs:
           }
         else
           python -m venv "$RUNNER_TEMP/evalkit-env"
-          "$RUNNER_TEMP/evalkit-env/bin/python" -m pip install --quiet "$package"
+          scripts=$RUNNER_TEMP/evalkit-env/bin ending=""
+          if [ -d "$RUNNER_TEMP/evalkit-env/Scripts" ]; then scripts=$RUNNER_TEMP/evalkit-env/Scripts ending=.exe; fi
+          "$scripts/python$ending" -m pip install --quiet "$package"
           # Only the command goes on the path, so that later steps keep the job's own Python.
           mkdir -p "$RUNNER_TEMP/evalkit-bin"
-          ln -sf "$RUNNER_TEMP/evalkit-env/bin/evalkit" "$RUNNER_TEMP/evalkit-bin/evalkit"
+          ln -sf "$scripts/evalkit$ending" "$RUNNER_TEMP/evalkit-bin/evalkit$ending"
           echo "$RUNNER_TEMP/evalkit-bin" >>"$GITHUB_PATH"
         fi
 
@@ -122,22 +153,42 @@ runs:
       if: steps.plan.outputs.notice == ''
       shell: bash
       env:
-        SUITE: ${{ inputs.suite }}
         BUDGET: ${{ inputs.budget }}
         BLAME: ${{ inputs.blame }}
-        NAME: ${{ steps.plan.outputs.name }}
+        PROPOSE: ${{ inputs.propose }}
+        MODEL: ${{ inputs.propose-model }}
+        CACHE: ${{ steps.plan.outputs.cache }}
       run: |
-        folder=$(mktemp -d "$RUNNER_TEMP/$NAME.XXXXXX")
-        options=(--out "$folder" ${BUDGET:+--budget "$BUDGET"} -- "$SUITE")
-        code=0
+        suites=()
+        while IFS= read -r line; do suites+=("$line"); done <"$RUNNER_TEMP/evalkit-suites.txt"
+        folder=$(mktemp -d "$RUNNER_TEMP/evalkit.XXXXXX")
         command=(run)
-        if [ "$BLAME" = true ]; then command=(blame --with-holdout); fi
+        if [ "${#suites[@]}" != 1 ] || [ -d "${suites[0]}" ]; then
+          if [ "$BLAME" = true ] || [ "$PROPOSE" = true ]; then command=(run --blame); fi
+        elif [ "$PROPOSE" = true ]; then
+          command=(propose --with-holdout ${MODEL:+--model "$MODEL"})
+        elif [ "$BLAME" = true ]; then
+          command=(blame --with-holdout)
+        fi
+        options=(--out "$folder" --cache "$CACHE/cache.db" ${BUDGET:+--budget "$BUDGET"} -- "${suites[@]}")
+        code=0
         evalkit "${command[@]}" "${options[@]}" || code=$?
-        if [ -f "$folder/run.json" ]; then
-          decision=0
-          evalkit gate "$folder" --junit "$folder/junit.xml" >"$folder/gate.txt" || decision=$?
+        if [ "${command[0]}" != run ] && [ ! -f "$folder/run.json" ]; then
+          echo "There may be no edited prompt to blame, so the suite is only run."
+          command=(run) code=0
+          evalkit run "${options[@]}" || code=$?
+        fi
+        if [ -f "$folder/run.json" ] || [ -f "$folder/suites.json" ]; then
+          for run in "$folder" "$folder"/*; do
+            [ -f "$run/run.json" ] || continue
+            decision=0
+            evalkit gate "$run" --junit "$run/junit.xml" >"$run/gate.txt" || decision=$?
+          done
           # Blame's own exit code says nothing of the gate, where the suite has one.
-          if [ "$BLAME" = true ] && grep -q '^    "gate":' "$folder/run.json"; then code=$decision; cat "$folder/gate.txt"; fi
+          if [ "${command[0]}" != run ] && grep -q '^    "gate":' "$folder/run.json"; then
+            code=$decision
+            cat "$folder/gate.txt"
+          fi
           echo "folder=$folder" >>"$GITHUB_OUTPUT"
         else
           code=2

@@ -184,10 +184,10 @@ class Run(Results):
         return decide_by(self._paired, rules) if rules else self.decision
 
     def check(self, *rules: Gate) -> None:
-        """For pytest: raise AssertionError, with the reasons, unless the gate passes."""
+        """For pytest: raise AssertionError, with the reasons and the report's path, unless the gate passes."""
         __tracebackhide__ = True
         if (decision := self.gate(*rules)).exit_code:
-            raise AssertionError(str(decision))
+            raise AssertionError(f"{decision}\nReport: {self.folder.resolve() / 'report.html'}")
 
     def comment(self, report_url: str | None = None) -> str:
         """The pull request comment, in Markdown."""

@@ -1,5 +1,6 @@
 """Commands that read results."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,9 @@ def compare(
         show_records(change.summary)
     else:
         show(change)
+    if change.decision.advice == "hold":
+        command = shlex.join(["evalkit", "gate", *map(str, sources)])
+        notify(f"Note: compare exits 0 even on Hold. To fail a job, run: {command}")
     if not change.summary["n"].any():
         raise ek.EvalkitError("no case has a score on both sides, so nothing was compared.")
 

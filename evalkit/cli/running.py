@@ -75,7 +75,9 @@ def estimate(
 
 @app.command()
 def run(
-    suite: options.SuiteArgument = SUITE,
+    suites: Annotated[
+        list[Path] | None, typer.Argument(metavar="[SUITE]...", help="Suite files, or folders. [default: suite.yaml]")
+    ] = None,
     out: options.OutOption = None,
     overwrite: options.OverwriteOption = False,
     cache: options.CacheOption = None,
@@ -84,17 +86,38 @@ def run(
     limit: _Limit = None,
     only: options.OnlyOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for a batch, rather than exit 3.")] = False,
+    blame: Annotated[bool, typer.Option(hidden=True)] = False,  # The action's input, for several suites.
 ) -> None:
-    """Run a suite, store the results and the report, print the decision and apply the gate."""
-    result = ek.Suite.from_yaml(suite).run(
+    """Run a suite, store the results and the report, print the decision and apply the gate.
+
+    Several suites share the budget, and the exit code is the worst of theirs.
+    """
+    paths, reuse = suites or [SUITE], cache_argument(cache, no_cache)
+    if len(paths) == 1 and not paths[0].is_dir():
+        result = ek.Suite.from_yaml(paths[0]).run(
+            budget_usd=budget, only=only, limit=limit, out=out, overwrite=overwrite, cache=reuse, wait=wait
+        )
+        _show_run(result)
+        raise typer.Exit(result.exit_code)
+    from evalkit.api.suites import run_suites, suite_files
+    from evalkit.report.suites import render_text, worst_exit_code
+    from evalkit.runner.session import Options
+
+    results = run_suites(
+        suite_files(paths),
+        Options(reuse, wait),
+        _show_run,
         budget_usd=budget,
         only=only,
         limit=limit,
         out=out,
         overwrite=overwrite,
-        cache=cache_argument(cache, no_cache),
-        wait=wait,
+        with_blame=blame,
     )
+    show(f"\n{render_text(results)}")
+    raise typer.Exit(worst_exit_code(result.exit_code for result in results))
+
+
+def _show_run(result: "ek.Run") -> None:
     show(result)
     show(f"\nReport: {result.folder / 'report.html'}")
-    raise typer.Exit(result.exit_code)

@@ -5,31 +5,55 @@ import functools
 import importlib
 import inspect
 import os
-import sys
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, asynccontextmanager
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from evalkit.core.errors import Failure
+from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.loop import Exited, in_thread
+from evalkit.core.project import reads
+from evalkit.core.project.modules import packages_around, put_on_path
 from evalkit.core.secrets import protect_environment, scrub
 from evalkit.core.text import clean, shorten
+from evalkit.data.files import read_text
+from evalkit.data.python_strings import literal_text, split_name
 
 FUNCTION_EXIT = "function_exit"  # A kind of failure that fails the run: the code meant to end the program.
 _ORIGINS: dict[int, tuple[Any, str, str]] = {}  # By id: a function that was loaded by name, its folder and that name.
 
 
 def load(folder: str, name: str) -> Any:
-    """What `package.module:name` names, looked for in `folder` first."""
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+    """What `package.module:name` names, looked for in `folder` first. An edited module is imported again."""
     module, _, attribute = name.partition(":")
+    reads.watch(Path(folder))
+    reads.drop_outdated(module, put_on_path(Path(folder)))
+    importlib.invalidate_caches()
     loaded = functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
     _ORIGINS[id(loaded)] = (loaded, folder, name)
     return loaded
+
+
+def read_prompt(path: Path) -> str:
+    """A file's text, or the string that `FILE.py:NAME` names. The file is imported only if that is no plain literal."""
+    file, name = split_name(path)
+    source = read_text(file)
+    text = source if name is None else literal_text(source, name, file)
+    if text is not None:
+        return text
+    file = file.resolve()
+    folder = [file, *packages_around(file)][-1].parent
+    module = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+    try:
+        value = load(str(folder), f"{module}:{name}")
+    except (Exception, SystemExit) as error:  # Importing runs the user's code.
+        raise EvalkitError(f"cannot load {name} from {file.name}: {type(error).__name__}: {error}") from None
+    if not isinstance(value, str):
+        raise EvalkitError(f"{name} in {file.name} is a {type(value).__name__}. Name a string, or use `function`.")
+    return value
 
 
 def _on_worker(_token: str, function: Any, arguments: tuple[Any, ...], keys: Mapping[str, Any]) -> tuple[Any, float]:

@@ -123,6 +123,9 @@ def edits(paired: Paired) -> list[Edit]:
             before, after = _text(old.get(key)), _text(new.get(key))
             if before != after:
                 fields[key] = _field_diff(before, after, blamed_hunks)
+        if code := paired.data.info.suite.code.get(variant) if paired.baseline == paired.data.variants[0] else None:
+            fields = {key: pieces for key, pieces in fields.items() if key.rpartition(".")[2] != "code"}
+            fields |= {file: _field_diff(before, after, []) for file, (before, after) in code.items()}
         blamed = any(piece.blamed for pieces in fields.values() for piece in pieces)
         variant_edits.append(Edit(variant, fields, blamed))
     return variant_edits

@@ -1,36 +1,47 @@
 """`same_as`: the variant that it stands for, and how the test itself has changed since that commit."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from evalkit.analysis.decision.rules import Gate, breaks_allowed, covered_scores, critical_ids
+from evalkit.analysis.decision.rules import Gate
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
-from evalkit.core.text import plural, shorten
 from evalkit.data.cases import read_cases
 from evalkit.data.files import read_text
+from evalkit.data.python_strings import literal_text, split_name
+from evalkit.data.storage.run_info import GitBaseline
 from evalkit.models import Scope
+from evalkit.runner import untraced
 from evalkit.runner.git import Commit
+from evalkit.runner.old_gate import list_cases, loosened, with_old_rules
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.scorers import BuiltInScorer
-from evalkit.scorers.base import score_parents
 from evalkit.variants import BuiltInVariant
+from evalkit.variants.at_ref import ColumnAtRef, FunctionAtRef, ToolAtRef, load
+from evalkit.variants.checkout import Checkout
+from evalkit.variants.column import Column
+from evalkit.variants.function import Function, VariantReference
+from evalkit.variants.prompt import Prompt
 from evalkit.variants.same_as import SameAs
 
-_MOST_LISTED = 10
-_LIMITS = ("min_mean", "margin", "max_cost_rise", "max_latency_rise", "max_p95_latency_s")
+
+class Review(NamedTuple):
+    """What the branch does to the suite."""
+
+    baseline: GitBaseline
+    gate: list[Gate]  # The rules that judge this run.
+    is_untouched: bool  # The branch changes something, and nothing that this suite could notice.
 
 
 class _Pinned(SameAs):
-    """A variant from another commit, already bound to that commit's files and models."""
+    """A variant from another commit, which is bound to that commit's files, models and code when it is needed."""
 
-    variant: BuiltInVariant
+    bound: Callable[[], BuiltInVariant]
 
     def bind(self, scope: Scope) -> Any:
-        return self.variant
+        return self.bound()
 
 
 def _follow(name: str, variants: Mapping[str, BuiltInVariant]) -> BuiltInVariant:
@@ -45,6 +56,10 @@ def _follow(name: str, variants: Mapping[str, BuiltInVariant]) -> BuiltInVariant
     raise EvalkitError("same_as goes round in a circle. One of these variants needs a prompt of its own.")
 
 
+def _runs_code(variants: Mapping[str, BuiltInVariant]) -> bool:
+    return any(isinstance(part, Function) for variant in variants.values() for part in variant.walk())
+
+
 class SuiteAtRef:
     """The suite at a ref. One built in Python has no file in git, so only the files that it names come from there."""
 
@@ -52,12 +67,33 @@ class SuiteAtRef:
         self.root = Path() if path is None else path.parent
         self.commit = Commit(self.root, ref)
         self.suite = suite if path is None else self.commit.read(path, SuiteFile.read)
-        old = self.suite
-        self.scope = Scope(
-            self.root, old.models, old.variants, old.scorers, partial(self.commit.read, reader=read_text)
-        )
+        self._file = path and path.resolve()
+        self._notes: list[str] = []
+        variants = {name: self.pinned(name) for name in self.suite.variants}
+        self.scope = Scope(self.root, self.suite.models, variants, self.suite.scorers, self._read)
 
-    def variant(self, name: str) -> BuiltInVariant:
+    @cached_property
+    def _checkout(self) -> Checkout:
+        return Checkout(self.commit.write_tree, self.commit.top, self.root)
+
+    def _read(self, path: Path) -> str:
+        file, name = split_name(path)
+        source = self.commit.read(file, read_text)
+        text = source if name is None else literal_text(source, name, file)
+        if text is None:
+            return str(load(self._checkout, self.commit.ref, "prompt", self._checkout.place_of(path)))
+        return text
+
+    def _cases(self) -> list[Case]:
+        source = self.suite.cases
+        if not isinstance(source.path, str | Path):
+            raise EvalkitError(f"the cases are in no file, so {self.commit.ref} has no version of them. Save them.")
+        return self.commit.read(self.root / source.path, partial(read_cases, columns=source.columns))
+
+    def pinned(self, name: str) -> _Pinned:
+        return _Pinned(same_as=name, bound=partial(self._variant, name))
+
+    def _variant(self, name: str) -> BuiltInVariant:
         if name not in self.suite.variants:
             raise EvalkitError(
                 f"the variant '{name}' is new: it does not exist at {self.commit.ref}. Keep the name that it has "
@@ -66,39 +102,72 @@ class SuiteAtRef:
         variant = _follow(name, self.suite.variants)
         if isinstance(variant, SameAs):
             raise EvalkitError(f"'{name}' has a ref of its own. Name a variant that has a prompt.")
-        variant = variant.bind(self.scope)
-        for part in variant.walk():
-            if isinstance(part, BuiltInVariant) and part.kind in ("function", "column"):
-                raise EvalkitError(
-                    f"only prompts can be taken from a ref, and '{name}' uses a {part.kind}, which would be today's. "
-                    "Keep the old one as a variant of its own."
-                )
-        return variant
+        return self._with_old_code(variant).bind(self.scope)
 
-    def changes(self, suite: SuiteFile, cases: Sequence[Case], scorers: Mapping[str, BuiltInScorer]) -> list[str]:
-        """Sentences about whatever makes today's test easier than the one at the ref, or another test."""
-        source, rules = self.suite.cases, suite.gate
-        notes = list(self._scorer_changes(scorers))
+    def _with_old_code(self, variant: BuiltInVariant) -> BuiltInVariant:
+        """The variant with each function, tool and column replaced by that of the ref."""
+        ref = self.commit.ref
+        if isinstance(variant, Function | VariantReference):
+            keys = untraced.function_keys(variant, ref) if isinstance(variant, Function) else dict(variant)
+            return FunctionAtRef.of(self._checkout, ref, keys, self.scope)
+        if isinstance(variant, Column):
+            return ColumnAtRef.of(variant.column, self._cases())
+        if not isinstance(variant, Prompt):
+            wrapped = {key: self._with_old_code(part) for key, part in variant if isinstance(part, BuiltInVariant)}
+            return variant.model_copy(update=wrapped)
+        if self._file is None and (shared := untraced.check_prompt(variant, ref)):
+            self._notes.append(f"The prompt's {' and '.join(shared)} text is in no file, so {ref} gets today's too.")
+        if all(isinstance(tool, dict) and "run" not in tool for tool in variant.tools):
+            return variant
+        tools = [untraced.named_tool(tool, ref) for tool in variant.tools]
+        return variant.model_copy(update={"tools": ToolAtRef.of(self._checkout, ref, tools)})
+
+    def review(
+        self,
+        suite: SuiteFile,
+        variants: Mapping[str, BuiltInVariant],
+        cases: Sequence[Case],
+        scorers: Mapping[str, BuiltInScorer],
+    ) -> Review:
+        notes = [*dict.fromkeys(self._notes), *self._scorer_changes(scorers)]
         if suite.task != self.suite.task:
             notes.append("This branch changes the task, which every judge is told.")
         old_cases = cases
-        if isinstance(source.path, str | Path):
+        if isinstance(self.suite.cases.path, str | Path):
             try:
-                old_cases = self.commit.read(self.root / source.path, partial(read_cases, columns=source.columns))
+                old_cases = self._cases()
             except EvalkitError:
                 notes.append(f"The cases could not be read at {self.commit.ref}, so removed ones would go unnoticed.")
-        asked_for = [rule.scorer for rule in (*self.suite.gate, *rules)]
-        old_parents = score_parents(self.suite.scorers, asked_for)
-        new_parents = score_parents(scorers, asked_for)
-        try:
-            looser = list(
-                _loosened(_demands(self.suite.gate, old_parents, old_cases), _demands(rules, new_parents, cases))
+        looser = loosened(self.suite, old_cases, suite.gate, scorers, cases)
+        notes = [*_case_changes(old_cases, cases), *notes, *(f"This branch loosens the gate: {how}." for how in looser)]
+        is_same = self._are_the_same(variants)
+        is_untouched = is_same and not notes and suite == self.suite and old_cases == cases
+        gate = suite.gate
+        if looser and not is_same:
+            gate = with_old_rules(gate, self.suite.gate, scorers, cases)
+            notes.append(
+                f"The rules at {self.commit.ref} still apply to this edit, except where it accepts a case. "
+                "To loosen them, do so in a pull request that changes no prompt or code."
             )
-        except EvalkitError:
-            looser = ["the old gate is not valid, so the two could not be compared"]
-        if self.suite.gate and not rules:
-            looser = ["it is removed"]
-        return [*_case_changes(old_cases, cases), *notes, *(f"This branch loosens the gate: {how}." for how in looser)]
+        if is_same and _runs_code(variants):
+            notes.append(f"The code is the same as at {self.commit.ref}, so it is compared with itself.")
+        baseline = GitBaseline(ref=self.commit.ref, commit=self.commit.id, changes=notes)
+        return Review(baseline, gate, is_untouched and bool(self._changed_files))
+
+    @cached_property
+    def _changed_files(self) -> set[Path]:
+        return self.commit.changed_files()
+
+    def _are_the_same(self, variants: Mapping[str, BuiltInVariant]) -> bool:
+        """Whether that is known. Code may read any file, but its modules are in its description."""
+        first, *others = (variant.describe() for variant in variants.values())
+        parts = [part for variant in variants.values() for part in variant.walk()]
+        has_tools = any("run" in tool for part in parts if isinstance(part, Prompt) for tool in part.bound_tools())
+        if any(first != other for other in others):
+            return False
+        if not (has_tools or _runs_code(variants) or any(isinstance(part, Column) for part in parts)):
+            return True
+        return all((file.suffix == ".py" and not has_tools) or file == self._file for file in self._changed_files)
 
     def _scorer_changes(self, scorers: Mapping[str, BuiltInScorer]) -> Iterator[str]:
         for name, scorer in self.suite.scorers.items():
@@ -124,9 +193,7 @@ def resolve_same_as(suite: SuiteFile, path: Path | None) -> tuple[dict[str, Buil
             if isinstance(resolved, SameAs) and resolved.ref is not None:
                 if resolved.ref not in suites_by_ref:
                     suites_by_ref[resolved.ref] = SuiteAtRef(suite, path, resolved.ref)
-                resolved = _Pinned(
-                    same_as=resolved.same_as, variant=suites_by_ref[resolved.ref].variant(resolved.same_as)
-                )
+                resolved = suites_by_ref[resolved.ref].pinned(resolved.same_as)
             variants[name] = resolved
     baseline_pinned, *others_pinned = (isinstance(variant, _Pinned) for variant in variants.values())
     if suite.gate and others_pinned and all(others_pinned) and not baseline_pinned:
@@ -137,61 +204,13 @@ def resolve_same_as(suite: SuiteFile, path: Path | None) -> tuple[dict[str, Buil
     return variants, next(iter(suites_by_ref.values()), None)
 
 
-def _list_cases(ids: Sequence[str]) -> str:
-    listed = ", ".join(shorten(name, 60) for name in ids[:_MOST_LISTED])
-    return f"{plural(len(ids), 'case')} ({listed}{', …' if len(ids) > _MOST_LISTED else ''})"
-
-
 def _case_changes(old: Sequence[Case], new: Sequence[Case]) -> Iterator[str]:
     new_by_id = {case["case_id"]: case for case in new}
     if removed := [case["case_id"] for case in old if case["case_id"] not in new_by_id]:
-        yield f"This branch removes {_list_cases(removed)}."
+        yield f"This branch removes {list_cases(removed)}."
     kept = [(case, new_by_id[case["case_id"]]) for case in old if case["case_id"] in new_by_id]
     for column in old[0]:
         if changed := [
             old_case["case_id"] for old_case, case in kept if (old_case[column] or None) != (case.get(column) or None)
         ]:
-            yield f"This branch changes the {column} of {_list_cases(changed)}."
-
-
-def _demands(rules: Sequence[Gate], parents: Mapping[str, str], cases: Sequence[Case]) -> dict[tuple[str, str], Any]:
-    """What the rules add up to, by key and score: the strictest number, or a set of case ids."""
-    demands: dict[tuple[str, str], Any] = {}
-    for rule in rules:
-        critical = critical_ids(rule, cases)
-        for score in covered_scores(rule, parents):
-            demands.setdefault(("accept", score), set()).update(rule.accept)
-            demands.setdefault(("critical", score), set()).update(critical)
-            demands["max_breaks", score] = breaks_allowed(rules, parents, score)
-        for key in _LIMITS:
-            value = getattr(rule, key)
-            if value is None:
-                continue
-            strictest = max if key == "min_mean" else min
-            # Limits on cost and latency belong to no score.
-            scores = [""] if key.startswith("max_") else covered_scores(rule, parents, threshold=True)
-            for score in scores:
-                demands[key, score] = strictest(value, demands.get((key, score), value))
-    return demands
-
-
-def _loosened(old: Mapping[tuple[str, str], Any], new: Mapping[tuple[str, str], Any]) -> Iterator[str]:
-    for key, score in {**old, **new}:
-        was, now = old.get((key, score)), new.get((key, score))
-        name = f"{key} of '{score}'" if score else key
-        if ("accept", score) in old and ("accept", score) not in new:
-            if key == "accept":
-                yield f"'{score}' is no longer gated"
-        elif was is None:
-            if key == "margin" and ("accept", score) in old:
-                yield f"a margin of {now:g} replaces the significance rule for '{score}'"
-        elif key == "accept" and now - was:
-            yield f"it accepts a break on '{score}' in {_list_cases(sorted(now - was))}"
-        elif key == "critical" and was - now:
-            yield f"'{score}' no longer holds as critical {_list_cases(sorted(was - now))}"
-        elif key == "max_breaks" and now > was:
-            yield f"{name} goes from {was:g} to {'any' if now == math.inf else now}"
-        elif key in _LIMITS and now is None:
-            yield f"{name} is removed"
-        elif key in _LIMITS and (now < was if key == "min_mean" else now > was):
-            yield f"{name} goes from {was:g} to {now:g}"
+            yield f"This branch changes the {column} of {list_cases(changed)}."

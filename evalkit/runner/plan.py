@@ -18,9 +18,10 @@ from evalkit.core.text import fold
 from evalkit.data.attachments import attach_files, files_note
 from evalkit.data.cases import read_dataset
 from evalkit.data.holdout import Holdout, held_out_ids
-from evalkit.data.storage.run_info import GitBaseline
 from evalkit.models import Model, Scope
+from evalkit.models.user_code import read_prompt
 from evalkit.runner.baseline import resolve_same_as
+from evalkit.runner.code_changes import code_changes
 from evalkit.runner.column_notes import check_guesses, column_notes
 from evalkit.runner.suite_file import Settings, SuiteFile
 from evalkit.scorers import BuiltInScorer, Item
@@ -54,6 +55,7 @@ class Plan:
     # What judges hold every variant to. It is the first variant's, and a plan of some of the variants keeps it.
     baseline_prompt: PromptText | None = None
     shows_edits: bool = True  # Whether judges are told how a variant's own prompt differs from that.
+    is_untouched: bool = False  # Whether the branch is known to leave the suite as it is at its ref.
 
     def __post_init__(self) -> None:
         if self.baseline_prompt is None:
@@ -129,6 +131,7 @@ class Plan:
             "run": self.settings.describe(),
         }
         optional = {"holdout": self.holdout, "cluster": self.cluster, "gate": [rule.describe() for rule in self.gate]}
+        description["code"] = code_changes(self.variants)
         description |= {key: value for key, value in optional.items() if value}
         return description | self.host.describe()
 
@@ -152,7 +155,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
     """Read the suite's files and look up its names. With no `path`, files lie in the working directory."""
     root = Path() if path is None else path.parent
     unbound, suite_at_ref = resolve_same_as(suite, path)
-    scope = Scope(root, suite.models, unbound, suite.scorers)
+    scope = Scope(root, suite.models, unbound, suite.scorers, read_prompt)
     variants = {}
     for name, variant in unbound.items():
         with located(f"variants.{name}"):
@@ -168,10 +171,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
     attach_files(cases, folder, [root / named for named in suite.cases.files_from], prints_files)
 
     _check_gate(suite.gate, scorers, len(variants), cases)
-    run_info = {}
-    if suite_at_ref is not None:
-        changes = suite_at_ref.changes(suite, cases, scorers)
-        run_info["baseline"] = GitBaseline(ref=suite_at_ref.commit.ref, commit=suite_at_ref.commit.id, changes=changes)
+    review = suite_at_ref and suite_at_ref.review(suite, variants, cases, scorers)
     cluster = _cluster(suite.cluster, cases)
     plan = Plan(
         name=suite.name,
@@ -181,8 +181,9 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         scorers=scorers,
         settings=suite.run,
         scope=scope,
-        run_info=run_info,
-        gate=tuple(suite.gate),
+        run_info={"baseline": review.baseline} if review else {},
+        is_untouched=bool(review and review.is_untouched),
+        gate=tuple(review.gate if review else suite.gate),
         cluster=cluster,
         holdout=suite.holdout,
         host=Host.of(suite.simulated_user).bind(scope, variants, cases),

@@ -1,9 +1,10 @@
 """Which of a suite's files have changed on disk. A notebook keeps one Suite open while they are edited."""
 
-import hashlib
 import os
 from pathlib import Path
 
+from evalkit.core.project.modules import fingerprint
+from evalkit.data.python_strings import split_name
 from evalkit.runner.suite_file import SuiteFile
 
 
@@ -12,19 +13,11 @@ def fingerprints(suite: SuiteFile, path: Path) -> dict[Path, str | None]:
     parts = [*suite.variants.values(), *suite.scorers.values()]
     specs = [spec for part in parts for spec in part.walk()]
     names = [value for spec in specs for key, value in spec if key.endswith("_file")]
-    files = [path.parent / name for name in (suite.cases.path, *names) if isinstance(name, str | os.PathLike)]
-    return {file: _fingerprint(file) for file in (path, *files)}
+    files = [
+        split_name(path.parent / name)[0] for name in (suite.cases.path, *names) if isinstance(name, str | os.PathLike)
+    ]
+    return {file: fingerprint(file) for file in (path, *files)}
 
 
 def changed(known: dict[Path, str | None]) -> list[Path]:
-    return [file for file, fingerprint in known.items() if _fingerprint(file) != fingerprint]
-
-
-def _fingerprint(file: Path) -> str | None:
-    try:
-        if not file.is_file():  # A pipe can be read only once.
-            return None
-        with file.open("rb") as opened:
-            return hashlib.file_digest(opened, "sha256").hexdigest()
-    except OSError:
-        return None
+    return [file for file, was in known.items() if fingerprint(file) != was]

@@ -3,14 +3,17 @@
 import copy
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, field_validator
 
 from evalkit.core.answer import Answer, failed_answer
 from evalkit.core.case import Case, texts
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.extension import accepts, describe_extension, instantiate, is_built_in, takes_ask
+from evalkit.core.project import reads
+from evalkit.core.project.sources import Fingerprints, Sources
 from evalkit.core.spec import import_name
 from evalkit.core.text import digest, to_json, to_text
 from evalkit.core.transcript import as_messages, tool_calls_in
@@ -29,35 +32,84 @@ class Function(BuiltInVariant):
     """`function(case)`, sync or async, returns the answer: text, or a value that is shown as JSON.
 
     To say more, it returns an `Answer`, or a dict of `output` and any of `context`, `tool_calls`, `transcript`,
-    `finish_reason`, `usage` and `error`. It is cached only under a `version`, as evalkit cannot see when its code or
-    data change.
+    `finish_reason`, `usage` and `error`. It is cached only under a `version`, and then until that changes, or one of
+    the project's modules that it imports, or a file that it is seen to read. `files` names further ones that it reads.
 
     With a second parameter, `ask`, it can call models. Those calls are cached, and `version` is not needed.
     """
 
     kind: ClassVar[str] = "function"
+    may_use_executor: ClassVar[bool] = True
     function: str | Callable[..., Any]
     version: str | None = None
+    files: list[str] = Field(default_factory=list)
     timeout: float = Field(default=120, gt=0)
     _models: Mapping[str, Model] = PrivateAttr(default_factory=dict)
     _scope: Scope | None = PrivateAttr(default=None)  # Set if the function takes `ask`.
+    _sources: Sources | None = PrivateAttr(default=None)
+    _listings: dict[str, bool] = PrivateAttr(default_factory=dict)  # Whether each cached list of files still holds.
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _one_or_many(cls, files: Any) -> Any:
+        return [str(name) for name in (files if isinstance(files, list | tuple) else [files])]
+
+    def model_post_init(self, _context: Any) -> None:
+        if callable(self.function):  # Its modules may be edited before the first run.
+            reads.watch(Path.cwd())
 
     def bind(self, scope: Scope) -> Self:
         function = scope.function(self.function)
         asks = takes_ask(function)
         if not accepts(function, "case", **({"ask": None} if asks else {})):
             raise EvalkitError(f"'{import_name(function)}' must take one argument, the case, and may add ask.")
-        bound = self.model_copy(update={"function": function})
-        bound._models = {model.model: model for model in scope.models.values()} | dict(scope.models)
-        bound._scope = scope if asks else None
-        return bound
+        module = self.function.partition(":")[0] if isinstance(self.function, str) else ""
+        sources = Sources.of(function, scope.root.resolve(), self.files, module)
+        return self.model_copy(update={"function": function})._bound(scope, sources, asks)
+
+    def _bound(self, scope: Scope, sources: Sources, asks: bool) -> Self:
+        self._models = {model.model: model for model in scope.models.values()} | dict(scope.models)
+        self._scope = scope if asks else None
+        self._sources, self._listings = sources, {}
+        return self
+
+    @property
+    def sources(self) -> Sources:
+        assert self._sources is not None, "only a bound variant has them"
+        return self._sources
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | describe_extension(self.function)
+        code = {"code": self._sources.hash[:12]} if self._sources else {}
+        return super().describe() | describe_extension(self.function) | code
 
     def _key(self, case: Case, variant: str, sample: str) -> str:
-        identity = describe_extension(self.function) or self.describe()["function"]
-        return digest([identity, self.version, variant, case, sample])
+        identity = [value for key, value in self.describe().items() if key in ("function", "settings")]
+        return digest([identity, self.version, self.sources.hash, variant, case, sample])
+
+    def files_seen(self) -> Fingerprints:
+        self.sources.note_reads()
+        return self.sources.seen
+
+    def _remember(self, llm: BoundClient, key: str, result: dict[str, Any], seconds: float | None) -> None:
+        """Which files it reads is known only after a call. So an answer names their list, which is stored once."""
+        files = self.files_seen()
+        listing = digest(files)
+        if not self._listings.get(listing):
+            llm.remember(listing, Reply(to_json(files)))
+            self._listings[listing] = self.sources.still_has(files)
+        llm.remember(key, Reply(to_json(result | {"listing": listing}), latency_s=seconds))
+
+    def _recall(self, llm: BoundClient | Forecast, key: str) -> Reply | None:
+        """The cached answer, unless a file has changed that the function had read by then."""
+        if self.version is None or self._scope is not None or (cached := llm.recall(key)) is None:
+            return None
+        listing = json.loads(cached.text)["listing"]
+        if listing not in self._listings:
+            stored = llm.recall(listing)
+            files = json.loads(stored.text) if stored else {}
+            self._listings[listing] = stored is not None and self.sources.still_has(files)
+            self.sources.seen |= files
+        return cached if self._listings[listing] else None
 
     @asks_models
     async def generate(self, case: Case, ask: Ask) -> Answer:
@@ -65,7 +117,7 @@ class Function(BuiltInVariant):
         assert callable(self.function)
         llm = ask.llm
         key = self._key(case, llm.variant, llm.sample)
-        cached = llm.recall(key) if self.version is not None and self._scope is None else None
+        cached = self._recall(llm, key)
         if isinstance(llm, Forecast):
             if self._scope is not None:
                 llm.unforeseen.add(llm.variant)
@@ -78,15 +130,15 @@ class Function(BuiltInVariant):
         answer = _answer(result, reply.latency_s)
         self._record(llm, result, answer, from_cache=cached is not None)
         if cached is None and self.version is not None and answer.error is None:
-            llm.remember(key, reply)
+            self._remember(llm, key, result, reply.latency_s)
         return answer
 
     async def _call(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Reply:
         try:
             value, seconds = await llm.client.user_code.call(
-                function, copy.deepcopy(case.as_written()), timeout=self.timeout
+                function, copy.deepcopy(case.as_written()), timeout=self.timeout, here=not self.may_use_executor
             )
-            return Reply(_encode(value), latency_s=seconds)
+            return Reply(encode(value), latency_s=seconds)
         except Failure as failure:
             self._record(llm, {}, Answer(error=failure), from_cache=False)
             raise
@@ -95,7 +147,7 @@ class Function(BuiltInVariant):
         """The function always runs, as a cached answer would hide a change to the models that it asks."""
         ask = Ask(llm, self._scope)
         value, seconds = await ask.lend_to(function, copy.deepcopy(case.as_written()), keys={}, timeout=self.timeout)
-        result = json.loads(_encode(value))
+        result = json.loads(encode(value))
         answer = _answer(result, seconds)
         if result.get("usage"):  # Of calls that it made by itself.
             self._record(llm, result, answer, from_cache=False)
@@ -163,7 +215,7 @@ def _as_result(value: Any) -> dict[str, Any]:
     return {"output": value}
 
 
-def _encode(value: Any) -> str:
+def encode(value: Any) -> str:
     result = _as_result(value)
     if isinstance(result["output"], Iterator | AsyncIterator):
         raise Failure("function_error", "the function returned a stream; join its parts and return the text")

@@ -16,6 +16,7 @@ from evalkit.core.spec import OptionalPath, default
 from evalkit.core.templates import looks_into, render, variables
 from evalkit.core.text import notify, to_text
 from evalkit.data.prompt_files import parse_prompt_file
+from evalkit.data.python_strings import split_name
 from evalkit.models import Message, Model, ModelRef, Reply, Request, Scope
 from evalkit.models.ask import Ask
 from evalkit.variants.base import BuiltInVariant, asks_models
@@ -63,7 +64,8 @@ class Prompt(BuiltInVariant):
 
     def bind(self, scope: Scope) -> Self:
         for key, text in (("system", self.system), ("user", self.user)):
-            if text and re.fullmatch(r"[\w./-]{1,200}\.\w+", text) and (scope.root / text).is_file():
+            named = re.fullmatch(r"([\w./-]{1,200}\.\w+)(:\w+)?", text or "")
+            if named and (scope.root / named[1]).is_file():
                 raise EvalkitError(f"{key} would send the words '{text}'. To send that file, write {key}_file.")
         with located("tools"):
             tools = [bind_tool(tool, scope) for tool in self.tools]
@@ -114,6 +116,8 @@ class Prompt(BuiltInVariant):
         opening = [turn for turn in turns if turn["role"] in ("system", "developer")]
         rest = [turn for turn in turns if turn["role"] not in ("system", "developer")]
         if self.system is not None:
+            if self.system_file and split_name(self.system_file)[1]:
+                _refuse_single_braces("system", self.system, case)
             system = render(self.system, case, str(self.system_file or "system"))
             opening = [{"role": "system", "content": system}] if system else []
         shots = [_filled_in(shot, case) for shot in self.messages]
@@ -150,7 +154,7 @@ class Prompt(BuiltInVariant):
 
     def _user(self, case: Case, may_be_empty: bool = False) -> str:
         if self.user is not None:
-            _refuse_single_braces(self.user, case)
+            _refuse_single_braces("user", self.user, case)
             return render(self.user, case, str(self.user_file or "user"))
         if not case["input"] and (may_be_empty or case.attached_files):
             return "\n\n".join(texts(case["context"]))
@@ -184,13 +188,16 @@ def _filled_in(message: Message, case: Case) -> Message:
     return message | {"content": parts}
 
 
-def _refuse_single_braces(template: str, case: Case) -> None:
+def _refuse_single_braces(key: str, template: str, case: Case) -> None:
     """A template with no variables that holds `{column}` was probably written as a Python format string."""
     if variables(template):
         return
     for name in re.findall(r"\{(\w+)\}", template):
         if case.get(name) is not None:
-            raise EvalkitError(f"user would send {{{name}}} as it stands. Write {{{{ {name} }}}}.")
+            raise EvalkitError(
+                f"{key} would send {{{name}}} as it stands. Write {{{{ {name} }}}}. "
+                "If your own code fills it in, test that code as a `function`."
+            )
 
 
 def answer_from(request: Request, reply: Reply) -> Answer:

@@ -9,7 +9,7 @@ from evalkit.variants.base import BuiltInVariant
 
 
 class SameAs(BuiltInVariant):
-    """The variant named `same_as`. With `ref`, its prompt, model and parameters are those of that commit."""
+    """The variant named `same_as`. With `ref`, its prompt, model and code are those of that commit."""
 
     kind: ClassVar[str] = "same_as"
     same_as: str

@@ -56,6 +56,7 @@ class SuiteInfo(Record):
     gate: list[Description] = Field(default_factory=list)
     cluster: str | None = None  # The column whose cases go together.
     simulated_user: Description | None = None
+    code: dict[str, dict[str, tuple[str, str]]] = Field(default_factory=dict)  # By variant and file: before, after.
 
 
 class SequentialInterval(Record):
@@ -177,7 +178,7 @@ class RunInfo(Record):
     def to_dict(self) -> dict[str, Any]:
         keys = self.model_dump(by_alias=True)
         stored = {key: value for key, value in keys.items() if value or key not in _OPTIONAL_KEYS}
-        for key in ("gate", "cluster"):
+        for key in ("gate", "cluster", "code"):
             if not stored["suite"][key]:
                 del stored["suite"][key]
         return stored

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import os
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -17,9 +18,11 @@ from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.secrets import protect_environment, scrub
 from evalkit.core.text import digest, shorten, to_text
 from evalkit.core.transcript import ERROR_PREFIX, name_and_arguments
-from evalkit.models import Asker, BoundClient, Forecast, Reply
+from evalkit.models import Asker, Forecast, Reply
 from evalkit.models.forecast import Unwritten
+from evalkit.models.user_code import UserCode
 from evalkit.scorers.rules import misfit, parsed, same
+from evalkit.variants.at_ref import ToolAtRef
 from evalkit.variants.conversations.columns import scripted_results
 from evalkit.variants.tools import Tool, arguments_model, takes_case, tool_schema
 
@@ -37,6 +40,7 @@ class Toolbox:
     def __init__(self, tools: list[Tool], case: Case) -> None:
         self._tools = {tool_schema(tool).get("name"): tool for tool in tools}
         self._case = case
+        self._id = uuid.uuid4().hex
         self._scripted = scripted_results(case)
         self._times_answered: Counter[tuple[str, tuple[int, ...]]] = Counter()
         self._python_calls = ""  # A hash of those made so far, on which the next result may depend.
@@ -62,7 +66,7 @@ class Toolbox:
             if (cached := llm.recall(key)) is None:
                 raise Unwritten
             return cached.text
-        result = await self._run_function(name, arguments, llm)
+        result = await self.run_function(name, arguments, llm.client.user_code)
         protect_environment(os.environ)  # The tool may have loaded further keys.
         result = scrub(result)
         llm.remember(key, Reply(result))
@@ -100,7 +104,9 @@ class Toolbox:
         self._times_answered[name, best] += 1
         return entries[best[position]].result
 
-    async def _run_function(self, name: str, arguments: dict[str, Any], llm: BoundClient) -> str:
+    async def run_function(self, name: str, arguments: dict[str, Any], user_code: UserCode) -> str:
+        if isinstance(at_ref := self._functions[name], ToolAtRef):
+            return await at_ref.run(self._id, self._case, name, arguments)
         model, wants_case = _signature(_Identity(self._tools[name]["run"]))
         try:
             checked = model.model_validate(arguments)
@@ -111,7 +117,7 @@ class Toolbox:
         if wants_case:
             keys["case"] = self._own_case
         try:
-            value, _ = await llm.client.user_code.call(self._functions[name], keys=keys, timeout=TIMEOUT_S, here=True)
+            value, _ = await user_code.call(self._functions[name], keys=keys, timeout=TIMEOUT_S, here=True)
             result = to_text(to_jsonable_python(value, fallback=_as_plain_value))
         except Failure as failure:
             cause = f"{name} took over {TIMEOUT_S} s." if failure.kind == "timeout" else failure.message

@@ -1,0 +1,140 @@
+"""All of the project that one function rests on. A function is known by this, and not by its name."""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, Self
+
+from evalkit.core.errors import EvalkitError
+from evalkit.core.project import reads
+from evalkit.core.project.modules import files_of, fingerprint, is_own, project_root, with_imports
+from evalkit.core.text import digest, notify, some
+
+Fingerprints = dict[str, str | None]  # By path from the project's root.
+
+
+@dataclass
+class Sources:
+    root: Path
+    modules: set[Path]
+    known: Fingerprints  # Of the modules, and of the files that the function is declared to read.
+    hash: str  # Of `known`, and of any code that has no file, as in a notebook.
+    seen: Fingerprints = field(default_factory=dict)  # Of the files that it has been seen to read, as it read them.
+
+    @classmethod
+    def of(cls, function: Any, folder: Path, declared: Iterable[str] = (), named: str = "") -> Self:
+        """`named` is the module that the suite names, where a decorator may hide it."""
+        reads.watch(folder)
+        parts = list(_parts(function, {}))
+        namespaces = [part for part in parts if isinstance(part, dict)]
+        modules = with_imports(
+            [*files_of(named), *(Path(namespace["__file__"]).absolute() for namespace in namespaces)]
+            + [part for part in parts if isinstance(part, Path)]
+        )
+        _refuse_old_code(modules, namespaces)
+        root = project_root(folder)
+        files = sorted(modules.union(*(_declared(folder, pattern) for pattern in declared)))
+        known = {_name(file, root): fingerprint(file) for file in files}
+        sources = cls(root, modules, known, digest([known, [part for part in parts if isinstance(part, str)]]))
+        sources.note_reads()
+        return sources
+
+    def note_reads(self) -> None:
+        files = sorted(reads.read_by(self.modules) - self.modules)
+        self.seen = {_name(file, self.root): reads.as_read[file] for file in files if file in reads.as_read}
+
+    def still_has(self, files: Fingerprints) -> bool:
+        return all(fingerprint(self.root / name) == files[name] for name in files)
+
+
+def _name(file: Path, root: Path) -> str:
+    return Path(os.path.relpath(file, root) if file.drive == root.drive else file).as_posix()
+
+
+def _declared(folder: Path, pattern: str) -> list[Path]:
+    from glob import glob
+
+    matches = [folder / name for name in glob(pattern, root_dir=folder, recursive=True)]  # noqa: PTH207
+    if not matches:
+        raise EvalkitError(f"files: nothing matches '{pattern}', beside the suite.")
+    inside = [file for match in matches for file in (match, *match.glob("**/*"))]
+    return [file for file in inside if file.is_file() and "__pycache__" not in file.parts]
+
+
+def _refuse_old_code(modules: set[Path], namespaces: list[dict[str, Any]]) -> None:
+    edited = reads.edited(modules)
+    held = {str(file) for file in edited if file in modules or file in reads.read_at_import}
+    if old := held | {namespace["__file__"] for namespace in namespaces if reads.OUTDATED in namespace}:
+        raise EvalkitError(
+            f"{some(sorted(old))} changed after Python imported the function, so the old code would run. Restart the "
+            'kernel, or name the function as text, "package.module:name", which is imported again after each edit.'
+        )
+    if edited:
+        names = some(sorted(map(str, edited)))
+        notify(f"Note: {names} changed. If your function keeps what it read in memory, restart the kernel.")
+
+
+def _parts(value: Any, met: dict[int, Any]) -> Iterator[dict[str, Any] | Path | str]:
+    """The namespaces of the user's modules that a value leads to, files that it imports, and text that has no file."""
+    if id(value) in met:
+        return
+    met[id(value)] = value
+    inner: list[Any] = []
+    namespace: dict[str, Any] = {}
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, functools.partial):
+        inner = [value.func, *value.args, *value.keywords.values()]
+    elif isinstance(value, MethodType):
+        inner = [value.__func__, value.__self__]
+    elif isinstance(value, ModuleType):
+        namespace = vars(value)
+    elif isinstance(value, FunctionType):
+        namespace = value.__globals__
+        inner = [*(value.__defaults__ or ()), *_closed_over(value)]
+        if "__file__" not in namespace:
+            yield from _code_parts(value.__code__, namespace, inner)
+        elif _was_reloaded(value):
+            namespace = namespace | {reads.OUTDATED: True}
+    elif not isinstance(value, type):
+        inner = [type(value), inspect.getattr_static(value, "__wrapped__", None)]
+    elif value.__module__ == "__main__":
+        inner = [member for member in vars(value).values() if isinstance(member, FunctionType)]
+    else:
+        inner = [sys.modules.get(value.__module__)]
+    if namespace.get("__file__") and is_own(namespace["__file__"]):
+        yield namespace
+    for each in inner:
+        yield from _parts(each, met)
+
+
+def _closed_over(function: FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # The variable has no value yet.
+            continue
+
+
+def _code_parts(code: CodeType, namespace: Mapping[str, Any], used: list[Any]) -> Iterator[Path | str]:
+    """For a function that was written in a notebook. It adds the globals that the function names to `used`."""
+    yield f"{code.co_code.hex()} {code.co_names}"
+    used += [namespace[name] for name in code.co_names if name in namespace]
+    yield from (file for name in code.co_names if name not in namespace for file in files_of(name))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_parts(constant, namespace, used)
+        else:
+            yield repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+
+
+def _was_reloaded(function: FunctionType) -> bool:
+    """Whether its module now holds another function that was made by the same `def`."""
+    now = function.__globals__.get(function.__qualname__)
+    is_namesake = isinstance(now, FunctionType) and now.__code__.co_qualname == function.__code__.co_qualname
+    return is_namesake and now.__code__ != function.__code__  # type: ignore[union-attr]
