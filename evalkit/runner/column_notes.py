@@ -1,8 +1,8 @@
 """What the user is told about the columns before any call. Nothing here changes a case."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
@@ -16,9 +16,11 @@ from evalkit.data.nested import has_content, key_paths, structured
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.scorers import BuiltInScorer
 from evalkit.scorers.checks import Checks
+from evalkit.scorers.function import FunctionScorer
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.pairwise import Pairwise
 from evalkit.variants.column import Column
+from evalkit.variants.function import Function
 from evalkit.variants.prompt import Prompt
 
 # What evalkit writes into the golden sets that it makes, by the column that shows such a set.
@@ -26,6 +28,7 @@ _WRITTEN_COLUMNS = {"logged_output": ("count", "logged_tool_calls"), "tests_line
 _CONDITIONS = ("when", "where", "route", "holdout", "critical")  # The keys of a condition are columns.
 _TEMPLATES = ("system", "user", "content", "rubric", "goal", "value")
 _MOST_NAMES = 30
+T = TypeVar("T")
 _LIKE_A_REFERENCE = re.compile(r"(?i)answer|expect|gold|truth|solution|reference|label|output")
 _SURELY_A_REFERENCE = re.compile(
     r"(?:gold|golden|true|correct|right|expected)(?:answers?|labels?|outputs?|responses?)|gold|truth"
@@ -49,7 +52,7 @@ _PLACEHOLDER = re.compile(
 
 def check_guesses(dataset: Dataset, variants: Mapping[str, Spec]) -> None:
     """Refuse a guess that a variant speaks against: with `Translate into {{ target }}`, `target` is no reference."""
-    for spec in (spec for variant in variants.values() for spec in variant.walk()):
+    for spec in _inside(variants.values(), Spec):
         if isinstance(spec, Column):
             names, parts = {spec.column}, ["expected"]
         elif isinstance(spec, Prompt):  # Without a `user` template, the context would be sent a second time.
@@ -68,12 +71,11 @@ def column_notes(
     dataset: Dataset, suite: SuiteFile, variants: Mapping[str, Spec], scorers: Mapping[str, BuiltInScorer]
 ) -> str:
     """How the columns were read, which of them go unused, and what looks like a mistake."""
-    settings: dict[str, Any] = {f"variants.{name}": variant.describe() for name, variant in variants.items()}
-    settings |= {f"scorers.{name}": scorer.describe() for name, scorer in scorers.items()}
-    settings["suite"] = suite.model_copy(update=dict.fromkeys(("cases", "models", "variants", "scorers"))).describe()
-    judges = [
-        name for name, scorer in scorers.items() if any(isinstance(spec, Judge | Pairwise) for spec in scorer.walk())
-    ]
+    parts = {f"variants.{name}": variant for name, variant in variants.items()}
+    parts |= {f"scorers.{name}": scorer for name, scorer in scorers.items()}
+    parts["suite"] = suite.model_copy(update=dict.fromkeys(("cases", "models", "variants", "scorers")))
+    settings = {place: part.describe() for place, part in parts.items()}
+    judges = [name for name, scorer in scorers.items() if _inside([scorer], Judge) or _inside([scorer], Pairwise)]
 
     used = _named_columns(settings) | _implied_columns(dataset.cases, scorers)
     if judges:
@@ -84,15 +86,19 @@ def column_notes(
 
     line = f"Columns: {dataset.describe_parts() or 'none has a standard name'}."
     if unused:
-        line += f" No prompt or scorer uses{_proviso(settings)}: {some(unused, _MOST_NAMES)}."
+        has_own_code = _inside(parts.values(), Function) or _inside(parts.values(), FunctionScorer)
+        proviso = ", unless your own code reads them" if has_own_code else ""
+        line += f" No prompt or scorer uses{proviso}: {some(unused, _MOST_NAMES)}."
     warnings = [
-        *_missing_reference(dataset, unused, judges),
-        *_leaks(dataset, variants),
-        *_better_reference(dataset, unused),
+        *_unused_references(dataset, unused, judges),
+        *_leaks(dataset, _inside(variants.values(), Prompt)),
         *_placeholders(dataset.cases, settings),
-        *_promptfoo_assertions(unused),
     ]
     return "\n".join([line, *dataset.notes, *(f"Warning: {warning}" for warning in warnings)])
+
+
+def _inside(parts: Iterable[Spec], kind: type[T]) -> list[T]:
+    return [spec for part in parts for spec in part.walk() if isinstance(spec, kind)]
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
@@ -132,18 +138,26 @@ def _implied_columns(cases: list[Case], scorers: Mapping[str, BuiltInScorer]) ->
     return names
 
 
-def _proviso(settings: Any) -> str:
-    has_own_code = any(key == "function" or (key == "type" and ":" in text) for key, text in _texts(settings))
-    return ", unless your own code reads them" if has_own_code else ""
-
-
-def _missing_reference(dataset: Dataset, unused: list[str], judges: list[str]) -> Iterator[str]:
+def _unused_references(dataset: Dataset, unused: list[str], judges: list[str]) -> Iterator[str]:
+    """Columns that nothing reads, and that may say what a right answer is."""
     suspects = [label for label in unused if not is_named(label, "bookkeeping") and not label.startswith("__")]
     suspects.sort(key=lambda label: not _LIKE_A_REFERENCE.search(label))
     if judges and suspects and not any(has_content(case["expected"]) for case in dataset.cases):
         yield (
             f"the judge ({some(judges)}) gets no reference answer. If one is in {some(suspects)}, "
             f"name its column: cases: {{path: ..., columns: {{expected: {suspects[0]}}}}}."
+        )
+    # Beside a column such as `gold` or `true_answer`, `answer` is likely to be a model's.
+    rivals = list(filter(_is_surely_a_reference, unused))
+    if rivals and fold(dataset.parts.get("expected", "")) == "answer":
+        yield (
+            f"'{dataset.parts['expected']}' is used as the expected answer. If it is a model's reply, "
+            f"name the right column: cases: {{path: ..., columns: {{expected: {rivals[0]}}}}}."
+        )
+    if assertions := [label for label in unused if label.startswith("__expected")]:
+        yield (
+            f"promptfoo's assertions in {some(assertions)} are not checked. "
+            "To keep them, run `evalkit import promptfoo` on the config that names this file."
         )
 
 
@@ -154,9 +168,8 @@ def _sent_whole(prompt: Prompt) -> set[str]:
     return printed if prompt.user else printed | {"input"}
 
 
-def _leaks(dataset: Dataset, variants: Mapping[str, Spec]) -> Iterator[str]:
+def _leaks(dataset: Dataset, prompts: list[Prompt]) -> Iterator[str]:
     """Where a model is sent the expected answer, or a member of an object that is named like one."""
-    prompts = [spec for variant in variants.values() for spec in variant.walk() if isinstance(spec, Prompt)]
     reference = fold(dataset.parts.get("expected", ""))
     leaks = []
     for name in sorted({name for prompt in prompts for name in _sent_whole(prompt)} - {"expected"}):
@@ -182,16 +195,6 @@ def _is_surely_a_reference(name: str) -> bool:
     return bool(_SURELY_A_REFERENCE.fullmatch(spelling(name)))
 
 
-def _better_reference(dataset: Dataset, unused: list[str]) -> Iterator[str]:
-    """Beside a column such as `gold` or `true_answer`, `answer` is likely to be a model's."""
-    rivals = list(filter(_is_surely_a_reference, unused))
-    if rivals and fold(dataset.parts.get("expected", "")) == "answer":
-        yield (
-            f"'{dataset.parts['expected']}' is used as the expected answer. If it is a model's reply, "
-            f"name the right column: cases: {{path: ..., columns: {{expected: {rivals[0]}}}}}."
-        )
-
-
 def _placeholders(cases: list[Case], settings: Mapping[str, Any]) -> Iterator[str]:
     """Placeholders in another tool's syntax that name a column. Any other braces are plain text."""
     templates = [(place, *setting) for place, keys in settings.items() for setting in _texts(keys)]
@@ -205,11 +208,3 @@ def _placeholders(cases: list[Case], settings: Mapping[str, Any]) -> Iterator[st
                     f"{place}: {key} holds {placeholder}, which is sent as it stands. To fill in that "
                     f"column, write {{{{ {name}{dot}{members} }}}}. If it is meant, put it inside {{% raw %}}."
                 )
-
-
-def _promptfoo_assertions(unused: list[str]) -> Iterator[str]:
-    if assertions := [label for label in unused if label.startswith("__expected")]:
-        yield (
-            f"promptfoo's assertions in {some(assertions)} are not checked. "
-            "To keep them, run `evalkit import promptfoo` on the config that names this file."
-        )

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from evalkit.analysis.decision.rules import Gate, build_rules
 from evalkit.core.errors import EvalkitError, located
@@ -18,8 +18,6 @@ from evalkit.scorers.kinds import build_scorer
 from evalkit.variants import BuiltInVariant
 from evalkit.variants.grid import expand_grid
 from evalkit.variants.kinds import build_variant
-
-T = TypeVar("T")
 
 
 class Settings(Spec):
@@ -47,16 +45,30 @@ class CaseFile(Spec):
         return [folders] if isinstance(folders, str | Path) else folders
 
 
-def _named(section: str, parts: Any, build: Callable[[Any], T]) -> dict[str, T]:
-    if not isinstance(parts, Mapping):
-        raise ValueError("give each one a name, as in `name: {...}`")
-    built = {}
-    for name, part in parts.items():
-        if not isinstance(name, str | int | float) or isinstance(name, bool) or not str(name).strip():
-            raise ValueError(f"{name!r} cannot be a name; put it in quotes")
-        with located(f"{section}.{name}"):
-            built[str(name)] = build(part)
-    return built
+def _named(section: str, build: Callable[[Any], object]) -> BeforeValidator:
+    """Builds each part of a section such as `scorers`, and puts its name into any error."""
+
+    def build_all(parts: Any) -> dict[str, object]:
+        if not isinstance(parts, Mapping):
+            raise ValueError("give each one a name, as in `name: {...}`")
+        built = {}
+        for name, part in parts.items():
+            if not isinstance(name, str | int | float) or isinstance(name, bool) or not str(name).strip():
+                raise ValueError(f"{name!r} cannot be a name; put it in quotes")
+            with located(f"{section}.{name}"):
+                built[str(name)] = build(part)
+        return built
+
+    return BeforeValidator(build_all)
+
+
+def _case_file(cases: Any) -> Any:
+    return cases if isinstance(cases, Mapping | CaseFile) else {"path": cases}
+
+
+def _gate(gate: Any) -> list[Gate]:
+    with located("gate"):
+        return build_rules(gate)
 
 
 def _model(value: Any) -> Model:
@@ -65,49 +77,21 @@ def _model(value: Any) -> Model:
     return value if isinstance(value, Model) else Model(value)
 
 
+_Variants = Annotated[dict[str, BuiltInVariant], _named("variants", build_variant)]
+
+
 class SuiteFile(Spec):
     name: str = "suite"
     task: str | None = None
-    cases: CaseFile
-    models: dict[str, Model] = Field(default_factory=dict)
-    variants: dict[str, BuiltInVariant] = Field(min_length=1)
-    scorers: dict[str, BuiltInScorer] = Field(min_length=1)
+    cases: Annotated[CaseFile, BeforeValidator(_case_file)]
+    models: Annotated[dict[str, Model], _named("models", _model)] = Field(default_factory=dict)
+    variants: Annotated[_Variants, AfterValidator(expand_grid)] = Field(min_length=1)
+    scorers: Annotated[dict[str, BuiltInScorer], _named("scorers", build_scorer)] = Field(min_length=1)
     run: Settings = Field(default_factory=Settings)
-    gate: list[Gate] = Field(default_factory=list)
+    gate: Annotated[list[Gate], BeforeValidator(_gate)] = Field(default_factory=list)
     cluster: str | None = None
     simulated_user: dict[str, Any] | None = None  # The conversations' host checks its keys.
-    holdout: Holdout | None = None
-
-    @field_validator("cases", mode="before")
-    @classmethod
-    def _cases(cls, cases: Any) -> Any:
-        return cases if isinstance(cases, Mapping | CaseFile) else {"path": cases}
-
-    @field_validator("models", mode="before")
-    @classmethod
-    def _models(cls, models: Any) -> Any:
-        return _named("models", models, _model)
-
-    @field_validator("variants", mode="before")
-    @classmethod
-    def _variants(cls, variants: Any) -> Any:
-        return expand_grid(_named("variants", variants, build_variant))
-
-    @field_validator("scorers", mode="before")
-    @classmethod
-    def _scorers(cls, scorers: Any) -> Any:
-        return _named("scorers", scorers, build_scorer)
-
-    @field_validator("gate", mode="before")
-    @classmethod
-    def _gate(cls, gate: Any) -> Any:
-        with located("gate"):
-            return build_rules(gate)
-
-    @field_validator("holdout", mode="before")
-    @classmethod
-    def _holdout(cls, holdout: Any) -> Any:
-        return checked_holdout(holdout)
+    holdout: Annotated[Holdout | None, BeforeValidator(checked_holdout)] = None
 
     @classmethod
     def read(cls, path: Path) -> "SuiteFile":

@@ -11,6 +11,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
+from evalkit.core.transcript import name_and_arguments
 from evalkit.data.nested import structured
 from evalkit.scorers.rules import JsonSchema, Rule, misfit, parsed, same
 
@@ -24,9 +25,9 @@ _EXPECTED_CALLS = (
 _ARGUMENTS = ("arguments", "args", "kwargs", "input_parameters", "inputParameters")
 
 
-class _Wanted(NamedTuple):
-    name: str | None  # None for any tool.
-    arguments: dict[str, Any]
+class _Call(NamedTuple):
+    name: str | None  # In a wanted call, None stands for any tool.
+    arguments: Any  # In a call that was made, they may be no JSON object.
 
 
 class ToolCall(Rule):
@@ -66,13 +67,14 @@ class ToolCall(Rule):
         names_no_call = self.calls is None and self.name is None and self.arguments is None
         return _EXPECTED_CALLS if self.in_order and names_no_call else ()
 
-    def _wanted(self, case: Case) -> list[_Wanted]:
+    def _wanted(self, case: Case) -> list[_Call]:
         if self.calls is not None:
             return [_wanted_call(call, case) for call in _listed(self.calls, case, "calls")]
-        if isinstance(self.name, list):
-            return [_Wanted(_tool_name(name, case), self._arguments(case)) for name in self.name]
-        if self.name is not None or self.arguments is not None:
-            return [_Wanted(None if self.name is None else _tool_name(self.name, case), self._arguments(case))]
+        if self.name is not None:
+            names = [self.name] if isinstance(self.name, str) else self.name
+            return [_Call(_tool_name(name, case), self._arguments(case)) for name in names]
+        if self.arguments is not None:
+            return [_Call(None, self._arguments(case))]
         if self.in_order:
             for column in _EXPECTED_CALLS:
                 if case.get(column) not in (None, ""):
@@ -82,7 +84,7 @@ class ToolCall(Rule):
                     f"{case.place}: in_order needs the calls to expect. List them under `calls`, "
                     f"or in a column {_EXPECTED_CALLS[0]}."
                 )
-        return [] if self.forbid else [_Wanted(None, {})]
+        return [] if self.forbid else [_Call(None, {})]
 
     def _arguments(self, case: Case) -> dict[str, Any]:
         if not isinstance(self.arguments, str):
@@ -102,48 +104,42 @@ class ToolCall(Rule):
 
     def test(self, case: Case, answer: Answer) -> tuple[bool, str]:
         wanted, forbidden = self._wanted(case), self._forbidden(case)
-        calls = [call.get("function") or call for call in answer.tool_calls or []]
-        if invalid := next(filter(None, map(self._invalid, calls)), None):
+        calls = [_made_call(call) for call in answer.tool_calls or []]
+        if invalid := next(filter(None, (self._invalid(call, forbidden) for call in calls)), None):
             return False, shorten(invalid, 400)
-        for call in calls:
-            if call.get("name") in forbidden:
-                return False, f"Called {call['name']}, which is forbidden."
         # For each wanted call, the positions of the calls that fit it.
         fits = [[position for position, call in enumerate(calls) if self._fits(call, one)] for one in wanted]
         for one, positions in zip(wanted, fits, strict=True):
             if not positions:
                 return False, shorten(self._why_missing(one, calls), 400)
-        names = [str(calls[positions[0]].get("name")) for positions in fits]
+        names = [str(calls[positions[0]].name) for positions in fits]
         problem = _out_of_order(names, fits) if self.in_order else _too_few(names, fits)
         if problem is not None:
             return False, problem
         listed = (", then " if self.in_order else ", ").join(names)
         return True, shorten(f"Called {listed}.", 400) if wanted else "No wrong call was made."
 
-    def _fits(self, call: dict[str, Any], wanted: _Wanted) -> bool:
-        has_the_name = wanted.name in (None, call.get("name"))
-        return has_the_name and self._fault(call.get("arguments") or {}, wanted.arguments) is None
+    def _fits(self, call: _Call, wanted: _Call) -> bool:
+        return wanted.name in (None, call.name) and self._fault(call.arguments, wanted.arguments) is None
 
-    def _why_missing(self, wanted: _Wanted, calls: list[dict[str, Any]]) -> str:
+    def _why_missing(self, wanted: _Call, calls: list[_Call]) -> str:
         for call in reversed(calls):
-            if wanted.name in (None, call.get("name")):
-                return f"Called {call.get('name')}. {self._fault(call.get('arguments') or {}, wanted.arguments)}"
-        names = ", ".join(str(call.get("name")) for call in calls)
+            if wanted.name in (None, call.name):
+                return f"Called {call.name}. {self._fault(call.arguments, wanted.arguments)}"
+        names = ", ".join(str(call.name) for call in calls)
         return f"Called {names}, not {wanted.name}." if calls else "No tool was called."
 
-    def _invalid(self, call: dict[str, Any]) -> str | None:
-        """Why the call is not a valid use of one of `tools`, if those are given."""
-        if not self.tools:
-            return None
-        name, given = str(call.get("name")), call.get("arguments") or {}
+    def _invalid(self, call: _Call, forbidden: list[str]) -> str | None:
+        """Why the call may not be made at all."""
+        name, given = call
+        if name in forbidden:
+            return f"Called {name}, which is forbidden."
         if name not in self.tools:
-            return f"Called {name}, which is not one of {', '.join(self.tools)}."
-        given = parsed(given) if isinstance(given, str) else given
+            return f"Called {name}, which is not one of {', '.join(self.tools)}." if self.tools else None
         fault = misfit(given, self.tools[name]) if isinstance(given, dict) else "Its arguments are not a JSON object."
         return fault and f"Called {name}. {fault}"
 
     def _fault(self, given: Any, wanted: dict[str, Any]) -> str | None:
-        given = parsed(given) if isinstance(given, str) else given
         if not isinstance(given, dict):
             # A forbidden call is a call even when its arguments are broken.
             return None if self.negate and not wanted else "Its arguments are not a JSON object."
@@ -156,6 +152,11 @@ class ToolCall(Rule):
         if self.exact and (extra := [key for key in given if key not in wanted]):
             return f"'{extra[0]}' is not expected."
         return misfit(given, self.json_schema)
+
+
+def _made_call(call: dict[str, Any]) -> _Call:
+    name, arguments = name_and_arguments(call)
+    return _Call(name, parsed(arguments) if isinstance(arguments, str) else arguments)
 
 
 class _Cell(str):
@@ -195,10 +196,10 @@ class _Written(dict[str, Any]):
     """A call that the suite spells out, whose values are templates. One that a case holds is plain data."""
 
 
-def _wanted_call(call: Any, case: Case) -> _Wanted:
+def _wanted_call(call: Any, case: Case) -> _Call:
     """A tool's name, or an object with its `name` and `arguments`, bare or under `function`."""
     if isinstance(call, str):
-        return _Wanted(call, {})
+        return _Call(call, {})
     keys = call.get("function", call) if isinstance(call, dict) else {}
     given = [keys[key] for key in _ARGUMENTS if key in keys]
     arguments = structured(given[0] or {}) if given else {}
@@ -209,8 +210,8 @@ def _wanted_call(call: Any, case: Case) -> _Wanted:
             f"not {shorten(to_text(call), 60)}."
         )
     if isinstance(call, _Written):
-        return _Wanted(_tool_name(keys["name"], case), {key: _filled(value, case) for key, value in arguments.items()})
-    return _Wanted(keys["name"], arguments)
+        return _Call(_tool_name(keys["name"], case), {key: _filled(value, case) for key, value in arguments.items()})
+    return _Call(keys["name"], arguments)
 
 
 def _out_of_order(names: list[str], fits: list[list[int]]) -> str | None:
@@ -227,19 +228,11 @@ def _out_of_order(names: list[str], fits: list[list[int]]) -> str | None:
 
 def _too_few(names: list[str], fits: list[list[int]]) -> str | None:
     """Each wanted call needs a call of its own."""
-    owners: dict[int, int] = {}  # By a call's position, the wanted call that has taken it.
+    if len(fits) < 2:
+        return None
+    from scipy.sparse import csgraph, csr_array
 
-    def take(wanted: int, tried: set[int]) -> bool:
-        """Take a free call, or one whose owner can move to another."""
-        for position in sorted(fits[wanted], key=lambda position: position in owners):
-            if position not in tried:
-                tried.add(position)
-                if position not in owners or take(owners[position], tried):
-                    owners[position] = wanted
-                    return True
-        return False
-
-    for wanted, name in enumerate(names):
-        if not take(wanted, set()):
-            return f"Called {name} too few times."
-    return None
+    pairs = [(wanted, position) for wanted, positions in enumerate(fits) for position in positions]
+    graph = csr_array(([1] * len(pairs), tuple(zip(*pairs, strict=True))))
+    taken = csgraph.maximum_bipartite_matching(graph, perm_type="column").tolist()
+    return f"Called {names[taken.index(-1)]} too few times." if -1 in taken else None

@@ -32,11 +32,25 @@ def read_scores(source: Source, scale: tuple[float, float] | None = None) -> Run
         scores["output_chars"] = digits.where(digits.str.fullmatch(r"[0-9]+(\.[0-9]*)?")).astype("float64")
     elif name := next((name for name in ("output", "response") if name in frame), None):
         scores["output_chars"] = as_text(frame[name]).str.len().astype("float64")
-    data = as_run(scores.reset_index(drop=True), scale, _cases(frame, case_codes, ids))
+    missing = scores["score"].isna().to_numpy().astype(int)
+    scores = scores.assign(
+        reason=None,
+        status=_text_column(["ok", "error"], missing, scores),
+        error=_text_column([None, "missing: the table has no score here"], missing, scores),
+        detail=None,
+    )
     if "status" in frame:  # A run's own scores.parquet.
-        exempt = (as_text(frame["status"]).eq("not_applicable") & frame["score"].isna()).to_numpy()
-        data["scores"].loc[exempt, ["status", "error"]] = ["not_applicable", None]
-    return data
+        exempt = as_text(frame["status"]).eq("not_applicable") & frame["score"].isna()
+        scores.loc[exempt, ["status", "error"]] = ["not_applicable", None]
+    by_scorer = scores.groupby("scorer", sort=False)["score"]
+    scales = {str(name): _scale(str(name), values, scale) for name, values in by_scorer}
+    suite = SuiteInfo(
+        name="scores",
+        variants={name: {"kind": "table"} for name in scores["variant"].unique()},
+        scorers={name: {"type": "table"} for name in scales},
+    )
+    tables = {"scores": scores.reset_index(drop=True), "cases": _cases(frame, case_codes, ids)}
+    return RunData(RunInfo(suite=suite, scales=scales), tables)
 
 
 def _read(source: Source) -> Table:
@@ -44,10 +58,8 @@ def _read(source: Source) -> Table:
     where = place(frame.index[0]).rpartition(", ")[0] or "the table"
     with located(where):
         roles = {header: role for role, header in find_columns(SCORES, frame.columns).items()}
-    others = {
-        header: f"{fold(header)}_" if fold(header) in roles.values() else fold(header) for header in frame.columns
-    }
-    names = list((others | roles).values())
+    passed_over = {name: f"{name}_" for name in roles.values()}
+    names = [roles.get(header) or passed_over.get(fold(header), fold(header)) for header in frame.columns]
     table = frame.set_axis(names, axis=1)
     if "case_id" in names and not {"variant", "score"} & set(names) and (wide := _stacked(frame, names, place)):
         table, place = wide
@@ -144,27 +156,8 @@ def _text_column(texts: list[str | None], codes: np.ndarray, like: pd.DataFrame)
     return pd.Series(pd.array(texts, dtype=text_dtype()).take(codes), index=like.index)
 
 
-def as_run(scores: pd.DataFrame, scale: tuple[float, float] | None, cases: pd.DataFrame | None = None) -> RunData:
-    """`scores` has case_id, variant, scorer and score. Without `repeat`, rows with the same keys are repeats."""
-    scales = {}
-    for name, values in scores.groupby("scorer", sort=False)["score"]:
-        low, high = scale or infer_bounds(values)
-        if not (low < high and values.dropna().between(low, high).all()):
-            raise EvalkitError(f"the scores run from {values.min():g} to {values.max():g}, not {low:g} to {high:g}.")
-        scales[str(name)] = Scale(low, high, default_pass_mark(low, high), str(name))
-    missing = scores["score"].isna().to_numpy().astype(int)
-    scores = scores.assign(
-        repeat=scores["repeat"] if "repeat" in scores else scores.groupby(_KEYS, sort=False).cumcount(),
-        reason=None,
-        status=_text_column(["ok", "error"], missing, scores),
-        error=_text_column([None, "missing: the table has no score here"], missing, scores),
-        detail=None,
-    )
-    if cases is None:
-        cases = pd.DataFrame({"case_id": scores["case_id"].unique(), "input": None, "context": None, "expected": None})
-    suite = SuiteInfo(
-        name="scores",
-        variants={name: {"kind": "table"} for name in scores["variant"].unique()},
-        scorers={name: {"type": "table"} for name in scales},
-    )
-    return RunData(RunInfo(suite=suite, scales=scales), {"scores": scores, "cases": cases})
+def _scale(scorer: str, scores: "pd.Series[float]", bounds: tuple[float, float] | None) -> Scale:
+    low, high = bounds or infer_bounds(scores)
+    if not (low < high and scores.dropna().between(low, high).all()):
+        raise EvalkitError(f"the scores run from {scores.min():g} to {scores.max():g}, not {low:g} to {high:g}.")
+    return Scale(low, high, default_pass_mark(low, high), scorer)

@@ -116,7 +116,7 @@ class Fields(BuiltInScorer):
         if isinstance(expected, dict):
             return all(self._same(field_at(actual, path), value) for path, value in _leaves(expected))
         if isinstance(expected, list):
-            return isinstance(actual, list) and self._same_items(actual, expected)
+            return isinstance(actual, list) and len(actual) == len(expected) and self._same_items(actual, expected)
         if isinstance(actual, dict | list):
             return False
         if isinstance(actual, bool) or isinstance(expected, bool):
@@ -126,8 +126,6 @@ class Fields(BuiltInScorer):
         return self._same_number(actual, expected) or self._same_date(actual, expected)
 
     def _same_items(self, actual: list[Any], expected: list[Any]) -> bool:
-        if len(actual) != len(expected):
-            return False
         if self.in_order:
             return all(map(self._same, actual, expected))
         unmatched = list(actual)
