@@ -38,7 +38,8 @@ class Checkout:
         for each in (folder, working_folder):
             each.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-P", "-u", "-m", "evalkit.variants.worker"]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        # In a session of its own it outlives a signal to our process group, and then removes the checkout.
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         weakref.finalize(self, _stop, self._process)
         self._numbers = itertools.count()
         self._inboxes: dict[int, Inbox] = {}

@@ -82,7 +82,9 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         return
     caller = sys._getframe().f_back
     path = Path(os.path.abspath(name))  # noqa: PTH100  A link is not followed.
-    is_imports_own = caller is None or "importlib._bootstrap" in caller.f_code.co_filename
+    # Libraries list the folders on the path to find their plugins.
+    is_search = str(path) in map(os.path.abspath, sys.path)
+    is_imports_own = is_search or caller is None or "importlib._bootstrap" in caller.f_code.co_filename
     if event == "exec":
         as_read[path] = fingerprint(path)
     elif is_imports_own or not any(map(path.is_relative_to, tuple(_roots))):
