@@ -7,7 +7,7 @@ from evalkit.core.text import digest, shorten
 from evalkit.report.markdown_blocks import byte_size, fold_out, inline, join_lines, table, take_fitting
 from evalkit.report.moves import Move
 from evalkit.report.scoreboard import as_cells
-from evalkit.report.sections import blame, patterns, proposal
+from evalkit.report.sections import blame, instructions, patterns, proposal
 from evalkit.report.summary import Summary, summarise
 
 LIMIT = 65_536  # GitHub's limit is in characters. We count bytes, which are never fewer.
@@ -31,7 +31,14 @@ def render_summary(paired: Paired) -> str:
 def render_comment(paired: Paired, report_url: str | None = None) -> str:
     summary = summarise(paired)
     opening = f"{marker(summary.name)}\n**{inline(summary.decision.sentence, 1200)}**"
-    blocks = [opening, *_blocks(summary), *blame.comment(paired), *proposal.comment(paired), *patterns.comment(paired)]
+    blocks = [
+        opening,
+        *_blocks(summary),
+        *instructions.comment(paired),
+        *blame.comment(paired),
+        *proposal.comment(paired),
+        *patterns.comment(paired),
+    ]
     footer = inline(summary.spent, 200)
     if baseline := paired.data.info.baseline:
         footer += f" The baseline is {inline(baseline.ref, 100)} at {baseline.commit[:7]}."

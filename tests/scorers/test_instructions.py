@@ -9,8 +9,9 @@ from scipy.stats import fisher_exact
 import evalkit as ek
 from evalkit.analysis.decision.instruction_checks import more_often_p
 
+from batch_api import BatchApi
 from helpers import kinds, logged, suite
-from server import default, followed
+from server import completion, default, followed
 
 NUMBER = "Give the support number when you cannot help."
 PROMPT = f"[Role and Purpose]\nYou work for Celestar Air.\n\n## Rules\n- {NUMBER}\n- Never promise a date. Be polite."
@@ -253,3 +254,49 @@ def test_fishers_test_equals_scipys():
     for first, second, tries in [(1, 0, 1), (5, 0, 5), (14, 6, 20), (3, 9, 12), (0, 0, 4), (120, 80, 200)]:
         table = [[first, tries - first], [second, tries - second]]
         assert more_often_p(first, second, tries) == pytest.approx(fisher_exact(table, alternative="greater").pvalue)
+
+
+def test_the_report_and_the_comment_show_the_scorecard_and_a_reason_stays_text(server):
+    airline(server)
+    respond = server.respond
+    server.respond = lambda call: respond(call).replace("Because.", "<b>No number</b> @team")
+    run = edit(f"{PROMPT}\n{SHORT}").run()
+    page, comment = run.report().read_text("utf-8"), run.comment()
+    assert all(text in page for text in (">7 of 12</a>", ">lost<", ">untested<", "&lt;b&gt;No number"))
+    assert f"| {NUMBER} | kept | 12 of 12 | 7 of 12 | lost | c0: " in comment
+    assert "@team" not in comment
+    assert "No number" not in run.report(redact=True).read_text("utf-8")
+
+
+def test_blame_names_the_sentence_that_cost_the_instruction(server):
+    airline(server)
+    blamed = edit(f"Be calm.\n{PROMPT}\n{SHORT}").blame().hunks.query("blamed")
+    assert blamed["added"].str.strip().tolist() == [SHORT]
+
+
+def test_a_batch_gives_the_same_decision(server):
+    airline(server)
+    BatchApi(server)
+    models = {name: {"model": name, "backend": "batch"} for name in ("bot", "grader")}
+    assert "(12 of 12 cases, now 7)" in edit(f"{PROMPT}\n{SHORT}", models=models).run(wait=True).decision.sentence
+
+
+def test_an_agents_tool_calls_are_judged(server):
+    def lookup(order: int) -> str:
+        return "shipped"
+
+    def respond(call):
+        if call.instructions:
+            return followed({1: "calls lookup" in call.block("answer")})
+        if SHORT in call.system or call.body["messages"][-1]["role"] == "tool":
+            return "It has shipped."
+        calls = [{"id": "1", "type": "function", "function": {"name": "lookup", "arguments": '{"order": 1}'}}]
+        return completion(None, "tool_calls", tool_calls=calls)
+
+    server.respond = lambda call: followed({}) if SHORT in call.instructions.values() else respond(call)
+    systems = {"v1": "Look the order up first.", "v2": f"Look the order up first. {SHORT}"}
+    variants = {
+        name: ek.Prompt(model="bot", system=text, tools=[lookup], max_steps=3) for name, text in systems.items()
+    }
+    decision = edit("", count=6, variants=variants).run().decision
+    assert "no longer follows 'Look the order up first' (6 of 6 cases, now 0)" in decision.sentence

@@ -11,6 +11,7 @@ from evalkit.report.sections import (
     coverage,
     fields,
     grid,
+    instructions,
     judge_health,
     labelling,
     pairwise,
@@ -23,6 +24,7 @@ from evalkit.report.sections.parts import Section, View
 SECTIONS = [
     agents.section,
     blame.section,
+    instructions.section,
     proposal.section,
     calibration.section,
     judge_health.section,
