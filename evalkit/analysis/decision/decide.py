@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from evalkit.analysis import spend
+from evalkit.analysis import hallucinations, silence, spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision import soundness
 from evalkit.analysis.decision.check import MOST_NAMED, Check
@@ -169,6 +169,7 @@ def _changes(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> Iterat
         if scale.against_baseline:  # Wins and losses stand beside the win rate, so they are of the same cases.
             differences = paired.deciding_rows(differences)
         can_break = gated.can_break(scorer)
+        is_grounded = scorer in hallucinations.grounded(paired.data)
         not_cleared = differences.drop(score_checks.cleared(scorer, variant), errors="ignore")
         yield Change(
             scorer=scorer,
@@ -185,6 +186,7 @@ def _changes(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> Iterat
             rose=int((differences > 0).sum()),
             broke=int(fell_far(not_cleared, scale).sum()) if can_break else 0,
             fixed=int(fell_far(-differences, scale).sum()) if can_break else 0,
+            silence=silence.both_rates(paired.data, scorer, paired.baseline, variant) if is_grounded else "",
         )
 
 

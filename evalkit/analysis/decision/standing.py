@@ -34,6 +34,7 @@ class Change(NamedTuple):
     fixed: int = 0  # Cases that rose by half the scale or more.
     is_metric: bool = False  # A metric of the whole variant has no such counts.
     is_labelled: bool = False  # People's labels have taken the place of the judge's scores.
+    silence: str = ""  # For a grounded scorer, a sentence on how often each side invents and how often it is silent.
 
 
 @dataclass

@@ -177,6 +177,7 @@ def reasons(decision: Findings) -> list[str]:
         *(text for scorer, text in described.items() if scorer in failed_comparisons),
         *_check_reasons(leader),
         *(text for scorer, text in described.items() if scorer not in failed_comparisons),
+        *(f"On {change.scorer}, {change.silence}" for change in changes if change.silence),
         *_failed_answer_reasons(decision),
         *_basis(decision),
         *_cost_reasons(decision),
