@@ -129,7 +129,7 @@ def render_brief(view: View, title: str | None = None, note: str | None = None) 
         "Why cases fail": _main_problems(view, summary),
     }
     has_answers = not view.redact and not paired.data["outputs"].empty
-    room_for_cases = 1 if summary.objections[1:] else 2
+    room_for_cases = 1 if summary.objections[1:] or summary.changed[1:] else 2
     page = fill(
         "page/brief",
         fit=fit,

@@ -25,6 +25,7 @@ from evalkit.report.colours import BETTER, INK, NEUTRAL, SERIES, WORSE
 Figure = dict[str, Any]
 _GRID = "rgba(135,145,160,0.22)"
 _GUIDE = {"color": NEUTRAL, "width": 1, "dash": "dot"}
+_NAME_WIDTH = 26
 _MOST_SINGLE_MARKS = 150  # With more cases than this, one mark stands for several.
 
 
@@ -48,15 +49,19 @@ def axis(title: str = "", **keys: Any) -> dict[str, Any]:
     }
 
 
-def _shortened(name: str) -> str:
-    """A long name loses its middle, as names often differ only at the end."""
-    return name if len(name) <= 26 else f"{name[:12]}…{name[-13:]}"
+def _wrapped(name: object) -> str:
+    """A long name goes on in a second line. It is not cut, as names often differ only at the end."""
+    text = str(name)
+    if len(text) <= _NAME_WIDTH:
+        return label(text)
+    middle = text.index("@") if "@" in text[1:] else len(text) // 2
+    return f"{label(text[:middle])}<br>{label(text[middle:])}"
 
 
 def named_axis(names: Sequence[object], downwards: bool = True, **keys: Any) -> dict[str, Any]:
     """An axis with names at the positions 0, 1, 2..., so that a name such as `2024` is not taken for a number."""
     ends = [-0.5, len(names) - 0.5]
-    texts = [label(_shortened(str(name))) for name in names]
+    texts = [_wrapped(name) for name in names]
     keys |= {"tickvals": list(range(len(names))), "ticktext": texts}
     return axis(showgrid=False, ticklabelstandoff=8, range=ends[::-1] if downwards else ends, **keys)
 
@@ -296,7 +301,7 @@ def spending(data: RunData) -> Figure:
             sums = [spend.Money.of(calls["cost_usd"][(use == name) & (calls["variant"] == v)]) for v in data.variants]
             series[name] = ([money.known for money in sums], [str(money) for money in sums])
     unpriced = set(calls["variant"][calls["cost_usd"].isna()])
-    names = [f"{shorten(v, 14)} (+ unknown)" if v in unpriced else v for v in data.variants]
+    names = [f"{v} (+ unknown)" if v in unpriced else v for v in data.variants]
     layout = {"barmode": "stack", "showlegend": True, "height": max(240, 110 + 28 * len(names)), "bargap": 0.4}
     x = axis("US dollars, cached or not", rangemode="tozero", exponentformat="none")
     return figure("What the calls cost", _bars(names, series), x, named_axis(names), **layout)
@@ -322,7 +327,7 @@ def quality_against_cost(paired: Paired, scorer: str) -> Figure:
         "mode": "markers+text",
         "x": rounded(cost),
         "y": rounded(known["mean"]),
-        "text": [label(name, 16) for name in known["variant"]],
+        "text": [_wrapped(name) for name in known["variant"]],
         "textposition": "middle right",
         "error_y": error_bars(known["mean"], known["ci_low"], known["ci_high"]),
         "cliponaxis": False,

@@ -18,15 +18,20 @@ from evalkit.core.text import clean
 from evalkit.report import cases, figures
 from evalkit.report.diff import edits
 from evalkit.report.redaction import safe_groups
+from evalkit.report.sections.grid import prompt_grid
 from evalkit.report.sections.listing import further_sections
 from evalkit.report.sections.parts import ANSWERS_PER_DAY, Section, View, asset, fill
 from evalkit.report.sections.tries import author_notes
-from evalkit.report.summary import summarise
+from evalkit.report.summary import MOST_CHANGES, summarise
 
 # In bytes. The cases' texts may take 1 MB for 50 cases, and more for more, until the page is 24 MB.
 _ROOM_FOR_50_CASES, _ROOM_PER_CASE, _LARGEST_PAGE = 1_000_000, 40_000, 24_000_000
+_ROOM_PER_FILE = 100_000
+_SCRIPTS = ("tables.js", "tabs.js", "text.js", "model.js", "chat.js", "list.js")
 _MOST_CHARTED = 60  # Pairs of scorer and variant.
-_FEWEST_SLICED = 20  # Cases. With fewer, the interval of every slice spans most of the scale.
+_FEWEST_SLICED, _FEWEST_IN_CHARTED_SLICE = 20, 10  # Cases. With fewer, an interval spans most of the scale.
+# Each tab's title, by the lowest `Section.order` that it holds.
+_TABS = {10: "Why", 20: "Scores", 30: "Cases", 50: "Hallucinations", 60: "Cost", 66: "The judge"}
 
 
 def _pack_plotly() -> str:
@@ -58,7 +63,7 @@ def _charts(paired: Paired, sliced: dict[str, pd.DataFrame], by: Groups) -> Iter
             rows = sliced[scorer]
             for column_index, column in enumerate(by):
                 column_rows = rows[(rows["variant"] == variant) & (rows["column"] == column)]
-                if len(column_rows):
+                if column_rows["n"].median() >= _FEWEST_IN_CHARTED_SLICE:
                     yield f"slices,{place},{column_index}", figures.slices(paired, column_rows)
 
 
@@ -83,6 +88,14 @@ def _spend(paired: Paired, answers_per_day: float) -> tuple[dict[str, Any], dict
     return values, charts
 
 
+def _tabs(sections: list[Section]) -> dict[str, list[Section]]:
+    tabs: dict[str, list[Section]] = {}
+    for section in sorted(sections, key=lambda section: section.order):
+        start = max((order for order in _TABS if order <= section.order), default=min(_TABS))
+        tabs.setdefault(_TABS[start], []).append(section)
+    return tabs
+
+
 def render_page(
     paired: Paired,
     *,
@@ -98,13 +111,14 @@ def render_page(
     sliced = {scorer: slices(paired, scorer, by if len(data["cases"]) >= _FEWEST_SLICED else {}) for scorer in charted}
     charts = dict(_charts(paired, sliced, by))
     values: dict[str, Any] = {"paired": paired, "summary": summary, "redact": redact, "columns": list(by)}
+    values["grid"] = prompt_grid(paired, summary.scoreboard)
 
     def section(order: int, name: str, heading: str, **section_values: Any) -> Section:
         return Section(order, name, heading, fill(f"page/{name}", **values, **section_values))
 
     parts = [section(30, "cases", "Cases")]
     if data["scores"]["score"].notna().any():
-        parts.append(section(20, "scores", "Scores"))
+        parts.append(section(21, "scores", "Scores"))
     if any(len(rows) for rows in sliced.values()):
         rows = pd.concat(sliced.values())
         clear = rows[rows["verdict"].isin(("better", "worse"))].sort_values("diff")
@@ -126,15 +140,18 @@ def render_page(
         note=note or "\n".join(author_notes(paired)),
         edits=edits(paired),
         repeats=int(data["scores"]["repeat"].max()) + 1 if len(data["scores"]) else 1,
-        sections=sorted(
-            [*parts, *further_sections(View(paired, redact, answers_per_day))], key=lambda part: part.order
-        ),
+        tabs=_tabs([*parts, *further_sections(View(paired, redact, answers_per_day))]),
+        most_changes=MOST_CHANGES,
         css=asset("report.css") + asset("chat.css"),
         version=version("prompt-evalkit"),
     )
-    top, tail = clean(str(opening)), scripts(charts, "tables.js", "text.js", "model.js", "chat.js", "list.js")
+    top, tail = (
+        clean(str(opening)),
+        scripts(charts, *_SCRIPTS),
+    )
     room_left = _LARGEST_PAGE - sum(len(part.encode()) for part in (top, *tail))
     room_earned = _ROOM_FOR_50_CASES + _ROOM_PER_CASE * max(len(data["cases"]) - 50, 0)
+    room_earned += _ROOM_PER_FILE * len(data["files"])
     room = max(min(room_earned, room_left), _ROOM_FOR_50_CASES)
     listing = cases.payload(paired, summary, by, redact, room)
     return "".join([top, '<script type="application/json" id="case-data">', listing, "</script>\n", *tail])

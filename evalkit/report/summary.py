@@ -6,6 +6,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from evalkit.analysis import spend
+from evalkit.analysis.changes.find import Changes, changes_of
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision import wording
 from evalkit.analysis.decision.decide import decision_of
@@ -17,8 +18,10 @@ from evalkit.data.storage import RunData
 from evalkit.report.moves import Move, falls
 from evalkit.report.redaction import safe_groups
 from evalkit.report.scoreboard import Entry, Row, scoreboard
+from evalkit.report.sections import what_if
 from evalkit.report.sections.remarks import further_alerts, further_notes
 
+MOST_CHANGES = 3
 _MOST_LISTED = 4
 _SMALL = 0.01  # A share of the scale. Nobody would collect enough cases to prove a smaller change.
 
@@ -39,10 +42,23 @@ class Summary(NamedTuple):
     falls: list[Move]  # The worst ones. They hold the cases' inputs, answers and reasons.
     fall_count: int
     spent: str
+    what_if: str  # What serving would cost at another model's list price.
+    changes: dict[str, Changes]  # By variant, what differs in its answers.
 
     @property
     def leader(self) -> Entry:
         return next(entry for entry in self.scoreboard if entry.variant == self.decision.leader.variant)
+
+    @property
+    def changed(self) -> list[str]:
+        """The clearest changes in the leading variant's answers, each with a few of its cases."""
+        found, otherwise = self.changes.get(self.leader.variant, Changes([]))
+        lines = [f"{change.sentence} See {some(change.case_ids, 3)}." for change in found[:MOST_CHANGES]]
+        return lines or ([otherwise] if otherwise else [])
+
+    @property
+    def changed_heading(self) -> str:
+        return "What changed in the answers" + (f" of {self.leader.variant}" if len(self.changes) > 1 else "")
 
 
 _SUMMARIES: WeakKeyDictionary[Paired, Summary] = WeakKeyDictionary()
@@ -51,7 +67,7 @@ _SUMMARIES: WeakKeyDictionary[Paired, Summary] = WeakKeyDictionary()
 def summarise(paired: Paired, redact: bool = False) -> Summary:
     """Made once for all the screens, as the decision is. With `redact`, it names no slice that could be private."""
     if redact:
-        return _summarise(paired, decision_of(paired).hiding_slices(safe_groups(paired.data)))
+        return _summarise(paired, decision_of(paired).hiding_slices(safe_groups(paired.data)))._replace(changes={})
     if paired not in _SUMMARIES:
         _SUMMARIES[paired] = _summarise(paired, decision_of(paired))
     return _SUMMARIES[paired]
@@ -90,6 +106,8 @@ def _summarise(paired: Paired, decision: Decision) -> Summary:
         falls=worst,
         fall_count=fall_count,
         spent=_spent(paired.data),
+        what_if=what_if.sentence(paired),
+        changes=changes_of(paired),
     )
 
 

@@ -17,8 +17,10 @@ def render_text(paired: Paired) -> str:
     summary = summarise(paired)
     lines = [summary.decision.sentence, *(f"- {reason}" for reason in summary.reasons), *summary.notes]
     lines += [f"Warning: {alert}" for alert in summary.alerts]
+    if summary.changed:
+        lines += ["", f"{summary.changed_heading}:", *(f"- {change}" for change in summary.changed)]
     lines += ["", *aligned(as_cells(summary.scoreboard))]
-    closing = [*_gate(summary), _largest_falls(summary), summary.spent]
+    closing = [*_gate(summary), _largest_falls(summary), summary.what_if, summary.spent]
     if any(closing):
         lines += ["", *filter(None, closing)]
     return "\n".join(lines)

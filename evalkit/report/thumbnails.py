@@ -14,7 +14,9 @@ from evalkit.core.text import digest, notify
 from evalkit.data.storage import RunData
 from evalkit.data.storage.case_files import files_by_case
 
-_LONGEST_SIDE = 320
+# The longest side, in pixels. The first pictures can be enlarged to read, while the budget has room for the others.
+_SMALL, _LARGE = 320, 1400
+_MOST_LARGE, _ROOM_FOR_A_SMALL_ONE = 50, 10_000
 _MOST_PIXELS = 60_000_000  # A small file can unpack to gigabytes.
 _MOST_PICTURES = 500  # Each takes time to make, and the worst cases come first.
 _DATA_URL = re.compile(r"(data:(?:image/[\w.+-]+|application/pdf);base64,)[A-Za-z0-9+/]{64,}={0,2}")
@@ -38,10 +40,15 @@ def thumbnails(data: RunData, case_ids: Iterable[str], budget: int) -> dict[str,
     cases: dict[str, list[tuple[str, int]]] = {}
     pictures: list[str] = []
     places: dict[str, int] = {}
-    for case_id in filter(files.__contains__, case_ids):
+    case_ids = list(filter(files.__contains__, case_ids))
+    distinct = len({file.key for case_id in case_ids for file in files[case_id]})
+    for case_id in case_ids:
         for file in files[case_id]:
             if file.key not in places:
-                picture = _picture(file) if budget > 0 and len(pictures) < _MOST_PICTURES else None
+                spare = budget - _ROOM_FOR_A_SMALL_ONE * (distinct - len(places))
+                picture = _picture(file, _LARGE) if spare > 0 and len(places) < _MOST_LARGE else None
+                if picture is None or len(picture) > spare:
+                    picture = _picture(file, _SMALL) if budget > 0 and len(pictures) < _MOST_PICTURES else None
                 budget -= len(picture or "")
                 places[file.key] = -1
                 if picture and budget >= 0:
@@ -53,7 +60,7 @@ def thumbnails(data: RunData, case_ids: Iterable[str], budget: int) -> dict[str,
 
 def case_thumbnails(data: RunData, case_id: str) -> list[tuple[str, str | None]]:
     """The name and picture of each of one case's files."""
-    return [(file.name, _picture(file)) for file in _files(data).get(case_id, [])]
+    return [(file.name, _picture(file, _SMALL)) for file in _files(data).get(case_id, [])]
 
 
 def _files(data: RunData) -> dict[str, list[_File]]:
@@ -75,19 +82,19 @@ def _written_into(cell: str, column: str) -> Iterator[_File]:
             yield _File(f"in {column}", digest(url[0]), *decoded)
 
 
-def _picture(file: _File) -> str | None:
+def _picture(file: _File, side: int) -> str | None:
     """A `data:` URL of the image, or of a PDF's first page, drawn afresh. None if the file cannot be opened."""
     try:
         from PIL import Image, ImageOps
 
         if file.media_type == PDF:
-            image = _first_page(file.source)
+            image = _first_page(file.source, side)
         else:
             source = io.BytesIO(file.source) if isinstance(file.source, bytes) else file.source
             with Image.open(source, formats=["PNG", "JPEG", "GIF", "WEBP"]) as opened:
                 if opened.width * opened.height > _MOST_PIXELS:
                     return None
-                opened.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+                opened.thumbnail((side, side))
                 image = ImageOps.exif_transpose(opened)
         picture = io.BytesIO()
         image.convert("RGBA").save(picture, "WEBP", quality=70, method=2)
@@ -104,9 +111,9 @@ def _ask_for_the_extra() -> None:
     notify('To see pictures of the cases\' files: pip install "prompt-evalkit[media]"')
 
 
-def _first_page(source: Path | bytes) -> Any:
+def _first_page(source: Path | bytes, side: int) -> Any:
     import pypdfium2
 
     with PDF_LOCK, pypdfium2.PdfDocument(source) as document:
         page = document[0]
-        return page.render(scale=_LONGEST_SIDE / max(page.get_size())).to_pil()
+        return page.render(scale=side / max(page.get_size())).to_pil()

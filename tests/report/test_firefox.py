@@ -15,7 +15,7 @@ READ_THE_REPORT = """(async () => {
   const until = async (selector) => {
     while (!document.querySelector(selector)) await new Promise((resume) => setTimeout(resume, 50));
   };
-  document.getElementById("scores").scrollIntoView();
+  document.querySelector("nav a[href='#tab-scores']").click();
   await until("[data-chart=distribution] svg");
   location.hash = "q=question+29";
   await until("details.case[data-case=c29]:only-of-type");

@@ -18,7 +18,7 @@ def test_the_report_shows_prompts_by_models(server):
     models = {name: {"model": name, "price": PRICE} for name in ("small", "<i>large", "grader")}
     variants = {"now": {"model": "small", "system": "one"}, "new": {"model": ["small", "<i>large"], "system": "two"}}
     heading, now, new = grid_rows(suite(12, models=models, variants=variants).run())
-    assert heading == ["Prompt", "small", "&lt;i&gt;large"]
+    assert heading[1:] == ["small", "&lt;i&gt;large"]
     assert now[0] == "now" and now[1].startswith("2.0") and "baseline" in now[1] and now[2] == "not run"
     assert all(cell.startswith("9.0") and "+7.0" in cell and "1,000 answers: $" in cell for cell in new[1:])
 

@@ -36,13 +36,13 @@ def place(page):
     return cases, page.evaluate("Math.round(scrollY)")
 
 
-def test_the_report_is_light_and_runs_plotly_only_when_a_chart_comes_near(browser):
-    path = suite(50).run().report(note="A long note.\n" * 300)
+def test_the_report_is_light_and_runs_plotly_only_when_a_chart_is_shown(browser):
+    path = suite(50).run().report()
     assert path.stat().st_size <= 2_300_000
     with opened(path, browser=browser) as page:
         page.wait_for_timeout(1000)
         assert page.evaluate("typeof Plotly") == "undefined"
-        page.locator("#scores").scroll_into_view_if_needed()
+        page.click("nav >> text=Scores")
         page.wait_for_selector("[data-chart=distribution] svg")
 
 
@@ -67,18 +67,23 @@ def test_back_and_reload_keep_the_place_in_the_list(browser):
         page.wait_for_selector("[data-case=c0]")
 
 
-def test_search_ignores_accents(browser):
-    path = logged(["Giao hàng đến Việt Nam", "Un café", "Plain cafe", "Other"], ANY).report()
-    for words, count in (("den+viet", 1), ("CAFE", 2), ("caf%C3%A9", 2)):
-        with opened(path, f"#q={words}", browser) as page:
-            assert page.locator("details.case").count() == count
+def test_search_ignores_accents_width_and_the_shape_of_quotes(browser):
+    answers = ["Giao hàng đến Việt Nam", "Un café", "Plain cafe", "ＡＢＣ１２ ｶﾞｽ", "We don’t “guess”", "Œuvre مَرْحَبًا"]
+    searches = {"den viet": 1, "CAFE": 2, "café": 2, "abc12 ガス": 1, 'don\'t "guess"': 1, "oeuvre مرحبا": 1, "tea": 0}
+    with opened(logged(answers, ANY).report(), browser=browser) as page:
+        for words, count in searches.items():
+            page.fill("#case-search", words)
+            page.locator("#case-status", has_text=words).wait_for()
+            assert page.locator("details.case").count() == count, words
 
 
 def test_no_table_overflows_a_phone(browser):
     with opened(suite(8, gate=True).run().report(), browser=browser, width=390) as page:
         overflows = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth + 1).length"
         assert page.locator("#spend table").count() == 2
-        assert page.locator(".scroll").evaluate_all(overflows) == 0
+        for tab in page.locator("nav a").all():
+            tab.click()
+            assert page.locator(".scroll").evaluate_all(overflows) == 0
 
 
 def test_the_markdown_view_drops_no_text(browser):
@@ -101,7 +106,7 @@ def test_the_bars_from_the_pass_mark_up_hold_the_acceptable_cases():
 
 def test_the_text_under_slices_speaks_of_every_scorer(browser):
     change = table(quality=lambda n: 9, facts=lambda n: 9 if n % 2 else 1)
-    with opened(change.report(), browser=browser) as page:
+    with opened(change.report(), "#slices", browser) as page:
         text = page.locator("#slices").inner_text()
         assert "No slice moved clearly on quality." in text
         assert "-8 in facts" in text

@@ -13,7 +13,7 @@ from helpers import cli, questions, suite
 from server import default, error, verdict
 
 MARKUP = '</script><b id="x">x</b><img src=x onerror=alert(1)><a href="https://a.invalid">a</a> $x$'
-DRAWN = "() => [...document.querySelectorAll('[data-chart]:not([hidden]) .plot')].every(p => p.querySelector('svg'))"
+DRAWN = "() => [...document.querySelectorAll('.plot')].every(p => !p.offsetParent || p.querySelector('svg'))"
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +81,11 @@ def test_filters_links_and_the_diff(server, browser):
 
 
 def test_a_slice_or_a_point_filters_the_list(server, browser):
-    with opened(shop(server).report("page.html"), "#show=all", browser) as page:
+    with opened(shop(server).report("page.html"), "#slices", browser) as page:
         page.wait_for_function(DRAWN)
         page.locator(".findings a", has_text="topic: recipes").click()
         page.wait_for_function("() => document.querySelectorAll('details.case').length === 12")
+        page.click("nav >> text=Scores")
         point = page.locator("[data-chart=scatter] .point").last
         point.scroll_into_view_if_needed()
         box = point.bounding_box()
@@ -110,6 +111,9 @@ def test_markup_anywhere_is_text(server, browser):
     pages = [(run.report(title=MARKUP, note=MARKUP), view) for view in ("", "#view=markdown", "#view=diff")]
     for path, view in [*pages, (ek.history("runs").report(title=MARKUP), ""), ("cards.html", "")]:
         with opened(path, view, browser) as page:
+            page.evaluate("document.querySelectorAll('.tab').forEach(tab => tab.hidden = false)")
+            page.wait_for_function("() => !document.querySelector('.plot') || window.Plotly")
+            page.evaluate("dispatchEvent(new Event('beforeprint'))")  # It draws the charts of every tab.
             page.wait_for_function(DRAWN)
             assert page.locator("#x, img, a[href^=http], svg a, tspan[style*=bold], tspan[style*=italic]").count() == 0
             assert MARKUP in page.locator("body").inner_text()
@@ -122,7 +126,7 @@ def test_any_number_of_variants_fits_a_phone(server, browser, count):
     path = shop(server, 14, variants=variants).report()
     assert path.stat().st_size < 2_300_000
     with opened(path, browser=browser, width=390, color_scheme="dark") as page:
-        page.locator("#scores").scroll_into_view_if_needed()
+        page.click("nav >> text=Scores")
         page.wait_for_function(DRAWN)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert listed(page)
@@ -188,7 +192,9 @@ def test_a_trade_off_failed_calls_and_an_unknown_price_are_said(server):
 
     scorers = {"quality": {"type": "judge", "model": "grader"}, "bold": {"type": "contains", "value": "BAD"}}
     run = shop(server, scorers=scorers, models={})
-    assert [reason.partition(":")[0] for reason in run.decision.reasons if " than v1" in reason] == [
+    assert [
+        reason.partition(":")[0] for reason in run.decision.reasons if " than v1" in reason and "topic=" not in reason
+    ] == [
         "v2 is worse than v1 on quality",
         "v2 is better than v1 on bold",
     ]

@@ -38,7 +38,15 @@ def test_thumbnails_are_shown_and_redaction_hides_them_and_their_names():
     run = suite(cases=[*cases, {"input": [{"role": "user", "content": [part]}]}]).run()
     with opened(run.folder / "report.html", "#show=all") as page:
         shown = page.eval_on_selector_all(".case .files img", SHOWN)
-        assert sorted(shown) == [["<b>patient.png", 320]] * 2 + [["in input", 64]] + [["patient.pdf", 240]] * 2
+        assert sorted(shown) == [["<b>patient.png", 1280]] * 2 + [["in input", 64]] + [["patient.pdf", 1050]] * 2
+        thumbnail = page.locator(".case img[alt='<b>patient.png']").first
+        assert thumbnail.bounding_box()["width"] <= 322
+        thumbnail.click()
+        assert page.locator("dialog img").bounding_box()["width"] > 1200
+        page.keyboard.press("Escape")
+        page.locator("dialog").wait_for(state="detached")
+        page.fill("#case-search", "damaged.png")
+        page.locator("#case-status", has_text="2 cases, for “damaged.png”").wait_for()
         assert page.locator(".case .files figcaption", has_text="damaged.png").count() == 2
         assert page.locator("#lab-files img").count() > 0
         assert inline not in page.locator("#case-list").text_content()

@@ -183,7 +183,7 @@ def test_the_matrix_is_drawn_and_a_cell_opens_its_cases():
     run = accuracy_up_and_rare_classes_lost()
     heatmap = run.plot_confusion().data[0]
     assert (heatmap.text[7][0], heatmap.z[7][0], run.plot_confusion("v1").data[0].z[7][7]) == ("3", 1, 1)
-    with opened(run.folder / "report.html", width=390) as page:
+    with opened(run.folder / "report.html", "#classes", width=390) as page:
         columns = page.locator('[data-variant="v2"] tbody tr:first-child td')
         assert columns.first.bounding_box()["y"] == columns.last.bounding_box()["y"]  # It stays a grid on a phone.
         assert page.locator("#classes .by-class tbody tr").first.inner_text().startswith("rare_0")

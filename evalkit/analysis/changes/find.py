@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from evalkit.analysis.changes import phrases
-from evalkit.analysis.changes.traits import FORMS, REFUSAL, Reading, read
+from evalkit.analysis.changes.traits import Reading, read
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.stats import max_t
 from evalkit.analysis.stats.sign_flip import fewest_changes
@@ -162,7 +162,7 @@ def _phrase_changes(
         values = [(f" {phrase} " in pair.before.line, f" {phrase} " in pair.after.line) for pair in pairs]
         change = _change(variant, phrases.as_trait(phrase), pairs, values, p_values[place])
         words, cases = phrases.telling_words(phrase), set(change.case_ids)
-        if not any(words & others and len(cases & theirs) >= _MOSTLY * len(cases) for others, theirs in kept):
+        if not any(words & others and _is_mostly_in(cases, theirs) for others, theirs in kept):
             kept.append((words, cases))
             yield place, change
         if len(kept) == _MOST_PHRASES:
@@ -197,6 +197,14 @@ def _sentence(trait: str, before: float, after: float, pairs: list[_Pair]) -> st
 
 def _echoes_last(changes: list[Change]) -> list[Change]:
     """Screens show the first few, and `refuses` only says again what `says "i cannot help"` does."""
-    quotes = " ".join(change.trait for change in changes[:3] if change.trait.startswith(_QUOTING))
-    patterns = {"apologises": FORMS["apologises"], "refuses": REFUSAL}
-    return sorted(changes, key=lambda change: change.trait in patterns and bool(patterns[change.trait].search(quotes)))
+    quoted = [set(change.case_ids) for change in changes[:3] if change.trait.startswith(_QUOTING)]
+
+    def is_echo(change: Change) -> bool:
+        cases = set(change.case_ids)
+        return change.trait in ("apologises", "refuses") and any(_is_mostly_in(cases, others) for others in quoted)
+
+    return sorted(changes, key=is_echo)
+
+
+def _is_mostly_in(cases: set[str], others: set[str]) -> bool:
+    return len(cases & others) >= _MOSTLY * len(cases)

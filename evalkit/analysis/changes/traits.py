@@ -16,7 +16,7 @@ _OPENING = 400  # Characters. A refusal and the language both show this early.
 _UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
 _KANA = re.compile("[\u3040-\u30ff]")
 # Each is searched for in the answer in lower case, with a line break before it.
-FORMS = {
+_FORMS = {
     "has a list": re.compile(r"\n[ \t]*(?:[-*+•] |\d{1,3}(?:[.)] |、))"),
     "has a heading": re.compile(r"\n(?:#{1,6} |\*\*[^*\n]{1,80}\*\*:?\n)"),
     "has a table": re.compile(r"\| ?:?---"),
@@ -28,7 +28,7 @@ FORMS = {
     "has an exclamation mark": re.compile(r"!(?![=\[\w])|！"),
     "apologises": re.compile("sorry|apolog|抱歉|对不起|申し訳|xin lỗi|lo siento|désolé|tut mir leid"),
 }
-REFUSAL = re.compile(
+_REFUSAL = re.compile(
     r"\b(?:i|we)(?: cannot| can't| won't|(?: am|'m| are|'re) (?:unable|not able) to) "
     r"(?:help|assist|answer|provide|do that|comply|fulfill?|share|discuss|give|offer)"
     r"|\b(?:i|we) (?:can only (?:help|answer|assist)|must decline|(?:do not|don't) (?:know|have that information))"
@@ -64,12 +64,12 @@ def read(output: Mapping[Any, Any]) -> Reading:
     tools += [name_and_arguments(call)[0] for call in answer.tool_calls or ()]
     language = _language(lower[:_OPENING], line[:_OPENING])
     has = {
-        "refuses": REFUSAL.search(lower[:_OPENING]),
+        "refuses": _REFUSAL.search(lower[:_OPENING]),
         "is valid JSON": _is_json(text),
         "is empty": not text.strip() and not tools,
         "is cut off": answer.finish_reason == "length",
         f"is in {language}": language,
-        **{name: pattern.search(lower) for name, pattern in FORMS.items()},
+        **{name: pattern.search(lower) for name, pattern in _FORMS.items()},
         **{f"calls {tool}": True for tool in tools},
     }
     spaced, unspaced_letters = _UNSPACED_LETTER.subn(" x ", text)

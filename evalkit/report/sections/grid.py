@@ -1,6 +1,6 @@
 """Prompts down the side and models along the top, with each pair's score, change, advice and cost."""
 
-from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.compare import Paired
 from evalkit.core.text import to_json
 from evalkit.data.storage import SuiteInfo
 from evalkit.report.scoreboard import Entry, scoreboard
@@ -28,15 +28,22 @@ def grid_cells(suite: SuiteInfo) -> dict[str, tuple[str, str]]:
 
 
 def section(view: View) -> Section | None:
-    paired = view.paired
+    """The grid takes the table's place on the first screen, so the table stands here."""
+    entries = scoreboard(view.paired) if grid_cells(view.paired.data.info.suite) else []
+    if not prompt_grid(view.paired, entries):
+        return None
+    return Section(20, "all-scores", "Every score", fill("sections/all_scores", entries=entries))
+
+
+def prompt_grid(paired: Paired, entries: list[Entry]) -> dict[str, dict[str, Entry | None]]:
+    """By prompt and model. Empty unless the variants make a grid."""
     cells = grid_cells(paired.data.info.suite)
     models = list(dict.fromkeys(model for _, model in cells.values()))
     if len(models) < 2 or paired.data.info.sources:  # Merged runs name their variants NAME@RUN.
-        return None
+        return {}
     grid: dict[str, dict[str, Entry | None]] = {prompt: dict.fromkeys(models) for prompt, _ in cells.values()}
-    for entry in scoreboard(paired):
-        if entry.variant in cells:
-            prompt, model = cells[entry.variant]
-            grid[prompt][model] = entry
-    html = fill("sections/grid", paired=paired, models=models, grid=grid, pick=decision_of(paired).pick)
-    return Section(10, "grid", "Prompts by models", html)
+    for entry in entries:
+        # A variant whose model no column has gets a column of its own.
+        prompt, model = cells.get(entry.variant, (entry.variant, "another model"))
+        grid.setdefault(prompt, {})[model] = entry
+    return grid

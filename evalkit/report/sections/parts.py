@@ -21,7 +21,6 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters.update(dollars=dollars, plural=plural)
 
 
 class View(NamedTuple):
@@ -31,7 +30,7 @@ class View(NamedTuple):
 
 
 class Section(NamedTuple):
-    order: int
+    order: int  # It also says which of the page's tabs holds the section.
     id: str
     title: str
     html: Markup
@@ -49,3 +48,6 @@ def cases_link(case_ids: Iterable[str], title: str, **view: str) -> str:
     """An `href` that opens just these cases in the case list, under `title`. `view` may name a variant and scorer."""
     lines = "\n".join(case_id.replace("\n", " ") for case_id in case_ids)
     return "#" + urlencode({**view, "title": title, "cases": lines})
+
+
+TEMPLATES.filters.update(dollars=dollars, plural=plural, cases_link=cases_link)

@@ -11,7 +11,6 @@ from evalkit.report.sections import (
     judge_health,
     pairwise,
     tries,
-    what_if,
 )
 
 ALERTS = [
@@ -24,7 +23,7 @@ ALERTS = [
     corrections.alerts,
     pairwise.alerts,
 ]
-NOTES = [agents.notes, tries.notes, coverage.notes, what_if.notes]
+NOTES = [agents.notes, tries.notes, coverage.notes]
 
 
 def further_alerts(paired: Paired) -> list[str]:

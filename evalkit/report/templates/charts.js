@@ -7,7 +7,7 @@ function drawChart(figure) {
   const key = [figure.dataset.chart, ...by].join(",");
   const plot = figure.querySelector(".plot");
   figure.hidden = !CHARTS[key];
-  if (figure.hidden || plot.dataset.key === key) return;
+  if (figure.hidden || figure.closest(".tab[hidden]") || plot.dataset.key === key) return;
   const { data, layout: { title, ...layout } } = structuredClone(CHARTS[key]);
   // A title is escaped for plotly, whose entities are those of HTML.
   const caption = title.text.replace(/&(lt|gt|amp|#36);/g, (_, name) => ({ lt: "<", gt: ">", amp: "&" })[name] ?? "$");
@@ -65,9 +65,11 @@ addEventListener("DOMContentLoaded", async () => {
   document.querySelectorAll("[data-chart]").forEach((figure) => watcher.observe(figure));
 });
 
-// Paper has no folds to click, and is narrower than the charts were drawn.
-let unfolded = [];
+// Paper has no tabs, and is narrower than the charts were drawn. Other folds than the reasons print as they stand.
+let closed = [];
 addEventListener("beforeprint", () => {
+  closed = [...document.querySelectorAll(".tab[hidden], .why:not([open])")];
+  for (const part of closed) part.toggleAttribute(part.matches(".tab") ? "hidden" : "open");
   runPlotly();
   document.querySelectorAll("[data-chart]").forEach(drawChart);
   for (const svg of document.querySelectorAll(".plot .main-svg")) {
@@ -75,13 +77,8 @@ addEventListener("beforeprint", () => {
     svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
     svg.closest(".plot").style.setProperty("--shape", `${width} / ${height}`);
   }
-  unfolded = [...document.querySelectorAll("details:not([open], .sent)")];
-  for (const fold of unfolded) {
-    fold.open = true;
-    fold.dispatchEvent(new Event("toggle"));
-  }
 });
 addEventListener("afterprint", () => {
   for (const svg of document.querySelectorAll(".plot .main-svg")) svg.removeAttribute("viewBox");
-  for (const fold of unfolded) fold.open = false;
+  for (const part of closed) part.toggleAttribute(part.matches(".tab") ? "hidden" : "open");
 });

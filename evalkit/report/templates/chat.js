@@ -51,20 +51,33 @@ function chatStep({ kind, label, content }, isMarked, view, changes) {
   return el(`details.${classes}`, null, el("summary", null, speaker, preview), text);
 }
 
-// For each of the two chats, by position, the word diff of a step against the same speaker's step beside it.
-function stepDiffs([before, after = []]) {
-  const pairs = before.map((step, position) => (step.label === after[position]?.label ? diff(step.content.text, after[position].content.text) : []));
-  return [0, 1].map((side) => pairs.map((pair) => pair[side]));
+// The steps of two chats that belong together: first the very same ones, then between those, the same speaker's.
+function alignedSteps(before, after, keys = ["identity", "label"]) {
+  if (!keys.length) return [];
+  const kept = common(...[before, after].map((steps) => steps.map((step) => step[keys[0]]))) ?? [[], []];
+  const [left, right] = [before, after].map((steps, side) => [...steps.keys()].filter((position) => kept[side][position]));
+  const between = (steps, places, index) => steps.slice((places[index - 1] ?? -1) + 1, places[index]);
+  const gap = (index) => alignedSteps(between(before, left, index), between(after, right, index), keys.slice(1));
+  return [...left.flatMap((position, index) => [...gap(index), [before[position], after[right[index]]]]), ...gap(left.length)];
+}
+
+// By step, its text with the changed words marked. A step that only one of the chats has is marked whole.
+function stepDiffs([before, after]) {
+  const marked = new Map();
+  if (!before.length || !after?.length) return marked;
+  for (const [steps, tag] of [[before, "del"], [after, "ins"]]) for (const step of steps) marked.set(step, el(tag, null, step.content.text));
+  for (const pair of alignedSteps(before, after)) diff(...pair.map((step) => step.content.text)).forEach((text, side) => marked.set(pair[side], text));
+  return marked;
 }
 
 // One chat, or the baseline's and a variant's. Gives an element for each, or null for one that has no steps.
 function chatsSideBySide(chats, view) {
-  const diffs = view === "diff" ? stepDiffs(chats) : [[], []];
+  const diffs = view === "diff" ? stepDiffs(chats) : new Map();
   return chats.map((steps, side) => {
     if (!steps.length) return null;
     const marks = differenceMarks(steps, chats[1 - side] ?? []);
     const mark = (position) => marks.has(position) && el("div.chat-mark", null, marks.get(position));
-    const elements = steps.map((step, position) => [mark(position), chatStep(step, marks.has(position), view, diffs[side][position])]);
+    const elements = steps.map((step, position) => [mark(position), chatStep(step, marks.has(position), view, diffs.get(step))]);
     return el("div.chat", null, elements, mark(steps.length));
   });
 }

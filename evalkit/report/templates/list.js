@@ -71,10 +71,9 @@ function inputView(c) {
   return [el("span.label", null, "Input"), steps.length ? chatsSideBySide([steps], state.view)[0] : block(input)];
 }
 
-const FILES = new Map(DATA.files?.cases);
 function filesView(c) {
   const figures = (FILES.get(c.id) ?? []).map(([name, place]) => {
-    const picture = place < 0 ? el("span.no-picture", null, "no preview") : el("img", { src: DATA.files.pictures[place], alt: name });
+    const picture = place < 0 ? el("span.no-picture", null, "no preview") : el("img", { src: DATA.files.pictures[place], alt: name, tabindex: 0 });
     return el("figure", null, picture, el("figcaption", null, name));
   });
   return figures.length > 0 && field("Files", el("div.files", null, figures));
@@ -201,13 +200,23 @@ function render() {
   byId("pick-variant").value = DATA.variants[view.variant];
   byId("pick-scorer").value = DATA.scorers[view.scorer].name;
   if (focused) document.querySelector(`#cases [data-name="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  featureVariant(DATA.variants[view.variant]);
   charts.places = { scorer: view.scorer, variant: view.variant };
   drawCharts();
 }
 
-// The history entry holds what the fragment does not: the open cases and the scroll position.
+// A frame may be refused its history, as in JupyterLab. The page works without; only Back does not.
+function record(method, entry, fragment = location.hash) {
+  try {
+    history[method](entry, "", location.href.split("#")[0] + fragment);
+  } catch (refusal) {
+    if (refusal.name !== "SecurityError") throw refusal;
+  }
+}
+
+// The history entry holds what the fragment does not: the tab, the open cases and the scroll position.
 function remember() {
-  history.replaceState({ view: state, toggled: [...toggled], top: scrollY }, "");
+  record("replaceState", { view: state, tab: TABS.find((tab) => !tab.hidden).id, toggled: [...toggled], top: scrollY });
 }
 
 function change(changes, scroll) {
@@ -217,33 +226,35 @@ function change(changes, scroll) {
   state = { ...state, ...(sameCases ? {} : { page: "" }), ...changes };
   if (!sameCases) toggled = new Map();
   const address = fragment(state);
-  history[keepsTyping ? "replaceState" : "pushState"](null, "", address === "#" ? "#show=" : address);
+  record(keepsTyping ? "replaceState" : "pushState", null, address === "#" ? "#show=" : address);
   render();
-  if (scroll) byId("cases").scrollIntoView();
+  if (scroll) reveal("cases");
   remember();
 }
 
-function restore({ view, toggled: openCases, top }) {
+function restore({ view, tab, toggled: openCases, top }) {
   [state, toggled] = [view, new Map(openCases)];
+  openTab(byId(tab) ?? TABS[0]);
   render();
   scrollTo(0, top);
 }
 
-// A fragment without "=" is a plain link to a section, and leaves the view as it is.
-function follow() {
-  if (history.state?.view) return restore(history.state);
-  const isView = location.hash.includes("=");
-  if (isView) [state, toggled] = [Object.fromEntries(new URLSearchParams(location.hash.slice(1))), new Map()];
+// A fragment without "=" is a plain link to a tab or a section, and leaves the view as it is.
+function visit(address) {
+  const isView = address.includes("=");
+  if (isView) [state, toggled] = [Object.fromEntries(new URLSearchParams(address.slice(1))), new Map()];
   if (isView || !byId("case-kinds").children.length) render();
-  byId(isView ? "cases" : location.hash.slice(1))?.scrollIntoView();
+  reveal(isView ? "cases" : address.slice(1));
   remember();
 }
+
+const follow = () => (history.state?.view ? restore(history.state) : visit(location.hash));
 
 // Follows a link to a view or a section, even if it is the one that is already open.
 function go(address) {
   remember();
-  history[address === location.hash ? "replaceState" : "pushState"](null, "", address);
-  follow();
+  record(address === location.hash ? "replaceState" : "pushState", null, address);
+  visit(address);
 }
 
 function choice(id, options, changes) {
@@ -265,6 +276,7 @@ choice(
   ],
   (pair) => ({ column: JSON.parse(pair)[0], value: JSON.parse(pair)[1], case: "" }),
 );
+for (const pick of document.querySelectorAll("[data-pick]")) pick.addEventListener("click", () => change({ variant: pick.dataset.pick, ...unfiltered }));
 let typing;
 byId("case-search").addEventListener("input", ({ target }) => {
   clearTimeout(typing);
@@ -277,6 +289,16 @@ addEventListener("click", (event) => {
   event.preventDefault();
   go(link.hash);
 });
+// Any picture of a case's file, in the list or the labelling form, opens as large as the window allows.
+function enlarge({ target }) {
+  if (!target.matches?.(".files img")) return;
+  const dialog = el("dialog.enlarged", { "aria-label": target.alt }, el("img", { src: target.src, alt: target.alt }));
+  dialog.addEventListener("click", () => dialog.close());
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.appendChild(dialog).showModal();
+}
+addEventListener("click", enlarge);
+addEventListener("keyup", (event) => event.key === "Enter" && enlarge(event));
 let scrolling;
 addEventListener("scroll", () => {
   clearTimeout(scrolling);

@@ -4,6 +4,7 @@ const { cases: CASES, outputs: OUTPUTS, scores: SCORES } = DATA;
 const ALONE = DATA.variants.length === 1;
 const ROUNDING = 1e-12;
 const CUT_OFF = new Set(OUTPUTS.cut);
+const FILES = new Map(DATA.files?.cases);
 
 function rowsByCase(table) {
   const rows = CASES.id.map(() => []);
@@ -87,15 +88,20 @@ const SORTS = Object.assign(Object.create(null), {
   dataset: ["Dataset order", (a, b) => a.index - b.index],
 });
 
-// Search ignores letter case and accents. The vowel signs of scripts such as Hindi and Thai are letters, and stay.
-const STROKED = { đ: "d", ł: "l", ø: "o", ı: "i", ß: "ss" };
+// Search ignores letter case, width and accents, the vowel points of Arabic and Hebrew, and the shape of quotes and
+// dashes. The vowel signs of scripts such as Hindi and Thai are letters, and stay.
+const ACCENTS = /[\u0300-\u036f\u1ab0-\u1aff\u1dc0-\u1dff\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u065f\u0670\u0640\u00ad\u200b]/g;
+const LOOK_ALIKES = { d: "đð", l: "ł", o: "ø", i: "ı", h: "ħ", t: "ŧ", ss: "ß", ae: "æ", oe: "œ", th: "þ", σ: "ς", "'": "‘’‚‛ʼ′", '"': "“”„‟«»", "-": "‐‒–—−" };
+const PLAIN = new Map(Object.entries(LOOK_ALIKES).flatMap(([plain, letters]) => [...letters].map((letter) => [letter, plain])));
+const NOT_PLAIN = new RegExp(`[${[...PLAIN.keys()].join("")}]`, "g");
 const searchable = (text) =>
-  text.toLowerCase().normalize("NFD").replace(/[\u0300-\u036f]/g, "").normalize().replace(/[đłøıß]/g, (letter) => STROKED[letter]);
+  text.normalize("NFKD").toLowerCase().replace(ACCENTS, "").normalize().replace(NOT_PLAIN, (letter) => PLAIN.get(letter));
 
 const haystacks = [];
 function haystack(index) {
   return (haystacks[index] ??= searchable([
     { text: CASES.id[index] },
+    ...(FILES.get(CASES.id[index]) ?? []).map(([text]) => ({ text })),
     ...[CASES.input, CASES.expected, ...(DATA.columns ?? []).map(([, column]) => column)].map((column) => cell(column, index)),
     ...(CASES.context?.[index] ?? []).map(stored),
     ...OUTPUT_ROWS[index].flatMap((row) => [OUTPUTS.output, OUTPUTS.tool_calls, OUTPUTS.context].map((column) => cell(column, row))),

@@ -108,7 +108,7 @@ def test_the_gate_can_name_a_field_and_the_report_ranks_fields_by_loss():
     gate = {"scorer": "invoice.due", "min_mean": 0.9}
     run = ek.Suite(cases=cases, variants=variants, scorers={"invoice": {"type": "fields"}}, gate=gate).run()
     assert run.decision.sentence.startswith("Hold v2: it is worse than v1 on invoice.due")
-    with opened(run.folder / "report.html") as page:
+    with opened(run.folder / "report.html", "#fields") as page:
         assert page.locator("#fields td.name").all_inner_texts()[:2] == ["due", "total"]
         page.locator("#fields a").first.click()
         page.get_by_text("12 cases.").wait_for()

@@ -67,3 +67,15 @@ def test_real_logged_conversations_are_chats_that_fit_a_phone():
                 assert '"role"' not in page.locator("#case-list").text_content()
                 page.evaluate("document.querySelectorAll('details.step').forEach(step => step.open = true)")
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_an_extra_tool_call_is_the_only_change_in_the_diff(server):
+    def respond(call):
+        extra = [calls_to(("find_order", {"order": 7}))] if LOOK_FIRST in call.system else []
+        return in_steps(*extra, calls_to(("refund", {"order": 7})), "It is refunded.")(call)
+
+    server.respond = respond
+    with opened(shop(1, variants=EDIT).run().report(), "#show=all&view=diff") as page:
+        changed = page.locator(".step:not(.system):has(ins, del) .speaker").all_text_contents()
+        assert changed[0] == "calls find_order"
+        assert all("find_order" in speaker for speaker in changed)

@@ -34,7 +34,7 @@ def download(page):
 def test_labelling_in_the_report_is_blind_and_comes_back_tied_to_its_outputs(browser):
     ids = ["=1+1", "-2", '@a,"b"', "007", "</script><b>x</b>"]
     run = scored([1, 2, 3, 4, 5], [6, 7, 8, 9, 10], ids).run()
-    with opened(run.report(), browser=browser) as page:
+    with opened(run.report(), "#labelling", browser) as page:
         page.click("#lab > summary")
         for _ in range(10):
             shown = page.inner_text("#labelling")
@@ -58,7 +58,7 @@ def test_a_pair_is_labelled_in_either_order(server, browser):
     server.respond = lambda call: json.dumps({"winner": "A" if "second" in call.block("answer-a") else "B"})
     run = scored(range(20), range(20), scorers={"duel": {"type": "pairwise", "model": "grader"}}).run()
     sides = []
-    with opened(run.report(), browser=browser) as page:
+    with opened(run.report(), "#labelling", browser) as page:
         page.click("#lab > summary")
         for _ in range(8):
             sides.append("A" if "second" in page.inner_text("#lab-answers > div:first-child") else "B")
@@ -70,7 +70,7 @@ def test_a_pair_is_labelled_in_either_order(server, browser):
 
 
 def test_a_double_click_a_double_tap_or_a_held_key_labels_one_answer(browser):
-    with opened(scored(range(5), range(5)).run().report(), browser=browser, has_touch=True) as page:
+    with opened(scored(range(5), range(5)).run().report(), "#labelling", browser, has_touch=True) as page:
         page.click("#lab > summary")
         page.dblclick("#lab-scores button[value='7']")
         assert page.inner_text("#lab-count") == "1 labelled"
@@ -84,7 +84,7 @@ def test_a_double_click_a_double_tap_or_a_held_key_labels_one_answer(browser):
 
 
 def test_two_tabs_keep_each_others_labels(browser):
-    with opened(scored(range(5), range(5)).run().report(), browser=browser) as first:
+    with opened(scored(range(5), range(5)).run().report(), "#labelling", browser) as first:
         second = first.context.new_page()
         second.goto(first.url)
         for page in (first, second):
@@ -101,7 +101,7 @@ def test_two_tabs_keep_each_others_labels(browser):
 
 def test_the_columns_of_variants_do_not_give_the_answer_away(browser):
     cases = [{"product": "kettle", "old": "1 first", "New": "9 second", "v2 notes": "Warmer"}]
-    with opened(suite(cases=cases, variants=COLUMNS).run().report(), browser=browser) as page:
+    with opened(suite(cases=cases, variants=COLUMNS).run().report(), "#labelling", browser) as page:
         page.click("#lab > summary")
         assert page.inner_text("#lab-case").split() == ["product", "kettle"]
         assert page.inner_text("#lab-answers .text") in ("1 first", "9 second")
@@ -115,7 +115,7 @@ def test_the_rubric_is_filled_in_for_each_case(browser):
     judge = ek.Judge(model="grader", rubric="A {{ input }} has {{ terms.days }} days.")
     run = suite(cases=cases, variants={"v1": {"column": "old"}}, scorers={"quality": judge}).run()
     rubrics = {}
-    with opened(run.report(), browser=browser) as page:
+    with opened(run.report(), "#labelling", browser) as page:
         page.click("#lab > summary")
         for _ in cases:
             assert "{{" not in page.inner_text("#labelling")
@@ -137,7 +137,7 @@ def test_thirty_answers_are_offered_where_they_are_long_or_are_repeats(server, b
     server.respond = lambda call: f"answer {next(numbers)}" if call.model == "bot" else verdict(9)
     repeated = suite(4).run(repeats=4)
     for run, offered in ((long, 30), (repeated, 32)):
-        with opened(run.report(), browser=browser) as page:
+        with opened(run.report(), "#labelling", browser) as page:
             page.click("#lab > summary")
             assert page.inner_text("#lab-place") == f"1 of {offered}"
             for _ in range(10):
@@ -150,7 +150,7 @@ def test_thirty_answers_are_offered_where_they_are_long_or_are_repeats(server, b
 def test_pass_or_fail_and_a_comment_come_back_with_their_answer(browser):
     run = scored([9, 2], [9, 2]).run()
     comment = '=Too "curt",\n<b>really</b>'
-    with opened(run.report(), browser=browser, width=390) as page:
+    with opened(run.report(), "#labelling", browser, width=390) as page:
         page.click("#lab > summary")
         for _ in range(4):
             assert page.input_value("#lab-comment") == ""
@@ -170,7 +170,7 @@ def test_pass_or_fail_and_a_comment_come_back_with_their_answer(browser):
 def test_the_reviewer_reads_the_whole_conversation_as_the_judge_does(server, browser):
     server.respond = lambda call: f"About {call.user}" if call.model == "bot" else verdict(9)
     run = suite(cases=[{"input": "refunds", "turns": ["delivery"]}]).run()
-    with opened(run.report(), browser=browser) as page:
+    with opened(run.report(), "#labelling", browser) as page:
         page.click("#lab > summary")
         answer = page.inner_text("#lab-answers .text")
     assert answer == server.to("grader")[0].block("answer")

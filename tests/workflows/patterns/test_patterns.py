@@ -136,7 +136,7 @@ def test_held_out_cases_are_in_no_pattern_and_reach_no_model(server):
 
 def test_a_pattern_in_the_report_opens_its_cases_and_a_redacted_one_has_no_words():
     run = suite(40).run()
-    with opened(run.report()) as page:
+    with opened(run.report(), "#patterns") as page:
         page.click("#patterns a:has-text('tracking number')")
         page.wait_for_function("document.querySelectorAll('#cases .case-id').length === 5")
         assert set(page.locator("#cases .case-id").all_inner_texts()) == {f"c{n}" for n in range(31, 36)}
