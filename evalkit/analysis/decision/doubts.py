@@ -14,7 +14,6 @@ from evalkit.analysis.stats import paired_test
 
 OFTEN_FLIPS = 0.25  # A pairwise judge that changes this share of its verdicts with the order follows position.
 MOST_HOLDOUT_USES = 5  # Of more confirmations than this, one may well pass by luck.
-_MORE_SILENT = 0.1  # A rise in the share of answers that assert nothing.
 
 
 def doubts(gated: GatedRun, score_checks: ScoreChecks, standing: Standing) -> Iterator[Check]:
@@ -32,6 +31,7 @@ def doubts(gated: GatedRun, score_checks: ScoreChecks, standing: Standing) -> It
     yield from soundness.lopsided_failures(paired, variant, paired.baseline, ungated)
     yield from soundness.lopsided_failures(paired, paired.baseline, variant, list(paired.scales))
     yield from _unsound_gains(paired, score_checks, standing)
+    yield from _falls_silent(paired, standing)
     yield from _gains_at_a_price(paired, standing)
     yield from _blind_judges(paired, standing)
     if (record := paired.data.info.tried) and record.refuted:
@@ -86,27 +86,25 @@ def _marks_its_own_work(paired: Paired, scorer: str, variant: str) -> Check | No
     return _doubt("gain", variant, "only the verifier that guided it finds it better", message, scorer)
 
 
-def _says_less(paired: Paired, scorer: str, variant: str) -> Check | None:
-    if scorer not in hallucinations.grounded(paired.data):
-        return None
-    rates = hallucinations.rates(paired.data)
-    rates = rates[rates["scorer"] == scorer].set_index("variant")
-    silent = rates["silent"] / rates["answers"]
-    rise = silent[variant] - silent[paired.baseline]
-    if rise < max(_MORE_SILENT, paired.test(scorer, variant).mean / 2):
-        return None
-    message = (
-        f"{silent[variant]:.0%} of the answers of {variant} assert nothing, up from {silent[paired.baseline]:.0%}, "
-        f"and those pass {scorer}. Add a scorer that checks whether the question was answered."
-    )
-    return _doubt("gain", variant, f"it may gain on {scorer} only by saying less", message, scorer)
-
-
 _FLAWS_OF_A_GAIN: list[Callable[[Paired, str, str], Check | None]] = [
     _rests_on_few_contexts,
     _marks_its_own_work,
-    _says_less,
 ]
+
+
+def _falls_silent(paired: Paired, standing: Standing) -> Iterator[Check]:
+    """Refusing what the baseline answered soundly does harm that `grounded` cannot see, and may pass for a gain."""
+    variant = standing.variant
+    for scorer in [] if standing.gains else hallucinations.grounded(paired.data):
+        strict = paired.with_silence_as_a_loss(scorer, variant)
+        unguarded = paired.head_to_head(scorer, variant, paired.baseline, paired.comparisons(scorer))
+        if strict and (unguarded.verdict == "better" or strict.verdict == "worse"):
+            message = (
+                f"{variant} has no gain on {scorer} once each sound answer that became silence counts as a loss. "
+                "Add a scorer that checks whether the question was answered."
+            )
+            clause = f"it asserts nothing where {paired.baseline} gave sound answers"
+            yield _doubt("gain", variant, clause, message, scorer)
 
 
 def _gains_at_a_price(paired: Paired, standing: Standing) -> Iterator[Check]:
