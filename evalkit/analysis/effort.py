@@ -18,6 +18,8 @@ COLUMNS = ["variant", "conversations", *_MEANS, "out_of_steps", "cost_usd", "sim
 
 def effort(data: RunData) -> pd.DataFrame:
     """A row for each variant that held conversations. All but `conversations` and `out_of_steps` are means."""
+    if "effort" in data.tables:  # A redacted copy has no transcripts, and brings their counts.
+        return data["effort"]
     outputs = data["outputs"][data["outputs"]["error"].isna()]
     conversing = set(outputs["variant"][outputs["transcript"].notna()])
     if not conversing:

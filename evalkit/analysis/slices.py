@@ -17,6 +17,7 @@ from evalkit.core.text import fold, nfc
 from evalkit.data.storage import RunData
 
 MOST_VALUES = 30
+LEFT_OUT = "(left out)"  # A redacted copy's columns that only tell cases apart end in this, and are no slices.
 _MOST_COLUMNS = 12
 _LONGEST_LABEL = 80
 _TEXTS = ("input", "context", "expected")
@@ -78,7 +79,7 @@ def groups(data: RunData, column: str | None = None) -> Groups:
     for name in cases.columns:
         is_text = any(cases[name].equals(cases[text]) for text in _TEXTS if text in cases)
         is_files = fold(name) == "files" and "files" in data.tables
-        if is_text or is_files or fold(name) in answer_columns:
+        if is_text or is_files or fold(name) in answer_columns or name.endswith(LEFT_OUT):
             continue
         labels = _labels(cases[name].astype(text_dtype()))
         if labels is not None and labels.nunique() > 1 and len(by_column) < _MOST_COLUMNS:

@@ -1,7 +1,7 @@
 """What a run and a comparison both offer: the decision, one case, slices, figures and the report."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -98,15 +98,16 @@ class Results(Scored):
         title: str | None = None,
         note: str | None = None,
         redact: bool = False,
+        keep: str | Sequence[str] = (),
         answers_per_day: float | None = None,
         brief: bool = False,
         what_if: str | Mapping[str, str] | None = None,
     ) -> Path:
         """Write one self-contained HTML file, by default report.html in a run's folder or the working directory.
 
-        `brief` writes one page for stakeholders instead, brief.html. `redact` leaves out inputs, outputs and reasons,
-        and adds -redacted to the default name. `answers_per_day` is the traffic of the monthly projection.
-        `what_if` adds the prices of `Run.what_if`.
+        `brief` writes one page for stakeholders instead, brief.html. `redact` shows only the figures, the prompts and
+        the columns named in `keep`, and adds -redacted to the default name. `answers_per_day` is the traffic of the
+        monthly projection. `what_if` adds the prices of `Run.what_if`.
         """
         paired = self._paired
         if what_if is not None:
@@ -120,6 +121,7 @@ class Results(Scored):
             title=title,
             note=note,
             redact=redact,
+            keep=keep,
             answers_per_day=answers_per_day,
             brief=brief,
         )

@@ -12,7 +12,8 @@ from evalkit.cli.options import OUT_FLAGS, show, show_records
 from evalkit.core.text import notify
 
 app = typer.Typer()
-_RedactOption = Annotated[bool, typer.Option("--redact", help="Leave out inputs, outputs and reasons.")]
+_RedactOption = Annotated[bool, typer.Option("--redact", help="Show only the figures and the prompts.")]
+_KeepOption = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="With --redact, show this column too.")]
 _BriefOption = Annotated[bool, typer.Option("--brief", help="Write one page for stakeholders.")]
 
 
@@ -25,14 +26,15 @@ def compare(
     as_json: options.JsonOption = False,
     output: Annotated[Path | None, typer.Option(*OUT_FLAGS, metavar="FILE", help="Also write a report.")] = None,
     redact: _RedactOption = False,
+    keep: _KeepOption = None,
     brief: _BriefOption = False,
 ) -> None:
     """Compare variants case by case: better, worse or inconclusive."""
     change = ek.compare(*sources, baseline=baseline, scale=scale, cluster=cluster)
     for flag in [*change.flags, *change.decision.warnings] if as_json else ():
         notify(f"Warning: {flag}")
-    if output is not None or redact or brief:
-        notify(f"Report: {change.report(output, redact=redact, brief=brief)}")
+    if output is not None or redact or keep or brief:
+        notify(f"Report: {change.report(output, redact=redact, keep=keep or (), brief=brief)}")
     if as_json:
         show_records(change.summary)
     else:
@@ -51,6 +53,7 @@ def report(
     title: Annotated[str | None, typer.Option(help="By default the suite's name.")] = None,
     note: Annotated[str | None, typer.Option(help="Your own words, shown under the verdict.")] = None,
     redact: _RedactOption = False,
+    keep: _KeepOption = None,
     brief: _BriefOption = False,
     what_if: Annotated[
         list[str] | None,
@@ -61,7 +64,14 @@ def report(
     """Write one self-contained HTML file."""
     listed = {model: name for model, _, name in (pair.rpartition("=") for pair in what_if)} if what_if else None
     path = ek.load(run).report(
-        output, title=title, note=note, redact=redact, answers_per_day=answers_per_day, brief=brief, what_if=listed
+        output,
+        title=title,
+        note=note,
+        redact=redact,
+        keep=keep or (),
+        answers_per_day=answers_per_day,
+        brief=brief,
+        what_if=listed,
     )
     show(path)
 

@@ -120,7 +120,7 @@ def test_a_secret_that_a_tool_returns_reaches_neither_the_model_nor_a_file(serve
     assert SECRET[::-1] not in everything(run) + json.dumps([call.body for call in server.requests])
 
 
-def test_a_redacted_report_keeps_only_what_is_known_to_be_safe_and_is_a_file_of_its_own():
+def test_a_redacted_report_keeps_no_column_and_is_a_file_of_its_own():
     cases = [
         {
             "input": f"question {n}",
@@ -140,4 +140,4 @@ def test_a_redacted_report_keeps_only_what_is_known_to_be_safe_and_is_a_file_of_
     assert all(text in whole for text in ("PRIVATE-note", "PRIVATE-name", "5550100"))
     assert "PRIVATE-" not in redacted
     assert "5550100" not in redacted
-    assert all(text in redacted for text in ("shipping", "stars"))
+    assert not any(text in redacted for text in ("shipping", '"stars"'))

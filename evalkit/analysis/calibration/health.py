@@ -36,7 +36,7 @@ def lengths(data: RunData) -> pd.DataFrame | None:
     """Case by variant: characters in the answer, from the outputs or from a table's `output_chars`."""
     outputs, scores = data["outputs"], data["scores"]
     if not outputs.empty:
-        rows, sizes = outputs, outputs["output"].str.len()
+        rows, sizes = outputs, outputs.get("output_chars", outputs["output"].str.len())
     elif "output_chars" in scores:
         rows, sizes = scores, pd.to_numeric(scores["output_chars"], errors="coerce")
     else:
@@ -95,7 +95,9 @@ def repeats(paired: Paired, scorer: str) -> dict[str, Repeats]:
 
     texts = outputs["output"].fillna("") + "\0" + outputs["tool_calls"].fillna("")
     texts += "\0" + outputs["transcript"].fillna("")  # Different conversations often end in the same words.
-    answers = outputs[KEYS].assign(answer=texts.factorize()[0])
+    answers = outputs[KEYS].assign(
+        answer=outputs.get("answer", texts.factorize()[0])
+    )  # A redacted copy numbers its own.
     judged = scores.merge(answers, on=KEYS) if len(answers) else scores.iloc[:0].assign(answer=0)
     keys = ["answer"]
     if paired.scales[scorer].unit == "pair":

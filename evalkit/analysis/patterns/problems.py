@@ -48,6 +48,8 @@ def problems(paired: Paired) -> pd.DataFrame:
 
 def _mistake(row: dict[str, Any], failure: str | None, kind: str) -> str:
     """What went wrong, where the run stores that as data. Empty where only the reason's words can tell."""
+    if "pattern" in row:  # A redacted copy has no reasons, and brings its grouping.
+        return str(row["pattern"] or "")
     if failure:
         return f"Failed answer: {failed_answer(failure).message}"
     detail = json.loads(row["detail"] or "{}")

@@ -194,6 +194,7 @@ class RunData:
     file_sources: dict[str, Path] = field(default_factory=dict)  # By hash, the cases' files that are not yet stored.
     labels: list[Label] = field(default_factory=list)  # Some may be of answers that have changed since.
     labels_fault: str | None = None  # Why the folder's labels could not be read.
+    redaction: str = ""  # In a redacted copy, a sentence on what it kept.
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         return self.tables[name] if name in self.tables else empty_table(name).copy(deep=False)
@@ -209,6 +210,11 @@ class RunData:
         changes: dict[str, Any] = {"held_out": [], "decided_on_held_out": False, "early_stop": None}
         labels = [label for label in self.labels if label.case_id not in self.info.held_out]
         return replace(self, info=self.info.model_copy(update=changes), tables=tables, labels=labels)
+
+    @property
+    def has_answers(self) -> bool:
+        """A table of scores has none, and nor has a redacted copy."""
+        return bool(self["outputs"]["output"].notna().any())
 
     @property
     def variants(self) -> list[str]:

@@ -51,8 +51,6 @@ def section(view: View) -> Section | None:
     record = data.info.blame
     if not record or record.variant not in view.paired.variants:
         return None
-    if view.redact and record.outcome == "unfinished":  # The cause is an error's message, which may quote an answer.
-        record = record.model_copy(update={"summary": "Blame did not finish, so nothing is blamed."})
     cut = len(data["blame"]) - _MOST_HUNKS
     html = fill("sections/blame", record=record, hunks=hunks(data), cut=cut, reverted=reverted_texts(data))
     return Section(16, "blame", "What did the damage", html)

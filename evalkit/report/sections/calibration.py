@@ -134,19 +134,18 @@ def render_text(calibrated: Calibrated) -> str:
     return "\n".join(lines + [f"Note: {note}" for note in calibrated.notes])
 
 
-def render_html(calibrated: Calibrated, redact: bool = False) -> Markup:
+def render_html(calibrated: Calibrated) -> Markup:
     worst = calibrated.disagreements(_WORST_SHOWN).head(_MOST_SHOWN).to_dict("records")
     for row in worst:
         row["label"] = _label(row["label"], row["scorer"], calibrated)
         for name in ("input", "output", "reason", "comment"):
-            row[name] = shorten(row[name], 600) if isinstance(row[name], str) and not redact else ""
+            row[name] = shorten(row[name], 600) if isinstance(row[name], str) else ""
     return fill(
         "sections/calibration",
         calibrated=calibrated,
         findings=_findings(calibrated),
-        between_raters=[] if redact else _between_raters(calibrated, _MOST_SHOWN),
+        between_raters=_between_raters(calibrated, _MOST_SHOWN),
         worst=worst,
-        redact=redact,
         figure=_figure,
         standing=_standing,
         basis=_basis,
@@ -158,7 +157,7 @@ def section(view: View) -> Section | None:
     if not view.paired.data.labels:
         return None
     try:
-        html = render_html(Calibrated(view.paired, view.paired.data.labels), view.redact)
+        html = render_html(Calibrated(view.paired, view.paired.data.labels))
     except EvalkitError as error:
         html = Markup('<p class="alert">The labels kept with this run cannot be used: {}</p>').format(error)
     return Section(72, "calibration", "The judge against the labels", html)

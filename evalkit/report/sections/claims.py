@@ -56,14 +56,14 @@ def section(view: View) -> Section | None:
         calls, premium = judging_calls(data, name), settings.get("premium")
         if len(calls):
             staged[name] = (correction_outcomes.stages(calls, premium).to_dict("records"), premium)
-    marked = [] if view.redact else list(_marked(data, answers))
+    marked = list(_marked(data, answers)) if data.has_answers else []
     html = fill(
         "sections/claims",
         rates=table[table["variant"].isin(variants)].to_dict("records"),
         staged=staged,
         failing=[answer for answer in marked if answer["failed"]],
         passing=[answer for answer in marked if not answer["failed"]],
-        left_out=0 if view.redact else len(answers) - len(marked),
+        left_out=len(answers) - len(marked) if data.has_answers else 0,
     )
     return Section(55, "claims", "Hallucinations", html)
 

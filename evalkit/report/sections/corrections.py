@@ -50,7 +50,7 @@ def section(view: View) -> Section | None:
     table, serving = correction_outcomes.outcomes(data), spend.serving_calls(data)
     parts = []
     for name, keys in variants.items():
-        answers, count = ([], 0) if view.redact else _rewrites(data, name)
+        answers, count = _rewrites(data, name) if data.has_answers else ([], 0)
         stages = correction_outcomes.stages(serving[serving["variant"] == name], keys.get("premium"))
         parts.append(
             {

@@ -27,7 +27,7 @@ def template_values(data: RunData, linked: bool) -> dict[str, Any]:
     untested = [line for line in lines if line["status"] == "untested"]
     prices = [line["usd_per_1000_calls"] for line in untested]
     return {
-        "summary": record and record.summary,
+        "summary": (record and record.summary) or _status_counts(data),
         "lines": lines,
         "inputs": {case["case_id"]: _last_words(case["input"]) for case in records(data["cases"])},
         "priced": any(line["usd_per_1000_calls"] != 0 for line in lines),
@@ -54,8 +54,6 @@ def section(view: View) -> Section | None:
     if data.info.coverage is None:
         return None
     values = template_values(data, linked=True)
-    if view.redact:  # The stored summary can quote an error, and an error can quote an answer.
-        values |= {"summary": _status_counts(data), "inputs": {}}
     return Section(14, "coverage", "Which lines the cases test", fill("sections/coverage", **values))
 
 

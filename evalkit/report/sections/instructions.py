@@ -71,14 +71,14 @@ def _count(tally: Tally, verdicts: list[Verdict], **view: str) -> _Count:
     return _Count(f"{count_followed(verdicts):,} of {len(verdicts):,}", cases_link(case_ids, title, **view))
 
 
-def as_html(paired: Paired, linked: bool = False, redact: bool = False) -> Markup:
+def as_html(paired: Paired, linked: bool = False) -> Markup:
     """Empty if the run has no such scorer. With `linked`, each count leads to the report's case list."""
     cards = _cards(paired)
-    return fill("sections/instructions", cards=cards, linked=linked, redact=redact) if cards else Markup()
+    return fill("sections/instructions", cards=cards, linked=linked) if cards else Markup()
 
 
 def section(view: View) -> Section | None:
-    html = as_html(view.paired, linked=True, redact=view.redact)
+    html = as_html(view.paired, linked=True)
     return Section(11, "instructions", "The prompt, sentence by sentence", html) if html else None
 
 

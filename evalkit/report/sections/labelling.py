@@ -163,7 +163,7 @@ def _choices(scale: Scale) -> list[tuple[float, str]]:
 def section(view: View) -> Section | None:
     data = view.paired.data
     # Labels are kept with one run, so a page that joins several has nowhere to send them.
-    if view.redact or data.info.sources or data["outputs"].empty or not judges(data):
+    if data.info.sources or not data.has_answers or not judges(data):
         return None
     scorer = judges(data)[0]
     sample = _sample(data, scorer)

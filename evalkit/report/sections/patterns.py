@@ -1,6 +1,5 @@
 """The patterns in the report, the comment and the terminal."""
 
-from dataclasses import replace
 from typing import Any
 
 from markupsafe import Markup
@@ -21,15 +20,10 @@ def _named(patterns: list[Pattern]) -> list[Pattern]:
     return [pattern for pattern in patterns if pattern.name != OTHER]
 
 
-def _shown_name(pattern: Pattern, place: int, redact: bool) -> str:
-    """A name is made of the reasons' words, so a redacted page has a number in its place."""
-    return f"Pattern {place} of {pattern.scorer}" if redact and pattern.scorer else pattern.name
-
-
-def _example(pattern: Pattern, redact: bool) -> str | None:
+def _example(pattern: Pattern) -> str | None:
     """The typical reason, unless the name already says it."""
     example = " ".join((pattern.example or "").split())
-    if redact or not example or pattern.name.endswith(example.removesuffix(".")):
+    if not example or pattern.name.endswith(example.removesuffix(".")):
         return None
     return shorten(example, _LONGEST_EXAMPLE)
 
@@ -66,20 +60,18 @@ def render_text(paired: Paired, patterns: list[Pattern], grouping: Grouping) -> 
     lines = [_method(patterns, grouping)]
     for pattern in patterns:
         lines += ["", pattern.name, f"  {_counts(pattern)}"]
-        if example := _example(pattern, redact=False):
+        if example := _example(pattern):
             lines.append(f"  For example: {example}")
     notes = [f"Note: {note}" for note in notes_on(paired, patterns, grouping)]
     return "\n".join([*lines, *[""] * bool(notes), *notes])
 
 
-def render_html(
-    paired: Paired, patterns: list[Pattern], grouping: Grouping, links: bool = True, redact: bool = False
-) -> Markup:
+def render_html(paired: Paired, patterns: list[Pattern], grouping: Grouping, links: bool = True) -> Markup:
     named = _named(patterns)
     listed = [*named[:_MOST_SHOWN], *patterns[len(named) :]]
 
-    def row(place: int, pattern: Pattern) -> dict[str, Any]:
-        name = _shown_name(pattern, place, redact)
+    def row(pattern: Pattern) -> dict[str, Any]:
+        name = pattern.name
 
         def link(case_ids: list[str], title: str, variant: str) -> dict[str, Any]:
             view = {"scorer": pattern.scorer} if pattern.scorer else {}
@@ -96,17 +88,16 @@ def render_html(
         ]
         commonest = max(paired.variants, key=lambda variant: len(pattern.cases[variant]), default=paired.baseline)
         href = link(pattern.case_ids, name, commonest)["href"]
-        return {"name": name, "href": href, "example": _example(pattern, redact), "cells": cells}
+        return {"name": name, "href": href, "example": _example(pattern), "cells": cells}
 
-    # An error's message may quote a reply, and so a reason.
-    notes = notes_on(paired, patterns, grouping._replace(notes=()) if redact else grouping)
+    notes = notes_on(paired, patterns, grouping)
     if len(named) > _MOST_SHOWN:
         notes.append(f"`evalkit patterns` lists {plural(len(named) - _MOST_SHOWN, 'smaller pattern')} too.")
     return fill(
         "sections/patterns",
         method=_method(patterns, grouping),
         variants=[paired.baseline, *paired.variants],
-        rows=[row(place, pattern) for place, pattern in enumerate(listed, 1)],
+        rows=list(map(row, listed)),
         notes=notes,
     )
 
@@ -115,12 +106,11 @@ def section(view: View) -> Section | None:
     patterns, grouping = find_patterns(view.paired)
     if not _named(patterns):
         return None
-    return Section(17, "patterns", "Why cases fail", render_html(view.paired, patterns, grouping, redact=view.redact))
+    return Section(17, "patterns", "Why cases fail", render_html(view.paired, patterns, grouping))
 
 
 def main_patterns(view: View) -> list[Pattern]:
-    named = enumerate(_named(find_patterns(view.paired)[0]), 1)
-    return [replace(pattern, name=_shown_name(pattern, place, view.redact)) for place, pattern in named]
+    return _named(find_patterns(view.paired)[0])
 
 
 def comment(paired: Paired) -> list[str]:

@@ -67,7 +67,7 @@ class Masker:
             inherited = kind if kind == "key" else None  # A card's object also holds its brand and the like.
             return {
                 self.text(key): self._value(
-                    cell, kind_of_field(names.get(key, key)) or (kind if key == "number" else inherited)
+                    cell, kind_of_field(names.get(key) or key) or (kind if key == "number" else inherited)
                 )
                 for key, cell in value.items()
             }

@@ -44,7 +44,7 @@ def test_a_redacted_page_does_not_name_a_private_slice():
     assert "customer=Acme" in run.decision.sentence
     for brief in (False, True):
         page = run.report(redact=True, brief=brief).read_text("utf-8")
-        assert ("Acme" in page, "a hidden slice" in page) == (False, True)
+        assert ("Acme" in page, "hidden column 1=group 1" in page) == (False, True)
 
 
 @pytest.mark.parametrize(("fallen", "headline", "other"), [(6, "worse", "inconclusive"), (8, "worse", "worse")])

@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import evalkit as ek
+from evalkit.report.redaction import redacted as redacted_copy
 from evalkit.report.sections.parts import View
 from evalkit.report.sections.patterns import main_patterns
 
@@ -141,10 +142,10 @@ def test_a_pattern_in_the_report_opens_its_cases_and_a_redacted_one_has_no_words
         page.wait_for_function("document.querySelectorAll('#cases .case-id').length === 5")
         assert set(page.locator("#cases .case-id").all_inner_texts()) == {f"c{n}" for n in range(31, 36)}
     redacted = run.report(redact=True).read_text()
-    assert "Pattern 1 of quality" in redacted
+    assert "Pattern 1" in redacted
     assert not any(words in redacted for words in ("refund", "tracking number", "tracking+number"))
-    top = main_patterns(View(run._paired, redact=True))[0]
-    assert (top.name, counts([top])) == ("Pattern 1 of quality", [[0, 25]])
+    top = main_patterns(View(redacted_copy(run._paired, [])))[0]
+    assert (top.name, counts([top])) == ("Pattern 1", [[0, 25]])
 
 
 def test_a_model_names_the_patterns_once_and_the_report_keeps_them(server):
