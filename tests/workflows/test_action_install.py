@@ -13,27 +13,28 @@ STEPS = yaml.safe_load((ROOT / "action.yml").read_text())["runs"]["steps"]
 # It stands in for the job's Python, and notes what each copy of it was asked to do.
 PYTHON = """#!/bin/sh
 echo "$0 $*" >>"$RUNNER_TEMP/asked"
-if [ "$2" = venv ]; then mkdir -p "$3/bin" && cp "$0" "$3/bin/python"; fi
+if [ "$2" = venv ]; then mkdir -p "$3/${PYTHON%/*}" && cp "$0" "$3/$PYTHON"; fi
 if [ "$3" = list ]; then echo pandas==2.2.0; fi
 """
 
 
-def installs(suite_text, environment="auto"):
+def installs(suite_text, environment="auto", python="bin/python"):
     Path("job").mkdir()
     Path("job/python").write_text(PYTHON)
     Path("job/python").chmod(0o755)
     Path("suite.yaml").write_text(suite_text)
     variables = {"PATH": f"{Path('job').resolve()}:{os.defpath}", "RUNNER_TEMP": str(Path.cwd())}
-    variables |= {"GITHUB_PATH": "path", "GITHUB_ACTION_PATH": "action", "SUITE": "suite.yaml"}
+    variables |= {"GITHUB_PATH": "path", "GITHUB_ACTION_PATH": "action", "SUITE": "suite.yaml", "PYTHON": python}
     script = next(step["run"] for step in STEPS if step["name"] == "Install evalkit")
     subprocess.run(["bash", "-e", "-c", script], env=variables | {"ENVIRONMENT": environment}, check=True)
     return [line for line in Path("asked").read_text().splitlines() if " install " in line]
 
 
-def test_a_suite_of_prompts_is_installed_in_an_environment_of_its_own():
-    (command,) = installs("variants: {v1: {model: mistral:latest}}\nscorers: {quality: {type: judge}}")
-    assert command.startswith(f"{Path.cwd()}/evalkit-env/bin/python -m pip install")
-    assert [path.name for path in Path(Path("path").read_text().strip()).iterdir()] == ["evalkit"]
+@pytest.mark.parametrize(("python", "evalkit"), [("bin/python", "evalkit"), ("Scripts/python.exe", "evalkit.exe")])
+def test_a_suite_of_prompts_is_installed_in_an_environment_of_its_own(python, evalkit):
+    (command,) = installs("variants: {v1: {model: mistral:latest}}\nscorers: {quality: {type: judge}}", python=python)
+    assert command.startswith(f"{Path.cwd()}/evalkit-env/{python} -m pip install")
+    assert [path.name for path in Path(Path("path").read_text().strip()).iterdir()] == [evalkit]
 
 
 @pytest.mark.parametrize(

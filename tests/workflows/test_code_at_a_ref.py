@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -138,21 +139,24 @@ def test_several_suites_give_a_row_each_and_the_worst_code_and_an_untouched_one_
 @pytest.mark.parametrize(
     ("old_chain", "cure"), [(None, "merge it first"), ("import gone_long_ago", "gone_long_ago.*today's packages")]
 )
-def test_code_that_the_ref_cannot_import_is_refused(old_chain, cure, server):
+def test_code_that_the_ref_cannot_import_is_refused(check, old_chain, cure, server):
     if old_chain is None:
         git("rm", "src/shop/chain.py")
     on_main({"src/shop/chain.py": old_chain} if old_chain else {"note": ""})
     commit({"src/shop/chain.py": CHAIN})
-    with pytest.raises(ek.EvalkitError, match=f"variants.main: at main, cannot load.*{cure}"):
-        run()
-    assert not server.requests
+    code, said = check()
+    assert (code, server.requests) == (2, [])
+    assert re.search(f"variants.main: at main, cannot load.*{cure}", said)
 
 
-def test_a_shallow_clone_without_the_merge_base_gets_the_cure():
+def test_a_shallow_clone_without_the_merge_base_gets_the_cure(check, monkeypatch):
     ruin()
     git("clone", "--depth=1", "--no-single-branch", Path.cwd().as_uri(), "../shallow")
-    Path("../shallow", SUITE).write_text(suite_file(FUNCTION, "origin/main"))
-    assert "fetch-depth: 0" in cli("run", f"../shallow/{SUITE}", exits=2).stderr
+    monkeypatch.chdir("../shallow")
+    git("branch", "main", "origin/main")
+    code, said = check()
+    assert code == 2
+    assert "fetch-depth: 0" in said
 
 
 def test_a_tag_is_taken_as_given():
@@ -246,6 +250,24 @@ def test_a_suite_in_python_takes_a_function_from_the_ref_and_refuses_what_it_can
         suite(ek.Prompt(model="bot", system=chain.prompts.ANSWER)).run()
     with pytest.raises(ek.EvalkitError, match="cannot be traced to main"):
         suite(lambda case: chain.answer(case)).run()
+
+
+def test_a_failed_check_reads_well_and_pytests_summary_has_the_report():
+    on_main({SUITE: suite_file(PROMPT)})
+    ruin()
+    Path("test_it.py").write_text(f"import evalkit as ek\ndef test_it(): ek.Suite.from_yaml({SUITE!r}).run().check()")
+    pytest_run = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "evalkit.pytest_plugin"]
+    said = subprocess.run(pytest_run, capture_output=True, text=True).stdout
+    assert "AssertionError: Hold edit" in said
+    assert "api/run.py" not in said
+    assert Path(re.search(r"evalkit reports =+\ntest_it.py::test_it: (.+)", said)[1]).is_file()
+
+
+def test_blame_finds_the_line_of_a_constant():
+    on_main({SUITE: suite_file(PROMPT)})
+    commit({"src/shop/prompts.py": PROMPTS.replace("Be brief.", "Be brief.\\nBe warm.\\nBe BAD.")})
+    hunks = ek.Suite.from_yaml(SUITE).blame().hunks
+    assert list(hunks.loc[hunks["blamed"].eq(True), "added"].str.strip()) == ["Be BAD."]
 
 
 def test_a_computed_prompt_is_worked_out_on_each_side():
