@@ -65,9 +65,11 @@ def _blocks(summary: Summary) -> list[str]:
     return [
         join_lines(f"- {inline(reason, 1500)}" for reason in summary.reasons),
         join_lines(f"- ⚠️ {inline(alert, 1000)}" for alert in summary.alerts),
+        f"**{inline(summary.changed_heading, 200)}**" if summary.changed else "",
+        join_lines(f"- {inline(change, 600)}" for change in summary.changed),
         f"#### {heading}",
         table(as_cells(summary.scoreboard)),
-        join_lines(inline(note, 1000) for note in notes),
+        join_lines(inline(note, 1000) for note in [*notes, summary.what_if] if note),
         rules,
     ]
 

@@ -1,6 +1,5 @@
 """HTML for a notebook cell. It has no script, so it also shows in a saved or untrusted notebook."""
 
-import base64
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,19 +18,15 @@ from evalkit.data.storage.answers import passages
 from evalkit.report import chats
 from evalkit.report.cases import turns
 from evalkit.report.diff import edits
-from evalkit.report.sections.parts import asset, fill
+from evalkit.report.portable import portable
+from evalkit.report.sections import instructions
+from evalkit.report.sections.parts import fill
 from evalkit.report.summary import summarise
 from evalkit.report.thumbnails import case_thumbnails, without_base64
 
 
 def card(template: str, **values: Any) -> str:
-    body = fill(template, **values)
-    # GitHub prints the text of a <style> element, and drops a <link> without a trace.
-    sheets = ["report.css", "notebook.css", *(["chat.css"] if 'class="chat"' in body else [])]
-    css = base64.b64encode("".join(map(asset, sheets)).encode()).decode()
-    style = f'<link rel="stylesheet" href="data:text/css;charset=utf-8;base64,{css}">'
-    # The classes keep Jupyter from setting text between dollar signs as mathematics.
-    return clean(f'{style}<div class="evalkit tex2jax_ignore mathjax_ignore">{body}</div>')
+    return clean(portable(fill(template, **values)))
 
 
 def report_link(folder: Path | None, start: Path) -> str | None:
@@ -50,7 +45,8 @@ def render_card(paired: Paired, also: Sequence[str] = ()) -> str:
     return card(
         "notebook/verdict",
         summary=summary._replace(notes=[*also, *summary.notes]),
-        edits=edits(paired) if paired.variants else [],
+        edits=[edit for edit in edits(paired) if paired.variants and edit.variant == summary.leader.variant],
+        scorecard=instructions.as_html(paired),
         report=report_link(paired.data.folder, Path()),
     )
 

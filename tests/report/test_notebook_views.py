@@ -30,13 +30,13 @@ def displayed(figure):
     return captured.outputs[-1].data  # Outside a kernel, plotly's own script comes first.
 
 
-def test_a_card_follows_the_dark_theme_and_links_to_its_report(run):
+def test_a_card_follows_the_notebooks_theme_and_links_to_its_report(run):
     card = run._repr_html_()
     assert "<style" not in card
-    Path("lab.html").write_text(f'<meta charset="utf-8"><body data-jp-theme-light="false">{card}</body>', "utf-8")
+    Path("lab.html").write_text(f'<meta charset="utf-8"><body style="color: #eee">{card}</body>', "utf-8")
     with opened("lab.html") as page:
         colours = "card => [getComputedStyle(card).color, getComputedStyle(card).backgroundColor]"
-        assert page.eval_on_selector(".evalkit", colours) == ["rgb(229, 232, 238)", "rgb(25, 29, 38)"]
+        assert page.eval_on_selector(".evalkit", colours) == ["rgb(238, 238, 238)", "rgba(0, 0, 0, 0)"]
         assert Path(page.get_attribute("text=Open the report", "href")) == run.folder / "report.html"
 
 

@@ -19,6 +19,7 @@ from evalkit.data.files import Source
 from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import LABELS_FILE, Label, labels_text, read_labels
 from evalkit.report import render_page, render_summary
+from evalkit.report.portable import portable
 from evalkit.report.sections.calibration import render_html, render_text
 from evalkit.workflows.calibration.label_table import read_sheet
 
@@ -104,7 +105,7 @@ class Calibration:
         return render_text(self._calibrated)
 
     def _repr_html_(self) -> str:
-        return str(render_html(self._calibrated))
+        return portable(render_html(self._calibrated))
 
 
 def calibrate(

@@ -21,6 +21,7 @@ from evalkit.analysis.patterns.problems import problems
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import dollars, notify
 from evalkit.models.model import ModelLike
+from evalkit.report.portable import portable
 from evalkit.report.sections.patterns import notes_on, render_html, render_text
 
 _COLUMNS = ["pattern", "variant", "count", "case_ids", "brought", "cured", "scorer", "example"]
@@ -69,7 +70,7 @@ class Patterns:
         return render_text(self._paired, self._patterns, self._grouping)
 
     def _repr_html_(self) -> str:
-        return str(render_html(self._paired, self._patterns, self._grouping, links=False))
+        return portable(render_html(self._paired, self._patterns, self._grouping, links=False))
 
 
 def patterns(
