@@ -9,24 +9,7 @@ import re
 
 from evalkit.report.sections.parts import asset
 
-_KEPT = {
-    "a",
-    "b",
-    "blockquote",
-    "code",
-    "div",
-    "em",
-    "i",
-    "li",
-    "ol",
-    "pre",
-    "span",
-    "strong",
-    "table",
-    "td",
-    "tr",
-    "ul",
-}
+_KEPT = {"a", "b", "code", "div", "em", "i", "li", "ol", "pre", "span", "strong", "table", "td", "tr", "ul"}
 _RENAMED = {"th": "td", "ins": "span", "del": "span", "mark": "span", "q": "span"}  # Any other becomes a div.
 _DROPPED = {"thead", "tbody"}
 # Where styles are lost, these marks still tell what was removed from what was added.
