@@ -1,7 +1,8 @@
 """Merges several runs into one. A case or judge that changed between them gets a new name, so it is not paired."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -10,21 +11,22 @@ from evalkit.analysis.calibration.labels import main_judge
 from evalkit.analysis.independence import templated_columns
 from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import text_dtype
-from evalkit.core.scale import Scale
 from evalkit.core.secrets import masked_settings
-from evalkit.core.text import plural, some
+from evalkit.core.text import digest, plural, some
 from evalkit.data import storage
 from evalkit.data.run_tables import ALWAYS_WRITTEN
 from evalkit.data.storage import RunData, RunInfo, SuiteInfo
 from evalkit.data.storage.case_files import add_files, files_by_case
+from evalkit.data.storage.label_file import Label
+from evalkit.data.storage.run_info import Description
 
 # Settings that change neither an answer nor a score.
 _INCIDENTAL = {"timeout", "retries", "price", "what_if", "api_key_env", "backend", "pass_at", "when", "kind"}
 
 
-def settings(description: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def settings(description: Mapping[str, Any], prefix: str = "") -> Description:
     """The settings of a variant or scorer that affect its results, flattened: `model.temperature` is one key."""
-    flat: dict[str, Any] = {}
+    flat: Description = {}
     for key, value in description.items():
         if key in _INCIDENTAL or key.endswith("_file"):
             continue
@@ -40,7 +42,7 @@ def settings(description: Mapping[str, Any], prefix: str = "") -> dict[str, Any]
     return flat
 
 
-def judge_of(data: RunData, scorer: str) -> dict[str, Any] | None:
+def judge_of(data: RunData, scorer: str) -> Description | None:
     """The settings that decide a stored score, with the task if a model judges. None for a bare table."""
     suite = data.info.suite
     judge = settings(suite.scorers.get(data.scales[scorer].scorer, {}))
@@ -83,84 +85,95 @@ def case_hashes(data: RunData, columns: list[str]) -> "pd.Series[Any]":
     return pd.util.hash_pandas_object(given.astype(text_dtype()).fillna(""), index=False)
 
 
-def _variant_names(runs: Mapping[str, RunData], changed: bool) -> dict[str, dict[str, str]]:
-    """By run, each variant's name in the merged run. An exact repeat of an earlier variant is left out."""
-    every: list[tuple[str, str]] = []
-    distinct: list[tuple[str, str]] = []
-    seen: list[Any] = []
-    for label, data in runs.items():
-        for name, variant in data.info.suite.variants.items():
-            scores = data["scores"].loc[data["scores"]["variant"] == name, ["case_id", "repeat", "scorer", "score"]]
-            fingerprint = (name, variant, pd.util.hash_pandas_object(scores, index=False).sum())
-            every.append((label, name))
-            if fingerprint not in seen:
-                seen.append(fingerprint)
-                distinct.append((label, name))
-    kept = every if changed or len(distinct) < 2 else distinct
-    counts = Counter(name for _, name in kept)
-    names: dict[str, dict[str, str]] = {label: {} for label in runs}
-    for index, (label, name) in enumerate(kept):
-        names[label][name] = f"{name}@{label}" if index > 0 and counts[name] > 1 else name
-    return names
+@dataclass
+class _Source:
+    """One of the runs, with the new names that its parts get. A variant that gets none is left out."""
+
+    label: str
+    data: RunData
+    cases: dict[str, str] = field(default_factory=dict)
+    variants: dict[str, str] = field(default_factory=dict)
+    scorers: dict[str, str] = field(default_factory=dict)
+
+    def case(self, case_id: str) -> str:
+        return self.cases.get(case_id, case_id)
+
+    def rows(self, table: str) -> pd.DataFrame:
+        frame = self.data[table]
+        if table == "calls":  # Those of a variant that is left out were paid for, so they are kept.
+            is_repeated = ~frame["variant"].isin(self.variants) & (frame["purpose"] == "run")
+            frame = frame.assign(purpose=frame["purpose"].mask(is_repeated, "repeated"))
+        elif table != "cases":
+            frame = frame[frame["variant"].isin(self.variants)]
+        for column, names in (("case_id", self.cases), ("variant", self.variants), ("scorer", self.scorers)):
+            if names and column in frame:
+                frame = frame.assign(**{column: frame[column].map(names).fillna(frame[column]).astype(text_dtype())})
+        return frame
+
+    def labels(self) -> Iterator[Label]:
+        for each in self.data.labels:
+            scorer = each.scorer or main_judge(self.data)
+            scorer = self.scorers.get(scorer, scorer)
+            variant = self.variants.get(each.variant, each.variant)
+            yield each._replace(case_id=self.case(each.case_id), variant=variant, scorer=scorer)
 
 
-def _case_names(runs: Mapping[str, RunData], flags: list[str]) -> dict[str, dict[str, str]]:
-    """By run, new ids for the cases that a later run has changed. The latest form keeps the plain id."""
+def _name_cases(sources: list[_Source], info: RunInfo) -> None:
+    """Give new ids to the cases that a later run has changed. The latest form keeps the plain id."""
     latest: dict[str, int] = {}
     older: dict[tuple[str, int], str] = {}
-    names: dict[str, dict[str, str]] = {label: {} for label in runs}
-    columns = input_columns(runs.values())
-    for label, data in reversed(list(runs.items())):
-        hashes = case_hashes(data, columns)
-        for case, case_hash in zip(hashes.index.tolist(), hashes.tolist(), strict=True):
+    columns = input_columns(source.data for source in sources)
+    for source in reversed(sources):
+        for case, case_hash in case_hashes(source.data, columns).to_dict().items():
             if latest.setdefault(case, case_hash) != case_hash:
-                names[label][case] = older.setdefault((case, case_hash), f"{case}@{label}")
+                source.cases[case] = older.setdefault((case, case_hash), f"{case}@{source.label}")
     if changed := list(dict.fromkeys(case for case, _ in older)):
-        flags.append(
+        info.flags.append(
             f"{plural(len(changed), 'case')} changed between the runs, in what the models or scorers are given, "
             f"so the old and the new are not paired: {some(changed)}."
         )
-    return names
 
 
-def _scorer_names(
-    runs: Mapping[str, RunData], scales: dict[str, Scale], flags: list[str], changed_judges: list[str]
-) -> dict[str, dict[str, str]]:
-    """By run, new names for the scores that cannot be set beside earlier ones. Fills the other arguments."""
-    judges: dict[str, dict[str, Any] | None] = {}
-    names: dict[str, dict[str, str]] = {label: {} for label in runs}
-    for label, data in runs.items():
-        for name, scale in data.scales.items():
-            judge, first = judge_of(data, name), scales.get(name)
+def _name_scorers(sources: list[_Source], info: RunInfo) -> None:
+    """Gather the scales, and give new names to the scores that cannot be set beside earlier ones."""
+    judges: dict[str, Description | None] = {}
+    for source in sources:
+        for name, scale in source.data.scales.items():
+            judge, first = judge_of(source.data, name), info.scales.get(name)
             if first is None:
-                scales[name], judges[name] = scale, judge
+                info.scales[name], judges[name] = scale, judge
                 continue
             changed, is_pairwise = differing(judges[name], judge), scale.unit == "pair"
             if is_pairwise or (changed and (first.low, first.high) != (scale.low, scale.high)):
-                names[label][name] = apart = f"{name}@{label}"
-                scales[apart] = scale
+                source.scorers[name] = apart = f"{name}@{source.label}"
+                info.scales[apart] = scale
                 why = "was judged against that run's own baseline" if is_pairwise else "has another scale"
-                flags.append(f"In {label}, '{name}' {why}, so it is kept apart as '{apart}'.")
+                info.flags.append(f"In {source.label}, '{name}' {why}, so it is kept apart as '{apart}'.")
                 continue
-            scales[name] = first._replace(low=min(first.low, scale.low), high=max(first.high, scale.high))
+            info.scales[name] = first._replace(low=min(first.low, scale.low), high=max(first.high, scale.high))
             if changed:
-                changed_judges.append(name)
-                flags.insert(
+                info.changed_judges.append(name)
+                info.flags.insert(
                     0,
-                    f"THE JUDGE CHANGED: '{name}' has another {some(changed)} in {label}. A difference may come "
+                    f"THE JUDGE CHANGED: '{name}' has another {some(changed)} in {source.label}. A difference may come "
                     "from the judge and not from the prompt. Rescore one run with the other's scorers.",
                 )
-    return names
 
 
-def _kept_rows(table: str, frame: pd.DataFrame, variants: Mapping[str, str]) -> pd.DataFrame:
-    """The rows to merge. A duplicate variant is left out, but its calls were paid for, so they are kept."""
-    if table == "cases":
-        return frame
-    is_kept = frame["variant"].isin(variants)
-    if table == "calls":
-        return frame.assign(purpose=frame["purpose"].mask(~is_kept & (frame["purpose"] == "run"), "repeated"))
-    return frame[is_kept]
+def _name_variants(sources: list[_Source], info: RunInfo) -> None:
+    """An exact repeat of an earlier variant is left out, unless the runs differ in something else."""
+    every = [(source, name) for source in sources for name in source.data.variants]
+    distinct: dict[str, tuple[_Source, str]] = {}
+    for source, name in every:
+        scores = source.data["scores"]
+        scores = scores.loc[scores["variant"] == name, ["case_id", "repeat", "scorer", "score"]]
+        scores_hash = pd.util.hash_pandas_object(scores, index=False).sum()
+        distinct.setdefault(digest([name, source.data.info.suite.variants[name], scores_hash]), (source, name))
+    kept = every if info.flags or len(distinct) < 2 else list(distinct.values())
+    counts = Counter(name for _, name in kept)
+    for index, (source, name) in enumerate(kept):
+        source.variants[name] = f"{name}@{source.label}" if index > 0 and counts[name] > 1 else name
+        info.suite.variants[source.variants[name]] = source.data.info.suite.variants[name]
 
 
 def merge(runs: Mapping[str, RunData]) -> RunData:
@@ -171,55 +184,29 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
     first = next(iter(runs.values()))
     if len(runs) == 1:
         return first
-    flags: list[str] = []
-    changed_judges: list[str] = []
-    scales: dict[str, Scale] = {}
-    variants: dict[str, Any] = {}
-    cases, scorers = _case_names(runs, flags), _scorer_names(runs, scales, flags, changed_judges)
-    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in ALWAYS_WRITTEN}
-    labels = []
-    for (label, data), variant_names in zip(runs.items(), _variant_names(runs, bool(flags)).values(), strict=True):
-        variants |= {
-            variant_names[name]: variant for name, variant in data.info.suite.variants.items() if name in variant_names
-        }
-        for table, frames in parts.items():
-            frame = _kept_rows(table, data[table], variant_names)
-            for column, names in (("case_id", cases[label]), ("variant", variant_names), ("scorer", scorers[label])):
-                if names and column in frame:
-                    frame = frame.assign(
-                        **{column: frame[column].map(names).fillna(frame[column]).astype(text_dtype())}
-                    )
-            frames.append(frame)
-        labels += [
-            each._replace(
-                case_id=cases[label].get(each.case_id, each.case_id),
-                variant=variant_names.get(each.variant, each.variant),
-                scorer=scorers[label].get(scorer := each.scorer or main_judge(data), scorer),
-            )
-            for each in data.labels
-        ]
-        if data.info.status not in storage.ALL_TRIED:
-            flags.append(f"The run {label} is not finished ({data.info.status}).")
-        if data.info.early_stop and data.info.early_stop.stopped:
-            flags.append(f"The run {label} stopped early on a clear result, which tends to overstate that result.")
-    if not any(all(name in data.scales for data in runs.values()) for name in scales):
+    sources = [_Source(label, data) for label, data in runs.items()]
+    suite = SuiteInfo(name=first.info.suite.name, task=first.info.suite.task, variants={})
+    info = RunInfo(suite=suite, scales={}, sources=list(runs))
+    _name_cases(sources, info)
+    _name_scorers(sources, info)
+    _name_variants(sources, info)
+
+    runs_with = Counter(name for data in runs.values() for name in data.scales)
+    if len(runs) not in runs_with.values():
         listing = "; ".join(f"{label} has {some(list(data.scales))}" for label, data in runs.items())
         raise EvalkitError(f"the sources share no scorer: {listing}.")
-    tables = {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
-    tables["cases"] = tables["cases"].astype(text_dtype()).groupby("case_id", sort=False).last().reset_index()
-    shared_first = sorted(scales, key=lambda name: -sum(name in data.scales for data in runs.values()))
-    described = {name: scorer for data in runs.values() for name, scorer in data.info.suite.scorers.items()}
-    suite = SuiteInfo(name=first.info.suite.name, task=first.info.suite.task, variants=variants, scorers=described)
-    ordered_scales = {name: scales[name] for name in shared_first}
-    held_out = {cases[label].get(case, case) for label, data in runs.items() for case in data.info.held_out}
-    info = RunInfo(suite=suite, scales=ordered_scales, sources=list(runs), flags=flags, held_out=sorted(held_out))
-    info.changed_judges = changed_judges
+    info.scales = {name: info.scales[name] for name in sorted(info.scales, key=lambda name: -runs_with[name])}
+    info.held_out = sorted({source.case(case) for source in sources for case in source.data.info.held_out})
     info.warnings = list(dict.fromkeys(warning for data in runs.values() for warning in data.info.warnings))
-    merged = RunData(info, tables, labels=labels)
-    case_files = {
-        cases[label].get(case, case): files
-        for label, data in runs.items()
-        for case, files in files_by_case(data).items()
-    }
-    add_files(merged, case_files)
+    for label, data in runs.items():
+        suite.scorers |= data.info.suite.scorers
+        if data.info.status not in storage.ALL_TRIED:
+            info.flags.append(f"The run {label} is not finished ({data.info.status}).")
+        if data.info.early_stop and data.info.early_stop.stopped:
+            info.flags.append(f"The run {label} stopped early on a clear result, which tends to overstate that result.")
+
+    tables = {name: pd.concat([source.rows(name) for source in sources], ignore_index=True) for name in ALWAYS_WRITTEN}
+    tables["cases"] = tables["cases"].astype(text_dtype()).groupby("case_id", sort=False).last().reset_index()
+    merged = RunData(info, tables, labels=[label for source in sources for label in source.labels()])
+    add_files(merged, {each.case(case): files for each in sources for case, files in files_by_case(each.data).items()})
     return merged

@@ -280,6 +280,5 @@ class Calibrated:
         texts = {tuple(row[key] for key in KEYS): row for row in answers(self.data, set(rows["case_id"]))}
         matches = [texts[key] for key in rows[KEYS].itertuples(index=False, name=None)]
         rows = rows.assign(input=[row.get("input") or "" for row in matches], output=[row["text"] for row in matches])
-        return rows[[*KEYS, "scorer", "label", "score", "gap", "input", "output", "reason", "comment"]].reset_index(
-            drop=True
-        )
+        columns = [*KEYS, "scorer", "label", "score", "gap", "input", "output", "reason", "comment"]
+        return rows[columns].reset_index(drop=True)

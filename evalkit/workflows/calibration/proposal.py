@@ -1,16 +1,14 @@
 """A taught judge, and whether it agrees with the labels better than the one that it would replace."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from evalkit.analysis.calibration.agreement import grades, kappa
-from evalkit.analysis.stats import Interval, paired_test
-from evalkit.core.numbers import with_interval
+from evalkit.analysis.stats import paired_test
+from evalkit.core.numbers import number, with_interval
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars, plural
 from evalkit.scorers.judge import Judge
@@ -18,15 +16,20 @@ from evalkit.scorers.judge import Judge
 _MOST_MISSING = 0.1  # With more of the answers unscored, those that are left may flatter the new judge.
 
 
-class Gain(NamedTuple):
+class Gain:
     """Agreement is 1 less the mean gap between score and label, as a share of the scale."""
 
-    test: Interval
-    before: float
-    after: float
-    kappa_before: float
-    kappa_after: float
-    missing: int
+    def __init__(self, table: pd.DataFrame, scale: Scale) -> None:
+        """`table` has each answer's `label` and `group`, and its scores `before` and `after`, NaN where missing."""
+        scored = table.dropna()
+        labels = scored["label"].to_numpy()
+        sides = [scored[name].to_numpy() for name in ("before", "after")]
+        before, after = (pd.Series(1 - np.abs(scores - labels) / scale.span) for scores in sides)
+        self.before, self.after = before.mean(), after.mean()
+        labelled = grades(labels, scale)
+        self.kappa_before, self.kappa_after = (kappa(grades(scores, scale), labelled).value for scores in sides)
+        self.test = paired_test((after - before).round(12), 1.0, clusters=scored["group"])
+        self.missing = len(table) - len(scored)
 
     @property
     def doubt(self) -> str | None:
@@ -43,23 +46,6 @@ class Gain(NamedTuple):
         if self.doubt or self.test.verdict == "inconclusive":
             return "not_proven"
         return "improved" if self.test.verdict == "better" else "worse"
-
-
-def measure_gain(table: pd.DataFrame, scale: Scale) -> Gain:
-    """From each answer's `label` and `group`, and its scores `before` and `after`, which are NaN where missing."""
-    scored = table.dropna()
-    labels = scored["label"].to_numpy()
-    sides = [scored[name].to_numpy() for name in ("before", "after")]
-    before, after = (1 - np.abs(scores - labels) / scale.span for scores in sides)
-    kappa_before, kappa_after = (kappa(grades(scores, scale), grades(labels, scale)).value for scores in sides)
-    return Gain(
-        test=paired_test((after - before).round(12), 1.0, clusters=scored["group"]),
-        before=float(before.mean()) if len(scored) else math.nan,
-        after=float(after.mean()) if len(scored) else math.nan,
-        kappa_before=kappa_before,
-        kappa_after=kappa_after,
-        missing=len(table) - len(scored),
-    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,12 +90,9 @@ class Proposal:
         lines = [headline[self.verdict]]
         if test.n:
             change = with_interval(100 * test.mean, 100 * test.low, 100 * test.high, "+.1f", named=True)
-            kappas = [
-                "unknown" if math.isnan(value) else f"{value:.2f}" for value in (gain.kappa_before, gain.kappa_after)
-            ]
             lines += [
                 f"  Agreement went from {gain.before:.1%} to {gain.after:.1%}: in points, {change}.",
-                f"  Kappa went from {kappas[0]} to {kappas[1]}.",
+                f"  Kappa went from {number(gain.kappa_before, 2)} to {number(gain.kappa_after, 2)}.",
                 f"  Each of the {plural(test.n, 'answer')} was judged with no help from its own case's labels.",
             ]
         lines += [

@@ -20,10 +20,9 @@ from evalkit.runner.stored import find_model, session_for
 from evalkit.scorers import Item
 from evalkit.scorers.judge import Judge, case_blocks
 from evalkit.workflows.calibration.lesson import Labelled, amendment_question, choose_examples, taught
-from evalkit.workflows.calibration.proposal import Proposal, measure_gain
+from evalkit.workflows.calibration.proposal import Gain, Proposal
 
 FOLDS = 5
-_HOW_TO_GO_ON = "Mend that and teach again: the other replies are cached."
 _FILES = ("examples.jsonl", "rubric.md")
 
 
@@ -60,7 +59,8 @@ def teach(
             before = _scores([judge] * len(answers), answers, session, "again-")
         cost = session.client.spend.total
     if failures := [score for score in (*before, *after) if isinstance(score, Failure)]:
-        notes.append(f"{plural(len(failures), 'call')} gave no score, such as: {failures[0]}. {_HOW_TO_GO_ON}")
+        cure = "Fix that and teach again: the other replies are cached."
+        notes.append(f"{plural(len(failures), 'call')} gave no score, such as: {failures[0]}. {cure}")
     table = pd.DataFrame(
         {
             "before": calibrated.as_labels(scorer, _as_numbers(before)),
@@ -70,7 +70,7 @@ def teach(
         }
     )
     files = _write(proposed, judge, data.folder / "proposed-judge" if out is None else Path(out))
-    gain = measure_gain(table, calibrated.label_scale(scorer))
+    gain = Gain(table, calibrated.label_scale(scorer))
     return Proposal(scorer, data.scales[scorer].scorer, proposed, gain, files, cost, notes)
 
 

@@ -1,6 +1,5 @@
 """A model names the patterns from a sample of the reasons, then sorts every reason into them."""
 
-from functools import partial
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -11,7 +10,7 @@ from evalkit.analysis.patterns.problems import OTHER
 from evalkit.core.errors import Failure, Unreadable
 from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import plural, shorten, to_json
-from evalkit.models import Model, Reply, Request
+from evalkit.models import Model, Request
 from evalkit.models.json_reply import object_schema, read_object
 from evalkit.runner.engine import Job
 from evalkit.runner.session import Session, question
@@ -94,23 +93,18 @@ def _sorting_question(reasons: list[str], names: list[str], model: Model) -> Job
     numbered = [{"id": number, "reason": shorten(text, _LONGEST_REASON)} for number, text in enumerate(reasons, 1)]
     schema = object_schema(reasons={"type": "array", "items": entry})
     request = _request(model, _SORTING, _SORTING_FORM, schema, {"patterns": names, "reasons": numbered})
-    return question(request, partial(_read_sorting, count=len(reasons), choices=choices), "patterns")
-
-
-def _read_sorting(reply: Reply, count: int, choices: list[str]) -> list[str]:
-    """The pattern of each reason. A reply that invents, repeats or drops an id is not believed in any part."""
     spelling = {choice.casefold(): choice for choice in choices}
-    ids = [str(number) for number in range(1, count + 1)]
+    ids = [str(number) for number in range(1, len(reasons) + 1)]
 
     def read(fields: dict[str, Any]) -> list[str]:
+        """The pattern of each reason. A reply that invents, repeats or drops an id is not believed in any part."""
         listed = fields["reasons"] if isinstance(fields["reasons"], list) else []
-        given = {
-            str(row.get("id")): str(row.get("pattern")).strip().casefold() for row in listed if isinstance(row, dict)
-        }
-        if len(listed) != count or given.keys() != set(ids):
-            raise Unreadable("judge_invalid", f"'reasons' must give each id from 1 to {count} once, and no other")
+        rows = [row for row in listed if isinstance(row, dict)]
+        given = {str(row.get("id")): str(row.get("pattern")).strip().casefold() for row in rows}
+        if len(listed) != len(ids) or given.keys() != set(ids):
+            raise Unreadable("judge_invalid", f"'reasons' must give each id from 1 to {len(ids)} once, and no other")
         if not set(given.values()) <= spelling.keys():
             raise Unreadable("judge_invalid", f"each pattern must be one of the list, or '{OTHER}'")
         return [spelling[given[number]] for number in ids]
 
-    return read_object(reply, "reasons", read)
+    return question(request, lambda reply: read_object(reply, "reasons", read), "patterns")
