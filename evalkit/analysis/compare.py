@@ -304,26 +304,6 @@ def _difference(before: "pd.Series[float]", after: "pd.Series[float]") -> Floats
     return np.where(np.abs(change) < ROUNDING, 0.0, change)
 
 
-def with_texts(changed: pd.DataFrame, paired: Paired) -> pd.DataFrame:
-    """Adds the input, and both sides' output and reason. With repeats, it takes the two that differ most."""
-    data = paired.data
-    if data["outputs"].empty or changed.empty:
-        return changed
-    scorer = changed["scorer"].iloc[0]
-    fell = bool(changed["diff"].iloc[0] < 0)
-    answer_keys = ["case_id", "variant", "repeat"]
-    scores = data["scores"].dropna(subset="score")
-    answers = scores[scores["scorer"] == scorer].merge(data["outputs"][[*answer_keys, "output"]], on=answer_keys)
-    # For a fall, this puts the variant's lowest repeat first and the baseline's highest last. A rise is the reverse.
-    answers = answers.sort_values("score", ascending=fell)
-    after = answers.drop_duplicates(["case_id", "variant"])[["case_id", "variant", "output", "reason"]]
-    before = answers[answers["variant"] == paired.baseline].drop_duplicates("case_id", keep="last")
-    before = before.set_index("case_id")[["output", "reason"]].add_prefix("baseline_")
-    inputs = data["cases"].set_index("case_id")["input"]
-    table = changed.join(inputs, on="case_id").join(before, on="case_id")
-    return table.merge(after, on=["case_id", "variant"], how="left")
-
-
 def missing(data: RunData) -> pd.DataFrame:
     """The scores that should be there and are not, with each one's `kind` of error. Stopping early is no failure."""
     scores = data["scores"]

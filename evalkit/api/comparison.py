@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from evalkit.analysis.compare import Paired, with_texts
-from evalkit.analysis.noise import with_noise
+from evalkit.analysis.compare import Paired
+from evalkit.analysis.noise import moved_cases
 from evalkit.analysis.sources import ScoreSource, open_sources
 from evalkit.api.results import Results
 from evalkit.core.errors import EvalkitError
@@ -30,12 +30,12 @@ class Comparison(Results):
     @property
     def regressions(self) -> pd.DataFrame:
         """The cases whose headline score fell, worst first. With repeats, `beyond_noise` tells the real ones."""
-        return with_texts(with_noise(self._paired.changed(-1), self._paired), self._paired)
+        return moved_cases(self._paired, -1, self._paired.headline)
 
     @property
     def improvements(self) -> pd.DataFrame:
         """The cases whose headline score rose, best first."""
-        return with_texts(with_noise(self._paired.changed(1), self._paired), self._paired)
+        return moved_cases(self._paired, 1, self._paired.headline)
 
     @property
     def flags(self) -> list[str]:

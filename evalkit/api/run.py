@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from evalkit.analysis import spend
-from evalkit.analysis.compare import Paired, with_texts
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.decide import decide_by
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.rules import Gate
 from evalkit.analysis.instructions import instruction_table
-from evalkit.analysis.noise import with_noise
+from evalkit.analysis.noise import moved_cases
 from evalkit.api.comparison import Comparison
 from evalkit.api.results import Results
 from evalkit.data import storage
@@ -81,7 +81,7 @@ class Run(Results):
     def regressions(self) -> pd.DataFrame:
         """The cases that fell, for every variant and scorer. The worst come first, by the share of the scale lost."""
         paired = self._paired
-        falls = [with_texts(with_noise(paired.changed(-1, scorer), paired), paired) for scorer in paired.scales]
+        falls = [moved_cases(paired, -1, scorer) for scorer in paired.scales]
         table = pd.concat([fell for fell in falls if len(fell)] or falls, ignore_index=True)
         spans = table["scorer"].map({scorer: scale.span for scorer, scale in paired.scales.items()}).astype(float)
         return table.sort_values("diff", key=lambda diff: diff / spans, kind="stable", ignore_index=True)
