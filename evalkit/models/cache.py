@@ -18,9 +18,7 @@ from evalkit.models.request import Reply
 
 T = TypeVar("T")
 FORMAT = 1
-HOLD_EXPIRES_S = 900  # A killed run cannot release what it had reserved of the daily budget.
 BATCH_NOTE = "batch:"  # How the name of a batch order's note starts.
-_ACTIVE_S = 30
 _CHECKSUM = ', "crc32": '
 _TABLES = f"""
     CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL, owed INTEGER NOT NULL);
@@ -29,8 +27,8 @@ _TABLES = f"""
     PRAGMA user_version = {FORMAT};
 """
 _SPEND = """INSERT INTO spend VALUES (:day, :run, :spent, :held, :now)
-    ON CONFLICT DO UPDATE SET spent = spent + :spent, held = :held, at = :now"""
-_COMMITTED = """SELECT TOTAL(spent) + TOTAL(held * (run != :run AND at > :since)) FROM spend WHERE day = :day"""
+    ON CONFLICT (day, run) DO UPDATE SET spent = spent + :spent, held = :held, at = :now"""
+_COMMITTED = """SELECT TOTAL(spent) + TOTAL(held * (run != :run)) FROM spend WHERE day = :day"""
 
 
 class Cached(NamedTuple):
@@ -67,7 +65,7 @@ class Cache:
     def __init__(self, path: Path, reuse: bool = True) -> None:
         self.path = path
         self.reuse = reuse
-        self._run = uuid.uuid4().hex
+        self.run = uuid.uuid4().hex
         self._written: set[str] = set()  # With `reuse` off, the keys of this command's own replies.
         self._warned_of_damage = False
         self._db: sqlite3.Connection | None = None
@@ -179,16 +177,33 @@ class Cache:
         else:
             self._one("REPLACE INTO notes VALUES (?, ?)", name, to_json(value))
 
+    def add_note(self, name: str, value: Any) -> bool:
+        """False if there already is one of that name."""
+        query = "INSERT OR IGNORE INTO notes VALUES (?, ?)"
+        return self._transact(lambda db: db.execute(query, (name, to_json(value))).rowcount > 0)
+
+    def drop_note(self, name: str, value: Any) -> None:
+        """Remove the note, unless its value has changed."""
+        self._one("DELETE FROM notes WHERE name = ? AND value = ?", name, to_json(value))
+
     def spent_today(self) -> float:
         return float(self._one("SELECT TOTAL(spent) FROM spend WHERE day = ?", str(date.today()))[0])
 
-    def others_hold(self) -> bool:
-        """Whether another run that is still making calls holds some of today's budget."""
-        query = "SELECT 1 FROM spend WHERE run != ? AND held > 0 AND at > ?"
-        return self._one(query, self._run, time.time() - _ACTIVE_S) is not None
+    def committed_today(self) -> float:
+        """What all runs have spent, and the others hold."""
+        return float(self._transact(lambda db: db.execute(_COMMITTED, self._spend(0, 0)).fetchone())[0])
+
+    def other_holders(self) -> list[str]:
+        query = "SELECT run FROM spend WHERE day = :day AND run != :run AND held > 0"
+        return [run for (run,) in self._transact(lambda db: db.execute(query, self._spend(0, 0)).fetchall())]
+
+    def close_account(self, run: str, spent: float) -> bool:
+        """Give back what a dead run held, and add its last spend. False if another run has just done so."""
+        query = "UPDATE spend SET spent = spent + :spent, held = 0 WHERE day = :day AND run = :run AND held > 0"
+        return self._transact(lambda db: db.execute(query, self._spend(spent, 0) | {"run": run}).rowcount > 0)
 
     def _spend(self, spent: float, held: float) -> dict[str, Any]:
-        return {"day": str(date.today()), "run": self._run, "spent": spent, "held": held, "now": time.time()}
+        return {"day": str(date.today()), "run": self.run, "spent": spent, "held": held, "now": time.time()}
 
     def pay(self, spent: float, held: float) -> None:
         """Add to this run's spend, and set what it holds. It is committed with the reply that it paid for."""
@@ -203,7 +218,7 @@ class Cache:
             if daily_cap is not None:
                 if not db.in_transaction:
                     db.execute("BEGIN IMMEDIATE")
-                committed = db.execute(_COMMITTED, values | {"since": values["now"] - HOLD_EXPIRES_S}).fetchone()[0]
+                committed = db.execute(_COMMITTED, values).fetchone()[0]
                 if committed + held > daily_cap:
                     return False
             db.execute(_SPEND, values)

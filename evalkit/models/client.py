@@ -14,10 +14,11 @@ from evalkit.models import prices, replies
 from evalkit.models.backends.batch_queue import BatchQueue
 from evalkit.models.backends.live import Live
 from evalkit.models.budget import Budget, Hold
-from evalkit.models.cache import Cache
+from evalkit.models.cache import Cache, Cached
 from evalkit.models.forecast import Forecast
 from evalkit.models.ledger import Caller, Ledger, Row, Spend
 from evalkit.models.model import Model
+from evalkit.models.other_runs import OtherRuns
 from evalkit.models.request import Reply, Request
 from evalkit.models.snapshots import Snapshots
 from evalkit.models.traffic.sender import MAX_WAIT_S, Call, Sender
@@ -26,7 +27,6 @@ from evalkit.models.user_code import UserCode
 
 T = TypeVar("T")
 _FIRST_SAMPLE = "0"
-_BYTES_PER_TOKEN = 5
 _NOT_FRESH = Failure("gateway_cache", "a fresh sample was needed, and the gateway may have repeated a reply")
 _PAST_THE_GATEWAYS_CACHE = {"cache": {"no-cache": True}}  # In LiteLLM's words.
 
@@ -108,7 +108,9 @@ class Client:
     ) -> None:
         self._cache = cache
         self._ledger = Ledger()
-        self._budget = Budget(cache, budget_usd, daily_budget_usd)
+        self._others = OtherRuns(cache)
+        self._wait = wait
+        self._budget = Budget(cache, self._others, budget_usd, daily_budget_usd)
         self._live = Live(environment)
         self._bulk = BatchQueue(self._live, cache, wait, max_wait_s)
         self.user_code = UserCode(concurrency, executor, self._bulk.busy, environment)
@@ -133,7 +135,7 @@ class Client:
 
     @property
     def spend(self) -> Spend:
-        return Spend(self._ledger.billed, self._ledger.unpriced)
+        return Spend(self._ledger.billed, self._ledger.unpriced, self._ledger.saved)
 
     @property
     def lengths(self) -> Mapping[str, Counter[str]]:
@@ -158,11 +160,16 @@ class Client:
     @property
     def refusal(self) -> NotRun | None:
         """Why some jobs were not admitted."""
-        waiting = NotRun("batch_pending", "a batch is pending") if self._bulk.batches.pending else None
+        waiting = NotRun("batch_pending", "a batch is pending") if self._is_waiting else None
         return self._budget.exhausted or waiting
 
+    @property
+    def _is_waiting(self) -> bool:
+        return self._bulk.batches.pending or self._others.has_our_batch
+
     def activity(self) -> Activity:
-        return Activity(len(self._ledger.rows), self._bulk.local_tokens, self._sender.waiting_for())
+        waiting_for = self._sender.waiting_for() or self._others.waiting_for()
+        return Activity(len(self._ledger.rows), self._bulk.local_tokens, waiting_for)
 
     def has_stopped(self, model: Model) -> bool:
         return self._sender.has_stopped(model)
@@ -171,36 +178,27 @@ class Client:
         """Fail every call that the cache cannot answer with this error. None lets calls go again."""
         self._sender.halted = error
 
-    def prepare(self, examples: Iterable[Request], keys: set[str], batched: bool) -> None:
-        """Refuse a missing key or price before any call. `keys` are those of the calls that are to come."""
+    def prepare(self, examples: Iterable[Request], keys: set[str], prefixes: Counter[int], batched: bool) -> None:
+        """Refuse a missing key or price before any call. `keys` and `prefixes` are those of the calls to come."""
         for request in examples:
-            self._budget.worst(request)
+            self._budget.worst(request, 1)
             if request.model.backend != "local":
                 self._live.check(request)
+        self._others.holders()  # This gives back what killed runs held.
         self._budget.on_order = self._bulk.batches.on_order(keys)
+        self._sender.prefixes.foreseen |= prefixes
         self._batched |= batched
 
     async def admit(self, rehearse: Callable[[Forecast], None], sample: str) -> Hold | None:
         """Wait until the most that a job can cost is set aside. None if it cannot be, and `refusal` says why."""
         try:
-            hold = await self._budget.admit(lambda: self._worst(rehearse, sample))
+            hold = await self._budget.admit(rehearse, sample)
         except NotRun:
             return None
-        if self._bulk.batches.pending:  # The budget is kept for the jobs that wait for a batch.
+        if self._is_waiting:  # The budget is kept for the jobs that wait for a batch.
             self._budget.release(hold)
             return None
         return hold
-
-    def _worst(self, rehearse: Callable[[Forecast], None], sample: str) -> float:
-        budget = self._budget
-        if not budget.capped:
-            return 0.0
-        dry_run = Forecast(self._cache, lambda call: budget.reply_limit(call.request.model) * _BYTES_PER_TOKEN, sample)
-        rehearse(dry_run)
-        distinct_calls = {call.key: call for call in dry_run.unpaid}.values()
-        # The longest possible conversation could exceed any budget, so we reserve for one of the usual length. Each
-        # further step reserves its own cost.
-        return sum(dry_run.cached) + sum(budget.worst(call.request) * max(call.likely, 1) for call in distinct_calls)
 
     def release(self, hold: Hold) -> None:
         """Give back what a job that has ended did not spend."""
@@ -220,13 +218,14 @@ class Client:
         self._ledger.supersede(hold)
 
     async def close(self) -> None:
+        self._others.leave()
         await self._bulk.close()
         await self._live.close()
         self._snapshots.store()
 
     def settle(self) -> None:
         """Call once the run is stored. Unless it still waits for a batch, its replies stop being owed."""
-        if not self._bulk.batches.pending:
+        if not self._is_waiting:
             self._bulk.batches.forget(self._owed)
             self._cache.mark_billed(self._owed)
 
@@ -252,35 +251,60 @@ class Client:
                 raise shared
             self._ledger.record(llm, request, shared, from_cache=True)
             return shared, parse(shared)
-        stale_snapshot = None
-        if (cached := self._cache.get(key)) is not None:
-            self._snapshots.observe(request.model, llm.variant, cached.reply.model, is_new=False)
-            if self._is_stale(key, request.model, cached.reply.model):
-                stale_snapshot = cached.reply.model
-            else:
-                with suppress(Failure):  # This version may read replies more strictly than the one that cached it.
-                    value = parse(cached.reply)
-                    self._record_hit(llm, request, key, cached.reply, cached.owed)
-                    return cached.reply, value
-        must_be_fresh = sample != _FIRST_SAMPLE or not self._cache.reuse or stale_snapshot is not None
+        cached = self._cache.get(key)
+        if cached and (hit := self._use(llm, request, parse, key, cached)):
+            return hit
         flight = asyncio.get_running_loop().create_future()
         self._flights[key] = flight
         try:
-            reply, value = await self._fetch(llm, request, parse, key, must_be_fresh)
+            reply, value = await self._answer_once(llm, request, parse, key, sample, cached)
         except Failure as failure:
             flight.set_result(failure)
             raise
         else:
-            self._snapshots.observe(
-                request.model, llm.variant, reply.model, not replies.from_gateway_cache(reply), stale_snapshot
-            )
-            if stale_snapshot is not None:
-                self._replacements[key] = reply.model
             flight.set_result(reply)
             return reply, value
         finally:
             flight.cancel()
             del self._flights[key]
+
+    def _use(
+        self, llm: BoundClient, request: Request, parse: Callable[[Reply], T], key: str, cached: Cached
+    ) -> tuple[Reply, T] | None:
+        self._snapshots.observe(request.model, llm.variant, cached.reply.model, is_new=False)
+        if not self._is_stale(key, request.model, cached.reply.model):
+            with suppress(Failure):  # This version may read replies more strictly than the one that cached it.
+                value = parse(cached.reply)
+                self._record_hit(llm, request, key, cached.reply, cached.owed)
+                return cached.reply, value
+        return None
+
+    async def _answer_once(
+        self,
+        llm: BoundClient,
+        request: Request,
+        parse: Callable[[Reply], T],
+        key: str,
+        sample: str,
+        unusable: Cached | None,
+    ) -> tuple[Reply, T]:
+        """Of all the runs that share the cache, one asks. The others wait for its reply, and pay nothing."""
+        model = request.model
+        async with self._others.turn(key, wait=self._wait or model.backend != "batch"):
+            cached = self._cache.get(key)
+            if (
+                cached
+                and cached != unusable
+                and (hit := self._use(llm, request, parse, key, Cached(cached.reply, False)))
+            ):
+                return hit
+            stale = cached.reply.model if cached and self._is_stale(key, model, cached.reply.model) else None
+            must_be_fresh = sample != _FIRST_SAMPLE or not self._cache.reuse or stale is not None
+            reply, value = await self._fetch(llm, request, parse, key, must_be_fresh)
+        self._snapshots.observe(model, llm.variant, reply.model, not replies.from_gateway_cache(reply), stale)
+        if stale is not None:
+            self._replacements[key] = reply.model
+        return reply, value
 
     def _record_hit(self, llm: BoundClient, request: Request, key: str, reply: Reply, owed: bool) -> None:
         if self._ledger.reinstate(llm, key):

@@ -7,13 +7,16 @@ from typing import Any, Literal, NamedTuple
 
 from evalkit.core.errors import Failure
 from evalkit.core.text import dollars, plural
+from evalkit.models import prices
 from evalkit.models.budget import Hold
 from evalkit.models.forecast import role
 from evalkit.models.request import CallError, Reply, Request
 
 logger = logging.getLogger(__name__)
 # Only the calls of a "run" are part of the cost of an answer. A "superseded" call was made for a job that was redone.
-Purpose = Literal["run", "recheck", "blame", "coverage", "draft", "patterns", "rubric", "judge", "superseded"]
+Purpose = Literal[
+    "run", "recheck", "blame", "coverage", "draft", "patterns", "propose", "rubric", "judge", "superseded"
+]
 Row = dict[str, Any]  # Of the calls table.
 
 
@@ -22,6 +25,7 @@ class Spend(NamedTuple):
 
     known_usd: float
     unpriced_calls: int
+    saved_usd: float = 0.0  # By the providers' prompt caches.
 
     @property
     def total(self) -> float | None:
@@ -54,6 +58,7 @@ class Ledger:
         self.rows: list[Row] = []
         self.billed = 0.0
         self.unpriced = 0
+        self.saved = 0.0
         self.lengths: dict[str, Counter[str]] = defaultdict(Counter)  # By role, for later estimates.
         self._paid_rows: dict[str, Row] = {}  # By the cache key of the reply.
         self._rows_of_job: dict[Hold | None, list[Row]] = defaultdict(list)
@@ -134,6 +139,8 @@ class Ledger:
     ) -> None:
         model = request.model.model
         self.add(caller, model, reply, from_cache, attempt, error)
+        if reply.usage is not None and not from_cache:
+            self.saved += prices.saving(request.model, reply.usage, reply.batch, reply.service_tier)
         if reply.usage is not None and caller.purpose == "run":
             totals = self.lengths[role(caller.stage, caller.scorer, caller.round, model, caller.variant)]
             totals["calls"] += 1

@@ -1,8 +1,10 @@
 """The providers that a model's `provider` key can name, with their usual addresses and keys."""
 
+import re
 from typing import NamedTuple
 
 OPENAI_ADDRESS = "https://api.openai.com/v1"
+_RECENT_GPT = re.compile(r"gpt-(5\.[6-9]|[6-9])")
 
 
 class Provider(NamedTuple):
@@ -21,6 +23,11 @@ TESTED = {
     ),
 }
 OTHER_NAMES = {"openai": None, "openai-chat": None, "gemini": "google", "google-gla": "google"}
+
+
+def is_recent_gpt(name: str) -> bool:
+    """From GPT-5.6 on, a prompt's cache needs marks, and images are read at their full size."""
+    return _RECENT_GPT.search(name.lower()) is not None
 
 
 def provider_named(name: str | None) -> Provider:

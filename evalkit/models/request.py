@@ -32,6 +32,9 @@ class Request:
     schema: dict[str, Any] | None = None  # evalkit's schema, sent in whichever JSON mode the server takes.
     task: str = "chat"  # Or "embedding". Any other is a local classifier, and `messages` are its text pairs.
     again: bool = False  # Whether this asks again after an unreadable reply.
+    # The client sets the rest just before sending. They are no part of the cache key.
+    limit: int | None = None  # The tokens that a budget pays for, where the model has no max_tokens.
+    shared: int | None = None  # How many leading messages the provider should cache. None leaves that to it.
 
     def __post_init__(self) -> None:
         if self.model.backend == "local" and any(media_parts(self.messages)):
@@ -44,6 +47,10 @@ class Request:
         if model.provider is not None:
             shape.append(model.provider)
         return digest([model.base_url, model.model, self.messages, shape, sample])
+
+    @property
+    def max_tokens(self) -> int | None:
+        return self.limit or self.model.max_tokens
 
     @functools.cached_property
     def size(self) -> int:
@@ -91,7 +98,9 @@ class Reply:
     batch: bool = False
     model: str | None = None  # The name that the reply gives, which may be a dated or a fallback id.
     service_tier: str | None = None
-    # The response's headers, found by their names in lower case. They are never stored.
+    # The rest is never stored.
+    limit: int | None = None  # The budget's limit that it was asked with.
+    # The response's headers, found by their names in lower case.
     headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def to_stored(self) -> dict[str, Any]:

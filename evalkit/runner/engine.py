@@ -83,11 +83,9 @@ class Engine(Generic[T]):
             width = max(len(jobs), 1)
         elif "local" in backends:
             width = max(width, _LOCAL_JOBS)
-        # Under a cap, one job runs alone first, as a gateway may charge more than the listed price. If replies have no
-        # token limit, concurrency then grows by one as each job ends.
+        # Under a cap, one job runs alone first, as a gateway may charge more than the listed price.
         starts_slowly = self._client.is_capped and "live" in backends and "batch" not in backends
         closed_places = width - 1 if starts_slowly else 0
-        places_to_open = 1 if unlimited_models(self._models) else width
         places = asyncio.Semaphore(width - closed_places)
         unseen: deque[asyncio.Task[Job[T]]] = deque()  # Started, and not yet given to `enough`.
         stopped_early = False
@@ -95,10 +93,9 @@ class Engine(Generic[T]):
         async def run(job: Job[T], hold: Hold) -> Job[T]:
             nonlocal closed_places
             await self._do(job, hold)
-            opened = min(places_to_open, closed_places)
-            for _ in range(1 + opened):
+            for _ in range(1 + closed_places):
                 places.release()
-            closed_places -= opened
+            closed_places = 0
             return job
 
         try:
@@ -149,8 +146,3 @@ async def _result(job: Job[T], llm: BoundClient) -> T | Failure:
         return await job.work(llm)
     except Failure as failure:
         return failure
-
-
-def unlimited_models(models: Sequence[Model]) -> list[Model]:
-    """The API models whose replies have no limit, so that a budget can only guess their worst case."""
-    return [model for model in models if model.backend != "local" and not model.max_tokens]

@@ -9,9 +9,10 @@ from evalkit.analysis.decision.rules import covered_scores, critical_ids
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import dollars, plural
 from evalkit.data import storage
-from evalkit.models import Forecast, Request, Usage, prices
+from evalkit.models import Forecast, Model, Request, Usage, prices
 from evalkit.models.cache import Cache
 from evalkit.models.forecast import Planned
+from evalkit.models.prefixes import FEWEST_CACHED_TOKENS, Prefix, prefixes_of, shared_prefix, takes_marks
 from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit, unit_job
@@ -65,6 +66,7 @@ class Estimate:
     """`calls` and `cost_usd` still to pay; `stages` has them by stage. An unknown price makes a cost None.
 
     The gate's `rechecks` come on top. That is None where the suite has no gate, or they would call no model.
+    `saved_usd` is what the providers' prompt caches are expected to save. `cost_usd` already allows for it.
     `range` is None unless the number of calls depends on how long conversations go on.
     `unforeseen` names the user's scorers and variants that take `ask`. Their calls are left out, so `cost_usd` is None.
     """
@@ -75,6 +77,8 @@ class Estimate:
     _examples: list[Request] = field(default_factory=list)  # One unpaid request to each model.
     _unpriced: list[str] = field(default_factory=list)
     _keys: set[str] = field(default_factory=set)
+    _prefixes: Counter[int] = field(default_factory=Counter)
+    saved_usd: float = 0.0
     rechecks: RecheckRange | None = None
     range: ConversationRange | None = None
     unforeseen: list[str] = field(default_factory=list)
@@ -99,10 +103,18 @@ class Estimate:
 
     def to_dict(self) -> dict[str, Any]:
         totals = {name: sum(stage[name] for stage in self._stages) for name in ("input_tokens", "output_tokens")}
-        rest = {"cached_calls": self.cached_calls, "observed": self.observed, "stages": self._stages}
+        rest = {"cached_calls": self.cached_calls, "saved_usd": self.saved_usd, "observed": self.observed}
         ranges = {name: part._asdict() for name, part in (("range", self.range), ("rechecks", self.rechecks)) if part}
         left_out = {"unforeseen": self.unforeseen} if self.unforeseen else {}
-        return {"calls": self.calls, "cost_usd": self.cost_usd, **totals, **rest, **ranges, **left_out}
+        return {
+            "calls": self.calls,
+            "cost_usd": self.cost_usd,
+            **totals,
+            **rest,
+            "stages": self._stages,
+            **ranges,
+            **left_out,
+        }
 
     def __repr__(self) -> str:
         names = ", ".join(self.unforeseen)
@@ -123,6 +135,8 @@ class Estimate:
             f"{stage['output_tokens']:>11,} out  {dollars(stage['cost_usd'])}"
             for stage in self._stages
         ]
+        if self.saved_usd > 0:
+            lines.append(f"  That is after {dollars(self.saved_usd)} saved by the provider's cache of the prompts.")
         if not self.observed and self.cost_usd != 0:
             lines.append("  Reply lengths are guessed. Later estimates use those of the last run.")
         return "\n".join(lines)
@@ -221,47 +235,88 @@ def _estimate_units(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
     return estimate_jobs([unit_job(plan, unit) for unit in units], cache, known_lengths(plan, cache))
 
 
+class _Expected(NamedTuple):
+    """One unpaid call, without its messages, which may be large."""
+
+    model: Model
+    stage: str
+    calls: float
+    usage: Usage
+    prefixes: list[tuple[Prefix, int]]  # Those that could be marked, each with its tokens.
+    extremes: dict[str, tuple[int, Usage]]  # For a conversation: the fewest and the most calls, and their mean usage.
+
+
+def _expected(call: Planned, guesser: _Guesser) -> _Expected:
+    request, count = call.request, guesser.likely(call)
+    prefixes = prefixes_of(request) if takes_marks(request.model) else []
+    sized = [(prefix, guesser.usage(call).input * prefix.size // request.size) for prefix in prefixes]
+    ends = {"fewest": call.series.fewest, "most": call.series.most} if call.series else {}
+    extremes = {end: (calls, guesser.mean_usage(call, calls)) for end, calls in ends.items()}
+    return _Expected(request.model, call.stage, count, guesser.mean_usage(call, count), sized, extremes)
+
+
+def _with_prompt_cache(call: _Expected, uses: Counter[int], warm: set[int]) -> _Expected:
+    """The first call with a shared prefix writes it to the provider's cache, and the others read it."""
+    tokens_of = dict(call.prefixes)
+    prefix = shared_prefix(list(tokens_of), uses)
+    if prefix is None or (tokens := tokens_of[prefix]) < FEWEST_CACHED_TOKENS:
+        return call
+    written = 0 if prefix.identity in warm else round(tokens / max(call.calls, 1))
+    warm.add(prefix.identity)
+    cache = {"cached": tokens - written, "cache_written": written}
+    extremes = {end: (calls, usage._replace(**cache)) for end, (calls, usage) in call.extremes.items()}
+    return call._replace(usage=call.usage._replace(**cache), extremes=extremes)
+
+
 def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, lengths: Lengths) -> Estimate:
     guesser = _Guesser(lengths)
-    stages: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    unpaid: list[_Expected] = []
     counted: set[str] = set()
     unforeseen: set[str] = set()
     examples: dict[Any, Request] = {}
-    unpriced: dict[str, set[str]] = defaultdict(set)
     cached, observed = 0, True
-    extremes: dict[str, float] = defaultdict(float)  # What the shortest and longest conversations would add.
     for job in jobs:
         dry_run = Forecast(cache, guesser.length, job.sample, unforeseen=unforeseen)
         job.rehearse(dry_run)
         cached += len(dry_run.cached)
-        for call in dry_run.unpaid:
-            if call.key in counted and call.series is None:  # Identical requests share one call.
+        for planned in dry_run.unpaid:
+            if planned.key in counted and planned.series is None:  # Identical requests share one call.
                 continue
-            counted.add(call.key)
-            model, share = call.request.model, guesser.likely(call)
-            usage = guesser.mean_usage(call, share)
-            examples.setdefault(id(model), call.request)
-            observed = observed and (bool(guesser.seen(call)) or call.likely < 1)
-            cost = prices.cost(model, usage, model.backend == "batch")
-            if cost is None:
-                unpriced[call.stage].add(model.model)
-            stage = stages[call.stage]
-            stage["calls"] += share
-            stage["input_tokens"] += share * usage.input
-            stage["output_tokens"] += share * usage.output
-            stage["cost_usd"] += share * (cost or 0)
-            if call.series is not None:
-                for end, count in (("fewest", call.series.fewest), ("most", call.series.most)):
-                    each = prices.cost(model, guesser.mean_usage(call, count), model.backend == "batch") or 0
-                    extremes[f"{end}_calls"] += count - share
-                    extremes[f"{end}_usd"] += count * each - share * (cost or 0)
-    rows = [
+            counted.add(planned.key)
+            examples.setdefault(id(planned.request.model), planned.request)
+            observed = observed and (bool(guesser.seen(planned)) or planned.likely < 1)
+            unpaid.append(_expected(planned, guesser))
+    expected = _priced(unpaid, Estimate([], cached, observed, list(examples.values()), unforeseen=sorted(unforeseen)))
+    expected._keys = counted
+    return expected
+
+
+def _priced(unpaid: list[_Expected], expected: Estimate) -> Estimate:
+    stages: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    unpriced: dict[str, set[str]] = defaultdict(set)
+    extremes: dict[str, float] = defaultdict(float)  # What the shortest and longest conversations would add.
+    expected._prefixes = Counter(prefix.identity for call in unpaid for prefix, _ in call.prefixes)
+    warm: set[int] = set()
+    for call in (_with_prompt_cache(call, expected._prefixes, warm) for call in unpaid):
+        model, batch = call.model, call.model.backend == "batch"
+        cost = prices.cost(model, call.usage, batch)
+        if cost is None:
+            unpriced[call.stage].add(model.model)
+        stage = stages[call.stage]
+        stage["calls"] += call.calls
+        stage["input_tokens"] += call.calls * call.usage.input
+        stage["output_tokens"] += call.calls * call.usage.output
+        stage["cost_usd"] += call.calls * (cost or 0)
+        expected.saved_usd += call.calls * prices.saving(model, call.usage, batch)
+        for end, (count, usage) in call.extremes.items():
+            extremes[f"{end}_calls"] += count - call.calls
+            extremes[f"{end}_usd"] += count * (prices.cost(model, usage, batch) or 0) - call.calls * (cost or 0)
+    expected._stages = [
         {"stage": name, **{key: round(total) for key, total in sums.items()}}
         | {"cost_usd": None if name in unpriced else sums["cost_usd"]}
         for name, sums in stages.items()
     ]
-    names = sorted(set().union(*unpriced.values()))
-    expected = Estimate(rows, cached, observed, list(examples.values()), names, counted, unforeseen=sorted(unforeseen))
+    expected._unpriced = sorted(set().union(*unpriced.values()))
     if extremes["most_calls"] > extremes["fewest_calls"]:
         calls, cost = sum(stage["calls"] for stage in stages.values()), expected.cost_usd
         expected.range = ConversationRange(

@@ -51,7 +51,7 @@ def run_plan(
             data = _collect(plan, units, session, NotRun(end.status, str(end.message)))
             data.info.status, data.info.message = end
             save(data, out or _new_folder(plan), report=False)
-            _tell_of_stop(error, str(data.folder))
+            _tell_of_stop(error, str(data.folder), options)
             raise
         if len(calls := session.client.calls) > len(data["calls"]):
             data.tables["calls"] = storage.table("calls", calls)
@@ -74,13 +74,16 @@ def _run(plan: Plan, units: list[Unit], session: Session, early: EarlyStop | Non
     return data
 
 
-def _tell_of_stop(error: BaseException, folder: str) -> None:
+def _tell_of_stop(error: BaseException, folder: str, options: Options) -> None:
     """In a notebook the interrupt still ends the cell and those queued after it, but shows as one line."""
+    again = "running again pays only for the rest"
+    if options.cache is False:
+        again = "with the cache off, running again pays for all of it again"
     if isinstance(error, KeyboardInterrupt) and in_notebook():
-        line = f"Stopped. ek.load({folder!r}) opens what was done; running again pays only for the rest."
+        line = f"Stopped. ek.load({folder!r}) opens what was done; {again}."
         error._render_traceback_ = lambda: [line]  # type: ignore[attr-defined]
     else:
-        notify(f"Stopped. What was done is in {folder}; running again pays only for the rest.")
+        notify(f"Stopped. What was done is in {folder}; {again}.")
 
 
 def _announce(plan: Plan, units: list[Unit], session: Session) -> None:
@@ -126,7 +129,7 @@ def _collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun
         "warnings": client.warnings,
         "git_commit": _git_commit(plan.scope.root),
         "versions": {"python": platform.python_version()}
-        | {name: version(name) for name in ("prompt-evalkit", "aiohttp", "genai-prices")},
+        | {name: version(name) for name in ("prompt-evalkit", "openai", "genai-prices")},
         "lengths": {role: {**sums, "units": finished} for role, sums in client.lengths.items()},
     }
     data = RunData(RunInfo.model_validate(info | plan.run_info), tables)
@@ -147,6 +150,8 @@ def _tell_of_end(plan: Plan, units: list[Unit], data: RunData, session: Session)
     daily = plan.settings.daily_budget_usd
     today = dollars(session.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")
     notify(f"Spent {session.client.spend} on this run; {today} today.")
+    if (saved := session.client.spend.saved_usd) > 0:
+        notify(f"The provider's cache of the prompts saved {dollars(saved)}.")
     if not session.client.stop_errors:  # Those are the run's message.
         by_kind = {each.kind: each for unit in units for each in failures(unit) if not isinstance(each, NotRun)}
         for failure in list(by_kind.values())[:_MOST_EXAMPLES]:

@@ -14,11 +14,11 @@ from evalkit.core.answer import Rows
 from evalkit.core.errors import EvalkitError, Failure, NotRun
 from evalkit.core.loop import block_on
 from evalkit.core.spec import Spec
-from evalkit.core.text import dollars, notify
-from evalkit.models import Asker, Client, Model, Reply, Request, Scope, Usage, prices
+from evalkit.core.text import notify
+from evalkit.models import Asker, Client, Model, Reply, Request, Scope
 from evalkit.models.cache import Cache
 from evalkit.models.ledger import Purpose
-from evalkit.runner.engine import Engine, Job, unlimited_models
+from evalkit.runner.engine import Engine, Job
 from evalkit.runner.estimate import Estimate, Lengths, estimate, estimate_jobs, keep_lengths
 from evalkit.runner.plan import Plan
 from evalkit.runner.progress import Progress
@@ -106,17 +106,10 @@ class Session:
         expected, models = self.estimate(plan, units), list(plan.models())
         self._prepare(expected, models)
         notify(repr(expected))
-        unlimited = unlimited_models(models) if self.client.is_capped and expected.calls else []
-        if highest_price := max((prices.cost(model, Usage(0, 1000), False) or 0 for model in unlimited), default=0):
-            names = ", ".join(sorted({model.model for model in unlimited}))
-            notify(
-                f"Warning: {names} has no max_tokens, so the budget reserves from the replies seen so far. "
-                f"It could overshoot by {dollars(highest_price * self._settings.concurrency)} for every 1,000 tokens "
-                "by which the calls in flight outgrow those. Set max_tokens to make the cap exact."
-            )
 
     def _prepare(self, expected: Estimate, models: list[Model]) -> None:
-        self.client.prepare(expected._examples, expected._keys, any(model.backend == "batch" for model in models))
+        batched = any(model.backend == "batch" for model in models)
+        self.client.prepare(expected._examples, expected._keys, expected._prefixes, batched)
 
     def run_units(
         self, plan: Plan, units: list[Unit], purpose: Purpose = "run", enough: Callable[[Unit], bool] | None = None

@@ -138,12 +138,10 @@ def test_a_budget_buys_whole_pairs_with_nearly_all_of_it_and_can_be_resumed(serv
     assert len(server.requests) == 400
 
 
-def test_without_max_tokens_it_starts_gently_and_warns(server, capsys):
+def test_long_replies_without_max_tokens_stay_within_the_cap(server):
     server.respond = lambda call: completion(verdict(9, call.system), usage=tokens(50, 5000))
     models = {name: {"model": name, "price": PRICE} for name in ("bot", "grader")}
-    run = suite(50, models=models).run(budget_usd=1, concurrency=32)
-    assert "could overshoot by $" in capsys.readouterr().err
-    assert run.status == "partial"
+    assert suite(50, models=models).run(budget_usd=1, concurrency=32).status == "partial"
     assert 0.5 < server.billed <= 1
 
 

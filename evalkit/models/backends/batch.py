@@ -23,7 +23,7 @@ from evalkit.models.backends.batch_api import ENDED, ENDPOINT, BatchApi, Line, i
 from evalkit.models.backends.errors import classify
 from evalkit.models.backends.interface import BadReply, HttpError
 from evalkit.models.backends.live import Live
-from evalkit.models.budget import FIRST_GUESS_TOKENS
+from evalkit.models.budget import FIRST_LIMIT
 from evalkit.models.cache import BATCH_NOTE, Cache
 from evalkit.models.model import Model
 from evalkit.models.request import CallError, Reply, Request
@@ -49,6 +49,7 @@ class Order(TypedDict):
     worst: float  # The most that one of its requests can cost, on average.
     collected: list[str]  # The requests whose outcome some command has read.
     bytes: NotRequired[int]
+    limits: NotRequired[dict[str, int]]  # The token limits that a budget gave its requests.
 
 
 class _Lost(Exception):
@@ -152,7 +153,6 @@ class Batches:
         }
         for names in _split(lines, room["bytes"] if room else MOST_BYTES):
             content = b"".join(lines[name] + b"\n" for name in names)
-            limit = model.max_tokens or FIRST_GUESS_TOKENS
             order = Order(
                 tag=uuid.uuid4().hex,
                 file=await api.upload(content),
@@ -160,9 +160,10 @@ class Batches:
                 names=names,
                 dialect=dialect.to_stored(),
                 day=str(date.today()),
-                worst=fmean(prices.ceiling(model, requests[name].size, limit) or 0 for name in names),
+                worst=fmean(_worst(requests[name]) for name in names),
                 collected=[],
                 bytes=len(content),
+                limits={name: limit for name in names if (limit := requests[name].limit)},
             )
             if not await self._place(api, model, order, maybe_placed=False):
                 break
@@ -224,7 +225,8 @@ class Batches:
         outcomes: dict[str, Reply | Failure] = {}
         for name in wanted.keys() & order["names"]:
             try:
-                outcomes[name] = _read_line(lines.get(name, {}), batch["status"], problems)
+                outcomes[name] = reply = _read_line(lines.get(name, {}), batch["status"], problems)
+                reply.limit = order.get("limits", {}).get(name)
             except HttpError as error:
                 dialect = chat_completions.Dialect.from_stored(order["dialect"])
                 self._live.chat_completions(model).adapt(wanted[name], dialect, error)
@@ -236,6 +238,10 @@ class Batches:
         self.collected_earlier.update(order["collected"])
         self._cache.set_note(BATCH_NOTE + order["tag"], order | {"collected": sorted({*order["collected"], *outcomes})})
         return outcomes
+
+
+def _worst(request: Request) -> float:
+    return prices.ceiling(request.model, request.size, request.max_tokens or FIRST_LIMIT) or 0
 
 
 def _cache_key(name: str) -> str:

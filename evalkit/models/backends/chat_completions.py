@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from evalkit.core.content import inlined
 from evalkit.core.text import clean, to_text
 from evalkit.models.backends.embeddings import embedding_body, read_embedding
-from evalkit.models.backends.errors import classify
+from evalkit.models.backends.errors import blames_schema, classify
 from evalkit.models.backends.gateways import raise_if_error, reported_cost
 from evalkit.models.backends.interface import BadReply, HttpError, parse_json
 from evalkit.models.model import Model
+from evalkit.models.prefixes import CLAUDE_MARK, is_claude, with_mark
 from evalkit.models.providers import OPENAI_ADDRESS
 from evalkit.models.request import Reply, Request, Usage
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 _JSON_MODES = ("json_schema", "json_object", None)
 _THINKING_PARTS = ("thinking", "reasoning")
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # The server ended the reply, not the model.
-_ABOUT_JSON = re.compile("response_format|json|schema|structured")
+_EXPLICIT = {"mode": "explicit"}
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,15 @@ class Dialect:
 
     def body(self, request: Request) -> dict[str, Any]:
         body = {"model": request.model.model, "messages": inlined(request.messages), **request.model.parameters()}
-        if "max_tokens" in body:
-            body[self.limit_name] = body.pop("max_tokens")
+        body.pop("max_tokens", None)
+        if request.max_tokens is not None:
+            body[self.limit_name] = request.max_tokens
+        if request.shared is not None and is_claude(request.model):
+            body["messages"] = with_mark(body["messages"], request.shared, CLAUDE_MARK)
+        elif request.shared is not None:
+            # In this mode OpenAI writes nothing else to its cache, for which it would charge.
+            body["prompt_cache_options"] = _EXPLICIT
+            body["messages"] = with_mark(body["messages"], request.shared, {"prompt_cache_breakpoint": _EXPLICIT})
         if request.schema is not None and self.json_mode is not None:
             body["response_format"] = {"type": self.json_mode}
             if self.json_mode == "json_schema":
@@ -62,10 +70,10 @@ class Dialect:
         """Another dialect worth trying, given the message of a 400."""
         message = message.lower()
         refused = re.search("support|unknown|unrecogni|unexpected|not permitted|instead", message)
-        if request.model.max_tokens is not None and self.limit_name in message and refused:
+        if request.max_tokens is not None and self.limit_name in message and refused:
             other = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
             return Dialect(other[self.limit_name], self.json_mode)
-        if request.schema is not None and self.json_mode is not None and _ABOUT_JSON.search(message):
+        if self.json_mode is not None and blames_schema(request, message):
             return Dialect(self.limit_name, _JSON_MODES[_JSON_MODES.index(self.json_mode) + 1])
         return None
 

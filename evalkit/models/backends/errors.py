@@ -7,7 +7,7 @@ from evalkit.core.secrets import scrub
 from evalkit.core.text import shorten, to_text
 from evalkit.models.backends.interface import BadReply, ConnectionFailed, HttpError
 from evalkit.models.model import Model
-from evalkit.models.request import CallError
+from evalkit.models.request import CallError, Request
 from evalkit.models.traffic.rate_limits import DURATION, retry_after, seconds
 
 _NEVER_A_BLOCK = (401, 402, 404, 408, 429)
@@ -35,6 +35,7 @@ _CONTEXT_SIZE = re.compile(r"maximum context length is (\d{1,12}) tokens")
 _UNSUPPORTED_INPUT = re.compile(r"support (image|file|pdf|audio) input")  # OpenRouter gives a 404 for it.
 _OVER_THE_LIMIT = re.compile(r"limit:? (\d{1,12}),? requested:? (\d{1,12})")
 _NOT_SUPPORTED = re.compile("unsupported|not support|deprecated")
+_ABOUT_SCHEMA = re.compile("response_format|json_object|schema|structured|output_config|output_format|text.format")
 _TRY_AGAIN = re.compile(rf"(?:try again|retry) (?:in|after) ({DURATION}|\d{{1,9}}(?= second))")
 
 
@@ -58,6 +59,13 @@ def classify(fault: HttpError | ConnectionFailed | BadReply | TimeoutError, mode
         error.unavailable = True
         return error
     return CallError("connection", f"the connection broke: {fault}", "retry", maybe_billed=True)
+
+
+def blames_schema(request: Request, message: str) -> bool:
+    """Whether a 400 may be about evalkit's schema. A server that refuses a cache's marks may speak of JSON too."""
+    message = message.lower()
+    is_vague = "json" in message and request.shared is None
+    return request.schema is not None and "cache" not in message and bool(is_vague or _ABOUT_SCHEMA.search(message))
 
 
 def _error_fields(body: Any) -> dict[str, Any]:

@@ -69,6 +69,7 @@ class Live:
         start = time.perf_counter()
         reply = await self.exchange(request.model, backend.send(request))
         reply.latency_s = time.perf_counter() - start
+        reply.limit = request.limit
         return reply
 
     async def exchange(self, model: Model, call: Awaitable[T]) -> T:

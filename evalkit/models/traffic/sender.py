@@ -4,18 +4,20 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from evalkit.core.errors import Failure
+from evalkit.core.errors import Failure, NotRun
 from evalkit.core.text import duration
 from evalkit.models import replies
 from evalkit.models.backends.batch_queue import BatchQueue
 from evalkit.models.backends.live import Live
-from evalkit.models.budget import Budget, Hold
+from evalkit.models.budget import Budget, Hold, Reserve
 from evalkit.models.ledger import Caller, Ledger
 from evalkit.models.model import Model
+from evalkit.models.prefixes import Prefixes
 from evalkit.models.request import CallError, Reply, Request
+from evalkit.models.token_limit import TokenLimit, was_cut
 from evalkit.models.traffic.health import Attempts, Health
 from evalkit.models.traffic.pacing import Pacer
 
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 MAX_WAIT_S = 300
 _SHORT_PAUSE_S = 1  # Taken even when the user allows no wait.
 _MOST_RESENDS = 3
+_CUT = Failure("budget_limit", "the reply reached the token limit that the budget had set, so it is not used")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,6 +34,8 @@ class Call(Attempts):
 
     caller: Caller
     attempt: int = 0
+    limit: TokenLimit | None = None
+    marks_were_refused: bool = False
     errors: Counter[str] = field(default_factory=Counter)  # By action.
 
 
@@ -40,6 +45,7 @@ class Sender:
     ) -> None:
         self.halted: Failure | None = None  # Once set, every further call fails with it.
         self.stop_errors: list[CallError] = []  # Why each model that has stopped did so.
+        self.prefixes = Prefixes()
         self._live = live
         self._bulk = bulk
         self._budget = budget
@@ -82,16 +88,42 @@ class Sender:
         """A priced reply, or a Failure. Each failed attempt is in the ledger, and the caller records the reply."""
         health = self._health(request.model)
         try:
-            while True:
-                try:
-                    return await self._attempt(call, request, health)
-                except CallError as error:
-                    self._ledger.record_error(call.caller, request, error, call.attempt)
-                    await self._recover(call, request, error, health)
-                    logger.info("%s from %s; trying again (%d)", error.kind, request.model.model, call.attempt)
+            async with self.prefixes.marked(request) as marked:
+                call.limit = call.limit or self._budget.token_limit(request)
+                while was_cut(reply := await self._reply(call, marked, health)):
+                    caller = replace(call.caller, purpose="superseded")
+                    self._ledger.add(
+                        caller, request.model.model, reply, replies.from_gateway_cache(reply), call.attempt, _CUT
+                    )
+                    if call.limit and reply.limit:  # A batch may have been ordered by a command that had a budget.
+                        call.limit.raise_above(reply.limit)
+                self.prefixes.observe(request, reply, call.marks_were_refused)
+                return reply
         finally:
             if health.stopped is not None and health.stopped not in self.stop_errors:
                 self.stop_errors.append(health.stopped)
+
+    async def _reply(self, call: Call, request: Request, health: Health) -> Reply:
+        while True:
+            call.attempt += 1
+            self._check_running(health)
+            reserve = await self._budget.begin_call(call.hold, request, call.limit)
+            sent = request
+            if call.limit and call.limit.is_sent:
+                sent = replace(sent, limit=reserve.tokens)
+            if call.marks_were_refused:
+                sent = replace(sent, shared=None)
+            try:
+                return await self._attempt(call, sent, health, reserve)
+            except CallError as error:
+                self._ledger.record_error(call.caller, sent, error, call.attempt)
+                if call.limit and sent.limit and call.limit.adapt(sent.limit, error):
+                    continue
+                if sent.shared is not None and error.kind == "bad_request" and error.action == "doubt":
+                    call.marks_were_refused = True  # Servers word this in any way. A reply without them will prove it.
+                    continue
+                await self._recover(call, sent, error, health)
+                logger.info("%s from %s; trying again (%d)", error.kind, request.model.model, call.attempt)
 
     async def _recover(self, call: Call, request: Request, error: CallError, health: Health) -> None:
         """Return when the call should be tried again; raise when it should not."""
@@ -120,15 +152,13 @@ class Sender:
             with self._bulk.busy():
                 await asyncio.sleep(wait)
 
-    async def _attempt(self, call: Call, request: Request, health: Health) -> Reply:
-        call.attempt += 1
-        self._check_running(health)
+    async def _attempt(self, call: Call, request: Request, health: Health, reserve: Reserve) -> Reply:
         name = f"{call.key}-{call.attempt}"
-        worst = self._budget.worst(request)
-        await self._budget.begin_call(call.hold, worst)
         cost: float | None = 0.0
         last_sent_at = call.sent_at
         try:
+            if reserve.had_to_wait and self._bulk.batches.pending:  # The money that it waited for is still on order.
+                raise NotRun("batch_pending", "a batch is pending. Run the same command later, or add --wait")
             if request.model.backend == "live":
                 reply = await self._send_live(call, request, health)
             else:
@@ -152,7 +182,7 @@ class Sender:
                 self._ledger.record_error(call.caller, request, cancelled, call.attempt)
             raise
         finally:
-            self._budget.end_call(call.hold, worst, cost, name in self._bulk.batches.collected_earlier)
+            self._budget.end_call(call.hold, reserve.usd, cost, name in self._bulk.batches.collected_earlier)
 
     async def _send_live(self, call: Call, request: Request, health: Health) -> Reply:
         pacer = self._pacer(request.model)
@@ -182,11 +212,5 @@ class Sender:
 
 def _account(model: Model) -> Hashable:
     """What a provider counts its limits by: one model, under one key."""
-    return (
-        model.base_url,
-        model.provider,
-        model.model,
-        id(model.client),
-        model.api_key_env,
-        *model.headers_env.values(),
-    )
+    key = (id(model.client), model.api_key_env, *model.headers_env.values())
+    return (model.base_url, model.provider, model.model, key)

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 import warnings
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from pydantic_ai.providers import Provider, infer_provider_class
 from evalkit.core.errors import EvalkitError, Failure, suggest
 from evalkit.core.text import notify, to_json, to_text
 from evalkit.models.backends.connections import TIMEOUT, connection_failure, keep_alive
+from evalkit.models.backends.errors import blames_schema
 from evalkit.models.backends.gateways import raise_if_error, reported_cost
 from evalkit.models.backends.interface import BadReply, HttpError, parse_json
 from evalkit.models.backends.providers.messages import read_response, to_library
@@ -27,7 +27,6 @@ from evalkit.models.providers import TESTED
 from evalkit.models.request import CallError, Reply, Request
 
 _VERSION_IN_PATH = {"anthropic": "/v1", "google": "/v1beta"}  # Their SDKs add it.
-_ABOUT_JSON = re.compile("json|schema|structured|output_config|output_format|text.format")
 _UNFINISHED = ("queued", "in_progress", "cancelled")  # Statuses in the Responses API.
 
 warnings.filterwarnings("ignore", "Sampling parameters")  # evalkit says the same in its own words, once.
@@ -93,7 +92,7 @@ class ProviderBackend:
         try:
             response = await model_request(
                 self._model,
-                to_library(request.messages),
+                to_library(request),
                 model_settings=model_settings(request),
                 model_request_parameters=request_parameters(request, send_schema),
             )
@@ -101,8 +100,8 @@ class ProviderBackend:
             raise
         except Exception as error:  # Each SDK has errors of its own, and an odd reply can raise any.
             fault = self._fault(error, exchange)
-            blames_schema = request.schema is not None and send_schema and _ABOUT_JSON.search(exchange.body.lower())
-            if isinstance(fault, HttpError) and fault.status in (400, 422) and blames_schema:
+            is_about_schema = send_schema and blames_schema(request, exchange.body)
+            if isinstance(fault, HttpError) and fault.status in (400, 422) and is_about_schema:
                 self._takes_schema = False
                 fault.resend = True
             raise fault from None

@@ -10,7 +10,8 @@ from evalkit.core.content import as_parts, decode, is_media, media_url
 from evalkit.core.errors import Failure
 from evalkit.core.text import clean, to_text
 from evalkit.core.transcript import Message
-from evalkit.models.request import Reply, Usage
+from evalkit.models.prefixes import CLAUDE_MARK, with_mark
+from evalkit.models.request import Reply, Request, Usage
 
 # Providers refuse a tool's result unless the thinking and signatures that led to the call come back unaltered.
 # They travel under this key of the first tool call, so the cache and every transcript keep them.
@@ -18,7 +19,8 @@ _WHOLE_RESPONSE = "provider_response"
 _KEPT_FIELDS = {"kind", "parts", "model_name", "provider_name"}
 
 
-def to_library(messages: list[Message]) -> list[ai.ModelMessage]:
+def to_library(request: Request) -> list[ai.ModelMessage]:
+    messages = with_mark(request.messages, request.shared or 0, CLAUDE_MARK)  # A user's part gets a CachePoint for it.
     converted: list[ai.ModelMessage] = []
     tool_names: dict[str, str] = {}
     pending: list[ai.ModelRequestPart] = []  # All that lies between two replies is one request.

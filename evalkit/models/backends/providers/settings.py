@@ -59,6 +59,12 @@ def model_settings(request: Request) -> ModelSettings:
     # This tells a gateway that its own cache must not answer. Gemini's protocol has no room for it.
     if "cache" in request.extra and model.provider != "google":
         _add_to_body(settings, "cache", request.extra["cache"])
+    if request.limit is not None:
+        settings["max_tokens"] = request.limit
+    if request.shared:
+        settings["cache"] = {"messages": False}
+    elif request.shared == 0 and model.provider == "openai-responses":
+        settings["openai_prompt_cache_options"] = {"mode": "explicit"}  # Nothing is shared, so nothing is written.
     if model.provider == "openai-responses":
         settings.setdefault("openai_store", False)  # Chat Completions stores nothing either.
     if model.provider == "anthropic":

@@ -1,0 +1,85 @@
+"""Simulations of the bill, against scripted loopback servers. No provider is called.
+
+python benchmarks/bill.py prefix
+python benchmarks/bill.py cap [TRIALS] [CAP]
+"""
+
+import contextlib
+import io
+import os
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+import evalkit as ek
+
+from billing import LONG_PROMPT, HeavyTail, PromptCache
+from server import PRICE, Server
+
+
+def questions(count, topic=""):
+    return [{"case_id": f"c{n}", "input": f"How does my parcel{topic} of class {n} travel?"} for n in range(count)]
+
+
+def prefix(server):
+    """A prompt of 3,000 tokens, 50 cases with short answers, two variants and a judge."""
+    prompts = {"v1": LONG_PROMPT, "v2": f"{LONG_PROMPT}Be brief."}
+    suite = ek.Suite(
+        cases=questions(50),
+        variants={name: {"model": "gpt-6-luna", "system": prompt} for name, prompt in prompts.items()},
+        scorers={"quality": {"type": "judge", "model": "gpt-6.2-sol"}},
+    )
+    first = suite.estimate().cost_usd
+    server.respond = provider = PromptCache()
+    suite.run()
+    later = suite.estimate(cache=False).cost_usd
+    print(f"billed ${provider.billed:.4f}; the same calls with no marks ${provider.unmarked:.4f}")
+    print(f"estimated ${first:.4f} with guessed reply lengths, and ${later:.4f} with observed ones")
+
+
+def trial(server, seed, cap):
+    """Two runs at once under one daily cap. Gives the shares of it that were billed, and that bought scored pairs."""
+    from evalkit.runner.session import Options, Session
+    from evalkit.runner.units import make_units
+
+    server.respond = provider = HeavyTail(seed, PRICE, hanging=0.02, hang_s=1.5)
+    models = {name: {"model": name, "price": PRICE, "timeout": 1} for name in ("bot", "grader")}
+
+    def run(topic):
+        plan = ek.Suite(
+            cases=questions(round(cap * 200), topic),
+            models=models,
+            variants={"v1": {"model": "bot", "system": "One."}, "v2": {"model": "bot", "system": "Two."}},
+            scorers={"quality": {"type": "judge", "model": "grader"}},
+            run={"daily_budget_usd": cap},
+        )._plan()
+        units = make_units(plan)
+        with Session(plan.scope, plan.settings, Options(f"{seed}.db")) as session:  # A run, less its report.
+            session.run_units(plan, units)
+        unscored = {row["case_id"] for row in session.rows(plan, units)["scores"] if row["status"] != "ok"}
+        used = [call for call in session.client.calls if call["case_id"] not in unscored and not call["error"]]
+        return sum(call["billed_usd"] for call in used)
+
+    with ThreadPoolExecutor() as pool:
+        useful = sum(pool.map(run, [" here", " there"]))
+    return provider.billed / cap, useful / cap
+
+
+def cap(server, trials="200", usd="0.5"):
+    billed, useful = zip(*(trial(server, seed, float(usd)) for seed in range(int(trials))), strict=True)
+    print(
+        f"{trials} trials at ${usd}: {sum(share > 1 for share in billed)} passed the cap, and the most was {max(billed):.1%}"
+    )
+    print(f"scored pairs got {statistics.mean(useful):.1%} on average, and {min(useful):.1%} at the least")
+    print(f"{sum(share >= 0.85 for share in useful)} trials reached 85%")
+
+
+if __name__ == "__main__":
+    scripted = Server()
+    os.environ.update(OPENAI_BASE_URL=scripted.url, OPENAI_API_KEY="none")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stderr(io.StringIO()):
+        {"prefix": prefix, "cap": cap}[sys.argv[1]](scripted, *sys.argv[2:])

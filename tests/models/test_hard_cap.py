@@ -1,0 +1,81 @@
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from limited import answers
+
+import evalkit as ek
+
+from batch_api import BatchApi
+from billing import HeavyTail
+from helpers import command, kinds, suite, write_suite
+from protocols import PROVIDERS, Turn, speak
+from server import PRICE, default, error
+
+UNLIMITED = {name: {"model": name, "price": PRICE} for name in ("bot", "grader")}
+BOT = {"model": "unlimited", "price": PRICE}
+LONG = "word " * 4000  # 5,000 tokens.
+
+
+def test_without_max_tokens_the_cap_holds_and_no_cut_reply_is_scored(server):
+    server.respond = provider = HeavyTail(1, PRICE)
+    run = suite(60, models=UNLIMITED).run(budget_usd=0.1, concurrency=32)
+    assert 0.085 < provider.billed <= 0.1
+    assert set(kinds(run.scores)) == {None, "budget_exhausted"}
+    assert "length" not in set(run.outputs["finish_reason"])
+
+
+@pytest.mark.parametrize("backend", ["live", "batch"])
+def test_a_cut_reply_is_asked_for_again_with_more_and_serves_a_run_with_no_budget(server, backend):
+    BatchApi(server)
+    server.respond = lambda call: LONG
+    run = answers(options={"budget_usd": 1}, **BOT, backend=backend)
+    assert (run.outputs["output"][0], kinds(run.calls)) == (LONG, ["budget_limit", None])
+    assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
+    assert answers(**BOT).calls["from_cache"].all()
+
+
+def test_a_reply_that_the_budget_cannot_pay_for_is_neither_scored_nor_cached(server):
+    server.respond = lambda call: LONG
+    assert kinds(answers(options={"budget_usd": 0.03}, **BOT).scores) == ["budget_exhausted"]
+    assert server.billed <= 0.03
+    assert answers(**BOT).outputs["output"][0] == LONG
+    assert "max_tokens" not in server.requests[-1].body
+
+
+def test_a_limit_above_the_models_own_is_left_out(server):
+    refusal = error(400, "max_tokens is too large: 4096. This model supports at most 2048 completion tokens")
+    server.respond = lambda call: refusal if "max_tokens" in call.body else "fine"
+    assert answers(options={"budget_usd": 1}, **BOT).status == "complete"
+
+
+@pytest.mark.parametrize("provider", PROVIDERS[1:])
+def test_every_protocol_is_sent_the_limit(server, provider):
+    replies = iter([Turn("cut", ending="length", visible=4096), Turn("whole")])
+    run = answers(options={"budget_usd": 1}, **speak(server, provider, lambda call: next(replies)))
+    assert run.outputs["output"][0] == "whole"
+    assert [limit in str(call.body) for limit, call in zip(["4096", "16384"], server.requests, strict=True)] == [
+        True
+    ] * 2
+
+
+@pytest.mark.parametrize("backend", ["live", "batch"])
+def test_two_runs_at_once_pay_for_each_reply_once(server, backend):
+    api = BatchApi(server)
+    server.delay, api.polls = 0.2, 2
+    models = {name: keys | {"backend": backend} for name, keys in UNLIMITED.items()}
+    with ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda name: suite(6, models=models, name=name).run(wait=True), "ab"))
+    assert [run.status for run in runs] == ["complete"] * 2
+    assert len(server.requests) + len(api.lines) == 24
+
+
+def test_a_killed_run_holds_no_money_and_no_request(server, capsys):
+    write_suite(2, models=UNLIMITED, run={"daily_budget_usd": 0.1})
+    process = subprocess.Popen(command("run"), stderr=subprocess.DEVNULL)
+    server.respond = lambda call: process.send_signal(signal.SIGKILL) or default(call)
+    assert process.wait(120) == -signal.SIGKILL
+    server.respond = default
+    assert ek.Suite.from_yaml().run().status == "complete"
+    assert "a run was killed during calls that may have cost $0.0" in capsys.readouterr().err
