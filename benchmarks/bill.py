@@ -71,9 +71,8 @@ def trial(server, seed, cap):
 
 def cap(server, trials="200", usd="0.5"):
     billed, useful = zip(*(trial(server, seed, float(usd)) for seed in range(int(trials))), strict=True)
-    print(
-        f"{trials} trials at ${usd}: {sum(share > 1 for share in billed)} passed the cap, and the most was {max(billed):.1%}"
-    )
+    passed = sum(share > 1 for share in billed)
+    print(f"{trials} trials at ${usd}: {passed} passed the cap, and the most was {max(billed):.1%}")
     print(f"scored pairs got {statistics.mean(useful):.1%} on average, and {min(useful):.1%} at the least")
     print(f"{sum(share >= 0.85 for share in useful)} trials reached 85%")
 

@@ -21,7 +21,8 @@ def parts_of(call):
 def short_reply(call):
     if call.model == "gpt-6.2-sol":
         return verdict(9, "The answer follows the rules of the prompt, and it is clear and brief.")
-    return f"That parcel goes by road and is insured, as the rules say. ({hash(json.dumps(call.body['messages'])) % 10**6})"
+    number = hash(json.dumps(call.body["messages"])) % 10**6
+    return f"That parcel goes by road and is insured, as the rules say. ({number})"
 
 
 class PromptCache:

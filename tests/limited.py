@@ -10,12 +10,13 @@ from server import Raw, completion, error, tokens
 class TokenLimit:
     """A bucket that refills evenly. As at OpenAI, a call counts as the larger of its prompt and its max_tokens."""
 
-    def __init__(self, limit, period_s, headers="openai", retry_after=False):
+    def __init__(self, limit, period_s, headers="openai", retry_after=False, hidden=0):
         self.limit = limit
         self.rate = limit / period_s
         self.free = limit
         self.headers = headers
         self.retry_after = retry_after
+        self.hidden = hidden  # Tokens that the server adds to each prompt.
         self.refusals = 0
         self.charged = 0
         self._counted_at = time.monotonic()
@@ -25,7 +26,7 @@ class TokenLimit:
         return max(self.charged - self.limit, 0) / self.rate
 
     def __call__(self, call):
-        prompt = len(call.system + call.user) // 4 + 1
+        prompt = len(call.system + call.user) // 4 + 1 + self.hidden
         charge = max(prompt, call.body.get("max_tokens") or 0)
         with self._lock:
             now = time.monotonic()

@@ -103,7 +103,7 @@ class _Http(ThreadingHTTPServer):
 class Server:
     """`respond(call)` returns text, a `completion(...)` or a `Raw`. `routes` serves further paths."""
 
-    def __init__(self):
+    def __init__(self, port=0):
         self.respond = default
         self.delay = 0
         self.requests = []
@@ -155,7 +155,7 @@ class Server:
             def log_message(self, *_):
                 pass
 
-        self._http = _Http(("127.0.0.1", 0), Handler)
+        self._http = _Http(("127.0.0.1", port), Handler)
         self.origin = f"http://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.origin}/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()

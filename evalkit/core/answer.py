@@ -14,6 +14,7 @@ FAILED_ANSWERS = {
     "empty": "the answer is empty",
     "truncated": "the reply was cut at the token limit before it had any text; raise max_tokens",
     "refused": "the answer was refused, or blocked by a content filter",
+    "malformed": "the model wrote a tool call or structured output that the provider could not read",
     "max_steps": "the agent was still calling tools when it ran out of steps; if it needs more, raise max_steps",
 }
 

@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import io
+import math
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ _SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg",
 _PIXELS_PER_TOKEN = 750
 _FEWEST_IMAGE_TOKENS = 250
 MOST_IMAGE_TOKENS = 1600  # Providers scale a larger image down.
+_PATCH_PIXELS = 32  # A model that reads an image at its full size counts one token for each such square.
+PHOTO_TOKENS = 12_000  # At full size, for 12 megapixels.
 _TOKENS_PER_PAGE = 2000
 
 PDF_LOCK = threading.Lock()  # PDFium cannot be used from two threads at once.
@@ -31,7 +34,21 @@ def media_type_of(content: bytes) -> str | None:
     return next((media_type for start, media_type in _SIGNATURES.items() if content.startswith(start)), None)
 
 
-def estimate_tokens(source: Path | bytes, media_type: str) -> int:
+def is_cut_short(content: bytes, media_type: str) -> bool:
+    """Whether an image lacks its end, as after a download that broke off. Cameras may add data after the end."""
+    if media_type == "image/png":
+        return b"IEND" not in content
+    if media_type == "image/jpeg":
+        place = 2
+        while content[place : place + 1] == b"\xff" and content[place + 1 : place + 2] not in (b"\xda", b"\xff"):
+            place += 2 + int.from_bytes(content[place + 2 : place + 4])  # A header may hold a whole thumbnail.
+        return content.find(b"\xff\xd9", place) < 0
+    if media_type == "image/webp":
+        return len(content) < 8 + int.from_bytes(content[4:8], "little")
+    return media_type == "image/gif" and not content.rstrip(b"\0\r\n").endswith(b";")
+
+
+def estimate_tokens(source: Path | bytes, media_type: str, full_size: bool) -> int:
     """About how many input tokens a file takes. One that cannot be opened counts as one page or a large image."""
     import imagesize
     from pypdf import PdfReader
@@ -43,6 +60,8 @@ def estimate_tokens(source: Path | bytes, media_type: str) -> int:
         width, height = imagesize.get(stream)
     except Exception:  # A damaged file can raise anything in a reader.
         return _TOKENS_PER_PAGE if media_type == PDF else MOST_IMAGE_TOKENS
+    if full_size and width > 0:
+        return math.ceil(int(width) / _PATCH_PIXELS) * math.ceil(int(height) / _PATCH_PIXELS)
     tokens = int(width * height) // _PIXELS_PER_TOKEN if width > 0 else MOST_IMAGE_TOKENS
     return min(max(tokens, _FEWEST_IMAGE_TOKENS), MOST_IMAGE_TOKENS)
 
@@ -65,7 +84,11 @@ class Attachment:
 
     @functools.cached_property
     def tokens(self) -> int:
-        return estimate_tokens(self.path, self.media_type)
+        return estimate_tokens(self.path, self.media_type, full_size=False)
+
+    @functools.cached_property
+    def tokens_at_full_size(self) -> int:
+        return estimate_tokens(self.path, self.media_type, full_size=True)
 
     def read(self) -> bytes:
         """The content. A file that has changed is refused, as its reply would be cached under the old hash."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from evalkit.core.attachment import (
     MOST_IMAGE_TOKENS,
+    PHOTO_TOKENS,
     Attachment,
     AttachmentPart,
     estimate_tokens,
@@ -61,12 +62,15 @@ def media_parts(messages: Iterable[Any]) -> Iterator[Part]:
             yield from filter(is_media, content)
 
 
-def media_tokens(part: Part) -> int:
-    """About how many input tokens an image or file part takes."""
+def media_tokens(part: Part, full_size: bool) -> int:
+    """About how many input tokens an image or file part takes. `full_size` is for a model that scales no image down."""
     if isinstance(part, AttachmentPart):
-        return part.attachment.tokens
-    decoded = decode(media_url(part))
-    return estimate_tokens(*decoded) if decoded else MOST_IMAGE_TOKENS
+        return part.attachment.tokens_at_full_size if full_size else part.attachment.tokens
+    source = part[part["type"]]
+    full_size = full_size and not (isinstance(source, dict) and source.get("detail") in ("low", "high"))
+    if decoded := decode(media_url(part)):
+        return estimate_tokens(*decoded, full_size)
+    return PHOTO_TOKENS if full_size else MOST_IMAGE_TOKENS
 
 
 def map_texts(content: Any, change: Callable[[str], Any]) -> Any:

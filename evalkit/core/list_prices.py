@@ -22,6 +22,7 @@ def _look_up(name: str, address: str | None, batch: bool, tier: str, size: int, 
     """A look-up is slow, so rates are kept for as long as they cannot change: one size step, and one minute."""
     import genai_prices
 
+    batch = batch or (tier == "flex" and "gemini" in name)  # The table lacks this rate, which is that of a batch.
     context: Any = {"processing": "batch"} if batch else {"service_tier": tier}
     # The table matches loosely: a self-hosted `deepseek-r1:8b` would get the hosted model's price.
     hosts = [address] if ":" in name and not name.startswith("ft:") else [address, None]

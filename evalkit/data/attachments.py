@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evalkit.core.attachment import Attachment, media_type_of
+from evalkit.core.attachment import Attachment, is_cut_short, media_type_of
 from evalkit.core.case import Case, texts
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import notify, plural, shorten
@@ -123,4 +123,6 @@ def _check(name: str, folder: Path, allowed: list[Path]) -> Attachment:
             f"'{short_name}' is not a supported file: its content is not PNG, JPEG, GIF, WebP or PDF. "
             "Convert it, or rename the column if 'files' is not meant to be sent."
         )
+    if is_cut_short(content, media_type):
+        raise EvalkitError(f"'{short_name}' is cut short, so no model can read it. Copy or download it again.")
     return Attachment(name, path, media_type, hashlib.sha256(content).hexdigest())

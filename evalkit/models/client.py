@@ -354,6 +354,8 @@ class Client:
                 raise failure
             reply = await self._send(call, request, must_be_fresh)
         reply.text = without_thinking(reply.text)
+        if "tools" not in request.extra:  # Only a conversation with tools must send them back.
+            reply.other_fields = {}
         return reply
 
     async def _send(self, call: Call, request: Request, must_be_fresh: bool) -> Reply:

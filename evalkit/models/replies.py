@@ -1,6 +1,7 @@
 """What is checked in every reply, of any protocol, before it is priced, used or cached."""
 
 import math
+import re
 from typing import Any
 
 from evalkit.core.text import shorten, to_json
@@ -8,13 +9,17 @@ from evalkit.models import prices
 from evalkit.models.request import Reply, Request
 
 _MOST_TOKENS = 10**9
+_TOKENS_OF_NOTHING = 10  # An empty answer is billed for a few tokens too.
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+# The finish reasons of Gemini and Claude for output that the model got wrong. It is the answer's fault.
+_MALFORMED = re.compile("malformed_|unexpected_tool_call|too_many_tool_calls|schema_enforcement_failed", re.IGNORECASE)
 _COST_HEADER = "x-litellm-response-cost"
 _LITELLM_HEADER = "x-litellm-version"
 _CACHE_HIT_HEADER = "x-litellm-cache-key"
 
 
 def flaw(reply: Reply) -> str | None:
-    """What makes the reply unusable, if a field is not of its kind."""
+    """What makes the reply unusable, if the server has lost its text or a field is not of its kind."""
     if not isinstance(reply.text, str):
         return "its text is not text"
     for name in ("finish_reason", "refusal", "model", "service_tier"):
@@ -23,7 +28,17 @@ def flaw(reply: Reply) -> str | None:
     calls = reply.tool_calls
     if calls is not None and not (isinstance(calls, list) and all(map(_is_tool_call, calls))):
         return f"its tool_calls are {shorten(to_json(calls), 100)}"
+    if reply.text or calls or reply.refusal or reply.finish_reason != "stop":
+        return None
+    if field := next(filter(reply.other_fields.get, _REASONING_FIELDS), None):
+        return f"it has no content, and all its text is under {field}. Check the server's reasoning parser"
+    if reply.visible_tokens > _TOKENS_OF_NOTHING:
+        return f"it has no content, though {reply.visible_tokens:,} tokens of output were billed"
     return None
+
+
+def is_malformed(*finish_reasons: Any) -> bool:
+    return any(_MALFORMED.search(str(reason)) for reason in finish_reasons)
 
 
 def _is_tool_call(call: Any) -> bool:

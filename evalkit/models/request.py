@@ -1,7 +1,9 @@
 """What goes through the client, and what comes back."""
 
 import functools
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -9,8 +11,9 @@ from evalkit.core.answer import failed_answer
 from evalkit.core.content import as_parts, is_media, media_parts, media_tokens
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.text import digest, to_json, to_text
-from evalkit.core.transcript import Message
+from evalkit.core.transcript import Message, tool_calls_in
 from evalkit.models.model import Model
+from evalkit.models.providers import is_recent_gpt
 
 Action = Literal[
     "fail",  # Fail this request.
@@ -60,8 +63,17 @@ class Request:
         """
         size = len(to_json([self.messages, self.extra, self.schema]).encode())
         for part in media_parts(self.messages):
-            size += media_tokens(part) * _BYTES_PER_TOKEN - len(to_json(part).encode())
+            size += media_tokens(part, is_recent_gpt(self.model.model)) * _BYTES_PER_TOKEN - len(to_json(part).encode())
         return size
+
+    def sendable_messages(self) -> list[Message]:
+        """Servers refuse a history in which a call's arguments are not JSON. The call's result tells of that fault."""
+        return [
+            message | {"tool_calls": [_with_json_arguments(call) for call in calls]}
+            if (calls := tool_calls_in([message]))
+            else message
+            for message in self.messages
+        ]
 
     def reminded(self, problem: str) -> Self:
         """The request with a reminder added, as a model at temperature 0 would repeat its reply to the same words."""
@@ -73,6 +85,16 @@ class Request:
         else:
             last = last | {"content": to_text(content) + reminder}
         return replace(self, messages=[*earlier, last], again=True)
+
+
+def _with_json_arguments(call: dict[str, Any]) -> dict[str, Any]:
+    function = call.get("function")
+    if not (isinstance(function, dict) and isinstance(function.get("arguments"), str)):
+        return call
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(function["arguments"]), dict):
+            return call
+    return call | {"function": function | {"arguments": "{}"}}
 
 
 class Usage(NamedTuple):
@@ -98,7 +120,9 @@ class Reply:
     batch: bool = False
     model: str | None = None  # The name that the reply gives, which may be a dated or a fallback id.
     service_tier: str | None = None
+    other_fields: dict[str, Any] = field(default_factory=dict)  # Of the message, such as reasoning. They go back.
     # The rest is never stored.
+    visible_tokens: int = 0  # Billed, and not for reasoning.
     limit: int | None = None  # The budget's limit that it was asked with.
     # The response's headers, found by their names in lower case.
     headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
@@ -119,6 +143,7 @@ class Reply:
             "batch": self.batch,
             "model": self.model,
             "service_tier": self.service_tier,
+            **({"other_fields": self.other_fields} if self.other_fields else {}),
         }
 
     @classmethod
@@ -136,18 +161,21 @@ class Reply:
             batch=stored.get("batch", False),
             model=stored.get("model"),
             service_tier=stored.get("service_tier"),
+            other_fields=dict(stored.get("other_fields", {})),
         )
 
     def as_message(self) -> Message:
         """The assistant's message, as it goes back to the model in a conversation's next request."""
         if not self.tool_calls:
-            return {"role": "assistant", "content": self.text}
-        return {"role": "assistant", "content": self.text or None, "tool_calls": self.tool_calls}
+            return {"role": "assistant", "content": self.text, **self.other_fields}
+        return {"role": "assistant", "content": self.text or None, "tool_calls": self.tool_calls, **self.other_fields}
 
     def failure(self) -> Failure | None:
         """Why this reply is no answer at all, if it is blocked or empty."""
         if self.refusal or self.finish_reason == "content_filter":
             return failed_answer("refused", self.refusal)
+        if self.finish_reason == "malformed":
+            return failed_answer("malformed")
         if self.text.strip() or self.tool_calls:
             return None
         return failed_answer("truncated" if self.finish_reason == "length" else "empty")
@@ -176,5 +204,6 @@ class CallError(Failure):
         self.wait = wait
         self.maybe_billed = maybe_billed
         self.unavailable = False  # The server is down or says that it is, so the fault is not the request's.
+        self.is_misaddressed = False  # There is no such host, or its certificate is wrong.
         self.headers: Mapping[str, str] = {}
         self.server_message = ""  # The server's own words, without ours around them.

@@ -47,18 +47,19 @@ class RecheckRange(NamedTuple):
         )
 
 
-class ConversationRange(NamedTuple):
-    """The whole run, if every conversation takes its shortest course and if every one runs to its limits."""
+class Range(NamedTuple):
+    """The whole command, if its conversations or its search take their shortest course and their longest."""
 
     fewest_calls: int
     least_cost_usd: float | None
     most_calls: int
     most_cost_usd: float | None
+    reason: str = "Conversations vary in length"
 
     def __str__(self) -> str:
         calls = f"{self.fewest_calls:,} to {plural(self.most_calls, 'call')}"
         cost = f" ({dollars(self.least_cost_usd)} to {dollars(self.most_cost_usd)})" if self.most_cost_usd else ""
-        return f"Conversations vary in length, so the run takes {calls}{cost}."
+        return f"{self.reason}, so the run takes {calls}{cost}."
 
 
 @dataclass(repr=False)
@@ -67,7 +68,7 @@ class Estimate:
 
     The gate's `rechecks` come on top. That is None where the suite has no gate, or they would call no model.
     `saved_usd` is what the providers' prompt caches are expected to save. `cost_usd` already allows for it.
-    `range` is None unless the number of calls depends on how long conversations go on.
+    `range` is None unless the number of calls depends on the replies, as in conversations and in coverage's search.
     `unforeseen` names the user's scorers and variants that take `ask`. Their calls are left out, so `cost_usd` is None.
     """
 
@@ -80,7 +81,7 @@ class Estimate:
     _prefixes: Counter[int] = field(default_factory=Counter)
     saved_usd: float = 0.0
     rechecks: RecheckRange | None = None
-    range: ConversationRange | None = None
+    range: Range | None = None
     unforeseen: list[str] = field(default_factory=list)
 
     @property
@@ -319,7 +320,7 @@ def _priced(unpaid: list[_Expected], expected: Estimate) -> Estimate:
     expected._unpriced = sorted(set().union(*unpriced.values()))
     if extremes["most_calls"] > extremes["fewest_calls"]:
         calls, cost = sum(stage["calls"] for stage in stages.values()), expected.cost_usd
-        expected.range = ConversationRange(
+        expected.range = Range(
             fewest_calls=round(calls + extremes["fewest_calls"]),
             least_cost_usd=None if cost is None else cost + extremes["fewest_usd"],
             most_calls=round(calls + extremes["most_calls"]),

@@ -84,6 +84,8 @@ class ToolCall(Rule):
                     f"{case.place}: in_order needs the calls to expect. List them under `calls`, "
                     f"or in a column {_EXPECTED_CALLS[0]}."
                 )
+        if any(to_text(case.get(column)).strip() == "[]" for column in _EXPECTED_CALLS):
+            return []
         return [] if self.forbid else [_Call(None, {})]
 
     def _arguments(self, case: Case) -> dict[str, Any]:
@@ -107,6 +109,8 @@ class ToolCall(Rule):
         calls = [_made_call(call) for call in answer.tool_calls or []]
         if invalid := next(filter(None, (self._invalid(call, forbidden) for call in calls)), None):
             return False, shorten(invalid, 400)
+        if calls and not wanted and not self.forbid:
+            return False, f"Called {calls[0].get('name')}, and no call was expected."
         # For each wanted call, the positions of the calls that fit it.
         fits = [[position for position, call in enumerate(calls) if self._fits(call, one)] for one in wanted]
         for one, positions in zip(wanted, fits, strict=True):

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -20,6 +21,7 @@ ToolLike = Tool | str | Callable[..., Any]  # Text names a function, as package.
 def bind_tool(tool: ToolLike, scope: Scope) -> Tool:
     """A function's signature and docstring give whatever the tool's own keys leave out."""
     keys = tool if isinstance(tool, dict) else {"run": tool}
+    _check_schema(keys)
     if "run" not in keys:
         return keys
     function = scope.function(keys["run"])
@@ -42,6 +44,29 @@ def bind_tool(tool: ToolLike, scope: Scope) -> Tool:
     if description := inspect.getdoc(named):
         schema["description"] = description
     return schema | {"parameters": parameters} | keys | {"run": function}
+
+
+def _check_schema(tool: Tool) -> None:
+    """A provider would refuse every request that holds a bad one."""
+    schema = tool.get("function", tool)
+    if tool.get("type", "function") != "function":
+        return
+    name = schema.get("name", "" if "run" not in tool else "function") if isinstance(schema, dict) else ""
+    if not (isinstance(name, str) and re.fullmatch(r"[\w.:-]{1,128}", name, re.ASCII)):
+        raise EvalkitError(f"a tool needs a name of letters, digits, _ and -, not '{shorten(str(name), 80)}'.")
+    if (parameters := schema.get("parameters")) is None:
+        return
+    import jsonschema
+
+    try:
+        jsonschema.validators.validator_for(parameters if isinstance(parameters, dict) else {}).check_schema(parameters)
+    except jsonschema.SchemaError as error:
+        place = "".join(f".{step}" for step in error.path)
+        raise EvalkitError(
+            f"{name}: parameters{place} is no valid JSON Schema: {shorten(error.message, 200)}."
+        ) from None
+    if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
+        raise EvalkitError(f"{name}: parameters must be the JSON Schema of an object, with type: object.")
 
 
 def _open_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

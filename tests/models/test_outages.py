@@ -1,4 +1,5 @@
 from collections import Counter
+from urllib.parse import urlsplit
 
 import pytest
 from limited import Outage, answers
@@ -6,7 +7,7 @@ from limited import Outage, answers
 import evalkit as ek
 
 from helpers import cli, kinds, suite, write_suite
-from server import PRICE, Raw, default, error
+from server import PRICE, Raw, Server, default, error
 
 QUICK = {name: {"model": name, "price": PRICE, "max_tokens": 100, "retries": 1} for name in ("bot", "grader")}
 
@@ -22,12 +23,29 @@ def test_an_outage_longer_than_the_retries_loses_nothing(server, capsys, fault, 
         assert "waiting up to 5 min for bot to come back" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("fault", "cases"), [(error(503), 1), (error(503), 30), (error(500), 30), (Raw(0), 30)])
+@pytest.mark.parametrize(
+    ("fault", "cases"), [(error(503), 1), (error(500), 3), (error(503), 30), (error(500), 30), (Raw(0), 30)]
+)
 @pytest.mark.parametrize("options", [{}, {"budget_usd": 1, "cache": False}])
 def test_so_does_one_that_begins_with_the_first_request(server, fault, cases, options):
     server.respond = outage = Outage(after=0, seconds=0.8, fault=fault)
     run = answers(cases, 16, options=options, retries=1)
     assert (run.status, run.scores["score"].count(), outage.answered) == ("complete", cases, cases)
+
+
+def test_so_does_one_near_the_end(server):
+    server.respond = Outage(after=17, seconds=1.5, fault=error(500))
+    assert answers(20, retries=1).status == "complete"
+
+
+def test_so_does_a_server_that_starts_late(server, monkeypatch):
+    server.close()
+    started = []
+    monkeypatch.setattr(
+        "evalkit.models.traffic.health.notify", lambda _: started.append(Server(urlsplit(server.url).port))
+    )
+    assert answers(20, 4, retries=1).status == "complete"
+    started[0].close()
 
 
 @pytest.mark.parametrize("after", [0, 8])

@@ -14,6 +14,7 @@ from evalkit.models.backends.interface import BadReply, HttpError, parse_json
 from evalkit.models.model import Model
 from evalkit.models.prefixes import CLAUDE_MARK, is_claude, with_mark
 from evalkit.models.providers import OPENAI_ADDRESS
+from evalkit.models.replies import is_malformed
 from evalkit.models.request import Reply, Request, Usage
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _JSON_MODES = ("json_schema", "json_object", None)
 _THINKING_PARTS = ("thinking", "reasoning")
+_READ = ("role", "content", "tool_calls", "refusal", "annotations")  # Of a reply's message.
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # The server ended the reply, not the model.
 _EXPLICIT = {"mode": "explicit"}
 
@@ -46,7 +48,8 @@ class Dialect:
         return cls(limit_name=stored["limit_name"], json_mode=stored["json_mode"])
 
     def body(self, request: Request) -> dict[str, Any]:
-        body = {"model": request.model.model, "messages": inlined(request.messages), **request.model.parameters()}
+        messages = inlined(request.sendable_messages())
+        body = {"model": request.model.model, "messages": messages, **request.model.parameters()}
         body.pop("max_tokens", None)
         if request.max_tokens is not None:
             body[self.limit_name] = request.max_tokens
@@ -121,13 +124,15 @@ def read_reply(body: Any, headers: Mapping[str, str]) -> Reply:
         if isinstance(finish_reason, str) and finish_reason.startswith("content_filter"):
             finish_reason = "content_filter"  # Gemini adds the cause, and may send no message.
             message = choice.get("message") or {}
+        elif is_malformed(finish_reason, choice.get("native_finish_reason")):
+            finish_reason, message = "malformed", choice.get("message") or {}
         else:
             message = choice["message"]
         content = message.get("content") or ""
         if isinstance(content, list):
             content = "".join(part.get("text", "") for part in content if part.get("type") not in _THINKING_PARTS)
         is_blank = not (finish_reason or content or message.get("tool_calls") or message.get("refusal"))
-        if choice.get("error") or finish_reason in _BROKEN_OFF or is_blank:
+        if (choice.get("error") and finish_reason != "malformed") or finish_reason in _BROKEN_OFF or is_blank:
             raise BadReply(body)
         cost = reported_cost(body)
         return Reply(
@@ -140,6 +145,10 @@ def read_reply(body: Any, headers: Mapping[str, str]) -> Reply:
             cost_reported=cost is not None,
             model=to_text(body.get("model") or "") or None,
             service_tier=to_text(body.get("service_tier") or "") or None,
+            other_fields={
+                name: value for name, value in message.items() if name not in _READ and value not in (None, [], {})
+            },
+            visible_tokens=_visible_tokens(body.get("usage")),
             headers=headers,
         )
     except (TypeError, LookupError, AttributeError, ValueError):
@@ -152,6 +161,14 @@ def _usage_if_readable(usage: Any) -> Usage | None:
         return read_usage(usage)
     except (TypeError, AttributeError, ValueError, OverflowError):
         return None
+
+
+def _visible_tokens(usage: Any) -> int:
+    try:
+        reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+        return int(usage["completion_tokens"] - reasoning)
+    except (TypeError, LookupError, AttributeError, ValueError, OverflowError):
+        return 0
 
 
 def read_usage(usage: Mapping[str, Any]) -> Usage | None:

@@ -2,6 +2,7 @@
 
 import functools
 import socket
+import ssl
 from typing import Any
 
 import aiohttp
@@ -52,4 +53,8 @@ def connection_failure(error: BaseException) -> ConnectionFailed:
     words = next((str(cause) for cause in reversed(causes) if str(cause)), type(causes[-1]).__name__)
     is_aiohttp = any(isinstance(cause, aiohttp.ClientError) for cause in causes)
     not_sent = _AIOHTTP_NOT_SENT if is_aiohttp else _HTTPX_NOT_SENT
-    return ConnectionFailed(scrub(words), never_connected=any(isinstance(cause, not_sent) for cause in causes))
+    return ConnectionFailed(
+        scrub(words),
+        never_connected=any(isinstance(cause, not_sent) for cause in causes),
+        is_misaddressed=any(isinstance(cause, socket.gaierror | ssl.SSLError) for cause in causes),
+    )

@@ -17,7 +17,7 @@ _ENDPOINT_IN_ADDRESS = re.compile(r"(/chat/completions|/responses|/messages|/emb
 # These are matched in an error's codes and message, in lower case. A message may quote a prompt or list the names of
 # models, so no everyday word is enough by itself.
 _FILTERED = re.compile(
-    "content_filter|content_policy|request blocked:|content blocked"
+    "content_filter|content_policy|invalid_prompt|request blocked:|content blocked"
     "|(violat|block|flag|reject|fail).{0,40}moderation(?!-)|moderation(?!-).{0,40}(violat|block|flag|reject|fail)"
 )
 _MODERATION = re.compile("moderation(?!-)")  # With a hyphen it is part of the name of a model.
@@ -57,6 +57,7 @@ def classify(fault: HttpError | ConnectionFailed | BadReply | TimeoutError, mode
         problem = f"cannot reach {model.base_url} ({fault}). Check base_url and that the server is up"
         error = CallError("unreachable", problem, "retry")
         error.unavailable = True
+        error.is_misaddressed = fault.is_misaddressed
         return error
     return CallError("connection", f"the connection broke: {fault}", "retry", maybe_billed=True)
 
@@ -117,6 +118,9 @@ def _server_message(fields: dict[str, Any]) -> str:
     if not any(fields.values()):
         return "no message"
     text = _quoted(fields.get("message") or fields.get("detail") or fields, 400).rstrip(". \n")
+    metadata = fields.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter keeps the provider's own words there.
+        text = f"{text}: {_quoted(metadata['raw'], 400).strip()}"
     parameter = str(fields.get("param") or "")
     return text if parameter in text else f"{text} ({parameter})"
 

@@ -35,9 +35,10 @@ class HttpError(Exception):
 class ConnectionFailed(Exception):
     """No response came. Unless `never_connected`, the server may have done the work and billed it."""
 
-    def __init__(self, cause: str, never_connected: bool) -> None:
+    def __init__(self, cause: str, never_connected: bool, is_misaddressed: bool) -> None:
         super().__init__(cause)
         self.never_connected = never_connected
+        self.is_misaddressed = is_misaddressed
 
 
 class BadReply(Exception):

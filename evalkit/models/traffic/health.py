@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from time import monotonic
 
-from evalkit.core.text import duration
+from evalkit.core.text import duration, notify
 from evalkit.models.budget import Hold
 from evalkit.models.request import CallError
 
@@ -23,6 +23,7 @@ _FAULTS_OF_AN_OUTAGE = 10  # Different requests that fail with no success betwee
 _REFUSALS_TO_STOP = 5
 _REFUSALS_TO_STOP_A_WORKING_MODEL = 30  # A model that has answered is more likely to dislike only some cases.
 _WAIT_PER_RETRY_S = 20  # A model that has never answered may be set up wrongly, so it is waited for only briefly.
+_BRIEF_WAIT_PER_RETRY_S = 5  # For what is more likely a wrong address, or a few requests that crash the server.
 _VARYING_WORDS = re.compile(r"\S*\d\S*|'[^']*'|\"[^\"]*\"")  # Ids, counts and quotations.
 
 
@@ -42,6 +43,7 @@ class _Outage:
     began_at: float
     gives_up_at: float
     next_probe_at: float
+    is_doubtful: bool  # Too few requests fail to be sure, so giving up fails those and does not stop the model.
     probes: int = 0
 
 
@@ -55,7 +57,8 @@ class Health:
         self._name = name
         self._max_wait_s = max_wait_s
         self._answered_at = 0.0  # When the latest call that succeeded was sent.
-        self._failing: set[str] = set()  # The requests that were first sent since then, and met a fault.
+        self._failing: dict[str, Hold] = {}  # Requests first sent since then that met a fault, with their jobs.
+        self._has_waited_in_doubt = False  # Since then.
         self._refused: dict[str, set[str]] = defaultdict(set)  # By wording: the requests that got it.
         self._outage: _Outage | None = None
         self._given_up: set[str] = set()  # Requests that used their retries, with no telling whose fault it was.
@@ -83,6 +86,7 @@ class Health:
         if self._outage is None or sent_at >= self._outage.began_at:  # A slow reply from before it proves nothing.
             self._outage = None
             self._failing.clear()
+            self._has_waited_in_doubt = False
 
     def is_back_for(self, hold: Hold) -> bool:
         """Whether this job gave up on a request in what may have been an outage, and the model has answered since."""
@@ -96,25 +100,42 @@ class Health:
         """After a server error, timeout or broken connection: the seconds until the next attempt, or it raises."""
         if self.stopped:
             raise error
-        if self._outage is not None:
-            if monotonic() >= self._outage.gives_up_at:
-                waited = duration(monotonic() - self._outage.began_at)
+        if (outage := self._outage) is not None:
+            self._failing[call.key] = call.hold
+            if outage.is_doubtful and len(self._failing) >= _FAULTS_OF_AN_OUTAGE:
+                self._begin_outage(self._patience(error, retries))
+            elif monotonic() >= outage.gives_up_at and outage.is_doubtful:
+                self._outage = None
+                self._given_up.update(self._failing)
+                self._given_up_at.update(dict.fromkeys(self._failing.values(), monotonic()))
+                raise error
+            elif monotonic() >= outage.gives_up_at:
+                waited = duration(monotonic() - outage.began_at)
                 raise self.stop(error, f"It was still down after {waited}. Run again later, or raise run.max_wait_s")
             call.faults = 0
             return error.wait
         if call.key in self._given_up:
             raise error
         if not call.faults and call.sent_at > self._answered_at:
-            self._failing.add(call.key)
+            self._failing[call.key] = call.hold
         call.faults += 1
         others_are_answered = self._answered_at > call.failed_at
         call.failed_at = monotonic()
         has_retries = call.faults <= retries
-        if error.kind == "unreachable" and not address_has_answered:  # Most likely the address is wrong.
-            if not has_retries:
+        brief = _BRIEF_WAIT_PER_RETRY_S * retries
+        if error.kind == "unreachable" and not (address_has_answered or self.has_cached_replies):
+            if not has_retries and (error.is_misaddressed or not retries):
                 raise self.stop(error)
+            if not has_retries:
+                notify(f"Warning: {error.message}. It is tried for {duration(min(brief, self._max_wait_s))} more.")
+                self._begin_outage(brief)
+                return 0
         elif retries and (len(self._failing) >= _FAULTS_OF_AN_OUTAGE or self._is_said_to_be_down(call, error, retries)):
-            self._begin_outage(error, retries)
+            self._begin_outage(self._patience(error, retries))
+            return error.wait
+        elif retries and not has_retries and self._may_be_down(call):
+            self._has_waited_in_doubt = True
+            self._begin_outage(brief, is_doubtful=True)
             return error.wait
         if has_retries:
             return error.wait or _backoff(call.faults)
@@ -126,12 +147,16 @@ class Health:
     def _is_said_to_be_down(self, call: Attempts, error: CallError, retries: int) -> bool:
         return error.unavailable and call.faults > retries and call.key in self._failing
 
-    def _begin_outage(self, error: CallError, retries: int) -> None:
-        patience = self._max_wait_s
-        if not (self._answered_at or error.unavailable):
-            patience = min(patience, _WAIT_PER_RETRY_S * retries)
+    def _may_be_down(self, call: Attempts) -> bool:
+        """Whether the requests of several jobs fail, and nothing has been answered since they were sent."""
+        return call.key in self._failing and len(set(self._failing.values())) > 1 and not self._has_waited_in_doubt
+
+    def _patience(self, error: CallError, retries: int) -> float:
+        return self._max_wait_s if self._answered_at or error.unavailable else _WAIT_PER_RETRY_S * retries
+
+    def _begin_outage(self, patience_s: float, is_doubtful: bool = False) -> None:
         now = monotonic()
-        self._outage = _Outage(now, now + patience, now + _FIRST_WAIT_S)
+        self._outage = _Outage(now, now + min(patience_s, self._max_wait_s), now + _FIRST_WAIT_S, is_doubtful)
 
     async def after_refusal(self, call: Attempts, error: CallError) -> CallError:
         """After a 4xx that may be the model's fault: the error to fail the request with. It may stop the model too."""

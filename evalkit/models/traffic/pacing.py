@@ -27,7 +27,8 @@ class Ticket(NamedTuple):
     """One call that the pacer has let go."""
 
     sent_at: float
-    taken: dict[str, float]  # By unit: the running total of what calls were counted as, up to and including this one.
+    calls: int  # The running totals, up to and including this call.
+    tokens: float  # Without the hidden ones.
 
 
 class _Bucket:
@@ -58,7 +59,9 @@ class Pacer:
         self._name = name
         self._longest_pause_s = longest_pause_s
         self._buckets: dict[str, _Bucket] = {}
-        self._taken = dict.fromkeys(_UNITS, 0.0)
+        self._calls = 0
+        self._tokens = 0.0
+        self._hidden_tokens = 0.0  # The most that a prompt has counted beyond what its bytes suggest.
         self._counts_max_tokens = True  # As OpenAI does. Other providers count only what a reply really holds.
         self._longest_reply = 0
         self._queue = asyncio.Lock()
@@ -94,19 +97,22 @@ class Pacer:
                         await self._changed.wait()
                 check_running()
             now = self._last_sent_at = self._next_at = monotonic()
-            for unit in _UNITS:
-                amount = self._amount(request, unit)
-                self._taken[unit] += amount
-                if unit in self._buckets:
-                    self._buckets[unit].take(amount, now)
+            for unit, bucket in self._buckets.items():
+                bucket.take(self._amount(request, unit), now)
+            self._calls += 1
+            self._tokens += self._amount(request, "tokens") - self._hidden_tokens
             self._in_flight += 1
-            return Ticket(now, self._taken.copy())
+            return Ticket(now, self._calls, self._tokens)
 
     def _amount(self, request: Request, unit: str) -> float:
         if unit == "requests":
             return 1
-        reply_limit = request.model.max_tokens if self._counts_max_tokens else None
-        return request.size / _BYTES_PER_TOKEN + (reply_limit or self._longest_reply)
+        reply_limit = request.max_tokens if self._counts_max_tokens else None
+        return request.size / _BYTES_PER_TOKEN + self._hidden_tokens + (reply_limit or self._longest_reply)
+
+    def _taken_since(self, ticket: Ticket, unit: str) -> float:
+        calls = self._calls - ticket.calls
+        return calls if unit == "requests" else self._tokens - ticket.tokens + calls * self._hidden_tokens
 
     def _wait(self, request: Request) -> float:
         now = monotonic()
@@ -125,10 +131,12 @@ class Pacer:
 
     def finish(self, ticket: Ticket, request: Request, outcome: Reply | CallError | None) -> None:
         """Learn from how a call ended. None is a call that was cancelled."""
+        if isinstance(outcome, Reply) and (usage := outcome.usage):
+            self._longest_reply = max(self._longest_reply, usage.output)
+            self._hidden_tokens = max(self._hidden_tokens, usage.input - request.size / _BYTES_PER_TOKEN)
         if outcome is not None:
             self._read_limits(ticket, request, outcome.headers, accepted=isinstance(outcome, Reply))
         if isinstance(outcome, Reply):
-            self._longest_reply = max(self._longest_reply, outcome.usage.output if outcome.usage else 0)
             self._window += 0.5
             self._pause_s = max(self._pause_s / 2, _FIRST_PAUSE_S)
             self._refused_since = None
@@ -143,9 +151,9 @@ class Pacer:
                 continue
             known = self._buckets.get(unit)
             if known is None or ticket.sent_at >= known.read_at:
-                self._buckets[unit] = _Bucket(reading, ticket.sent_at, self._taken[unit] - ticket.taken[unit])
+                self._buckets[unit] = _Bucket(reading, ticket.sent_at, self._taken_since(ticket, unit))
             used = reading.limit - reading.remaining
-            if unit == "tokens" and accepted and used < (request.model.max_tokens or 0) / 2:
+            if unit == "tokens" and accepted and used < (request.max_tokens or 0) / 2:
                 self._counts_max_tokens = False
 
     def _slow_down(self, ticket: Ticket, request: Request, asked_wait: float) -> None:
@@ -153,7 +161,7 @@ class Pacer:
         self._refused_since = self._refused_since or now
         self._window = max(min(self._window, self._in_flight) / 2, 1)
         tokens = self._buckets.get("tokens")
-        if tokens and tokens.wait_for(request.model.max_tokens or 0, now) > 0:
+        if tokens and tokens.wait_for(request.max_tokens or 0, now) > 0:
             self._counts_max_tokens = True  # That would explain the refusal.
         pause = asked_wait
         if not asked_wait and ticket.sent_at >= self._paused_at:  # The calls of one burst make one pause.

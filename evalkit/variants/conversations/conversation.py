@@ -1,6 +1,6 @@
 """One conversation as it unfolds: what has been said, and whose move it is. It calls nothing itself."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from evalkit.core.answer import Answer, failed_answer
@@ -35,6 +35,7 @@ class Conversation:
     steps: int = 0  # In this turn.
     failure: Failure | None = None
     reached_max_turns: bool = False
+    user_is_done: bool = False  # Its last message still gets an answer.
 
     def __post_init__(self) -> None:
         if not self.case["input"] and self.max_turns:
@@ -58,10 +59,14 @@ class Conversation:
 
     @property
     def simulated_turns_left(self) -> int:
-        return max(self.max_turns - self.turns - len(self.fixed_turns), 0)
+        return 0 if self.user_is_done else max(self.max_turns - self.turns - len(self.fixed_turns), 0)
 
     def add_reply(self, reply: Answer, messages: list[Message]) -> None:
         """The assistant's move, which added these messages."""
+        said_before = self.replies[-1].output if self.steps else ""
+        if reply.failure and reply.failure.kind == "empty" and said_before.strip():
+            # Claude often answers beside its last tool call, and then has nothing to add.
+            reply, messages = replace(reply, output=said_before, failure=None), []
         self.replies.append(reply)
         self.messages += messages
         self.steps += 1
@@ -82,9 +87,9 @@ class Conversation:
         ]
         self.speaker = "assistant"
 
-    def add_user_message(self, text: str | None) -> None:
-        """None says that the user is done."""
-        if text is None:
+    def add_user_message(self, text: str, is_last: bool = False) -> None:
+        self.user_is_done = is_last
+        if is_last and not text:
             self.speaker = None
             return
         self.messages.append({"role": "user", "content": text})
@@ -98,7 +103,7 @@ class Conversation:
         elif self.simulated_turns_left:
             self.speaker = "user"
         else:
-            self.reached_max_turns = self.max_turns > 0
+            self.reached_max_turns = self.max_turns > 0 and not self.user_is_done
             self.speaker = None
 
     def _fail(self, failure: Failure) -> None:

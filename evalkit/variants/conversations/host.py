@@ -75,10 +75,7 @@ class Host(Spec):
 
     def _hidden(self, case: Case) -> set[str]:
         """The columns that tell what the user wants or will say, which an application must not see."""
-        names = {"goal", "turns"}
-        goal_columns = {fold(name) for name in self.variables()} - {"case_id", "input", "context", "expected"}
-        if len(goal_columns) == 1:  # Of several, the application may need some, such as the customer's number.
-            names |= goal_columns
+        names = {"goal", "turns", *map(fold, self.variables())} - {"case_id", "input", "context", "expected"}
         return {column for column in case if fold(column) in names}
 
     async def generate_answer(self, variant: BuiltInVariant, case: Case, llm: Asker) -> Answer:

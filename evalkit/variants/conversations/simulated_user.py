@@ -1,5 +1,7 @@
 """A model that plays the user. It knows its goal and what was said to it, and nothing else."""
 
+import re
+
 from pydantic import Field
 
 from evalkit.core.case import Case
@@ -14,6 +16,7 @@ from evalkit.variants.conversations.conversation import Conversation
 
 STAGE = "simulate"
 DONE = "[DONE]"
+_DONE_MARK = re.compile(re.escape(DONE), re.IGNORECASE)
 USUAL_TURNS = 2  # How many messages it is guessed to write, until a run has shown it.
 # These words are part of the cache's keys: a change makes users pay for their conversations again.
 _INSTRUCTIONS = f"""\
@@ -69,14 +72,14 @@ class SimulatedUser(Spec):
     async def speak(self, conversation: Conversation, llm: Asker) -> None:
         """A failure here is no fault of the variant's, so it is a failed measurement."""
         try:
-            text = await llm.booked_to(stage=STAGE).ask(
+            text, is_last = await llm.booked_to(stage=STAGE).ask(
                 self.request(conversation), parse=lambda reply: _read(reply, conversation)
             )
         except NotRun:
             raise
         except Failure as failure:
             raise Failure("simulated_user", f"the simulated user failed ({failure})") from None
-        conversation.add_user_message(text)
+        conversation.add_user_message(text, is_last)
 
     def forecast_rest(self, conversation: Conversation, dry_run: Forecast) -> None:
         if most := conversation.simulated_turns_left:
@@ -84,13 +87,13 @@ class SimulatedUser(Spec):
             dry_run.booked_to(stage=STAGE).expect(self.request(conversation), count)
 
 
-def _read(reply: Reply, conversation: Conversation) -> str | None:
-    """The user's next message, or None if it is done."""
+def _read(reply: Reply, conversation: Conversation) -> tuple[str, bool]:
+    """The user's next message, which is empty if it has nothing more to say, and whether it is done."""
     reply.check(whole=False)
     if not reply.text.strip():
         raise Failure("empty", "the reply has no text")
-    if DONE not in reply.text.upper():
-        return reply.text.strip()
-    if not conversation.turns:
+    text, is_last = _DONE_MARK.subn("", reply.text)
+    text = text.strip() if not is_last or re.search(r"\w", text) else ""
+    if not text and not conversation.turns:
         raise Failure("empty", f"it wrote {DONE} before it had said anything")
-    return None
+    return text, is_last > 0

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import os
+import re
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from evalkit.variants.tools import Tool, arguments_model, takes_case, tool_schem
 
 TIMEOUT_S = 120
 LONGEST_RESULT = 1_000_000  # Characters.
+_ENCODED_FILE = re.compile(r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR|JVBERi0)[\w+/-]{200}")  # An image or a PDF, in base64.
 
 
 class _ToolError(Exception):
@@ -54,6 +56,13 @@ class Toolbox:
             ) from None
 
     async def run(self, call: dict[str, Any], llm: Asker) -> str:
+        result = await self._result(call, llm)
+        if _ENCODED_FILE.search(result):  # No fault of the model's, so it is not told, and the case has no score.
+            name, _ = name_and_arguments(call)
+            raise Failure("tool_result", f"{name} gave an image or a PDF, and a tool's result must be text")
+        return result
+
+    async def _result(self, call: dict[str, Any], llm: Asker) -> str:
         """A rehearsal runs no Python: a function is taken to give what it gave last time, if it has run."""
         try:
             name, arguments = self._checked(call)

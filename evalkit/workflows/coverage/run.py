@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,16 +16,16 @@ from evalkit.data import storage
 from evalkit.data.storage import ALL_TRIED, RunData
 from evalkit.data.storage.run_info import CoverageRecord
 from evalkit.models import Usage, prices
-from evalkit.runner.estimate import Estimate, estimate
+from evalkit.runner.estimate import Estimate, Range, estimate
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import HOW_TO_GO_ON, CutShort, Probe, Trial
 from evalkit.runner.run import Further, run_plan
 from evalkit.runner.session import Options, Session
-from evalkit.runner.units import make_units
+from evalkit.runner.units import Unit, make_units
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.coverage.lines import prompt_lines, without
 from evalkit.workflows.coverage.samples import GAIN, LOSS, PLAIN, WHOLE, Removed, Sample, Samples
-from evalkit.workflows.coverage.search import Finding, Search, first_groups
+from evalkit.workflows.coverage.search import Finding, Search, first_groups, most_samples
 
 _MOST_LINES = 1000
 _FEWEST_FAILURES = 10  # Fewer failed scores in a step only leave their lines without a status.
@@ -111,9 +111,21 @@ def _scorer_names(plan: Plan, asked_for: str | None) -> list[str]:
 
 
 def estimate_coverage(target: Target, options: Options) -> Estimate:
+    with closing(options.open_cache(target.plan.scope.root)) as cache:
+        return _estimate(target, lambda plan, units: estimate(plan, units, cache))
+
+
+def _estimate(target: Target, price: Callable[[Plan, list[Unit]], Estimate]) -> Estimate:
+    """The first round, with a range up to the longest search."""
     plan = target.first_round()
-    with closing(options.open_cache(plan.scope.root)) as cache:
-        return estimate(plan, make_units(plan), cache)
+    first = price(plan, make_units(plan))
+    fresh = price(target.plan, make_units(target.plan, "never-cached"))
+    samples = most_samples(len(target.lines))
+    # Each recheck varies the prompt, so the provider's cache may save nothing.
+    most_usd = None if fresh.cost_usd is None else samples * (fresh.cost_usd + max(fresh.saved_usd, 0))
+    reason = "That is the first round. Cases that move are followed up, and noisy ones move often"
+    first.range = Range(first.calls, first.cost_usd, samples * fresh.calls, most_usd, reason)
+    return first
 
 
 def run_coverage(
@@ -155,9 +167,8 @@ def _search(target: Target, data: RunData, session: Session) -> None:
             raise CutShort(next(iter(failed["error"]), "no scorer applies to these cases"))
         first_round = target.first_round()
         notify(
-            f"Removing {plural(len(target.lines), 'line')} in {plural(len(first_round.variants) - 1, 'group')}. "
-            f"Each case that moves adds about 10 answers.\n"
-            f"{session.estimate(first_round, make_units(first_round))!r}"
+            f"Removing {plural(len(target.lines), 'line')} in {plural(len(first_round.variants) - 1, 'group')}.\n"
+            f"{_estimate(target, session.estimate)!r}"
         )
         search.run()
     except CutShort as error:

@@ -51,6 +51,12 @@ def first_groups(lines: int) -> list[Removed]:
     return [tuple(range(lines * index // count, lines * (index + 1) // count)) for index in range(count)]
 
 
+def most_samples(lines: int) -> int:
+    """The most answers that one case can need: the whole prompt and each line rechecked, and every halving."""
+    halvings = sum(math.comb(len(group), 2) for group in first_groups(lines))
+    return (lines + 1) * (1 + len(VARIED)) + halvings
+
+
 class Search:
     """Filled in as it goes, so that a search that is cut short still tells what it knew."""
 

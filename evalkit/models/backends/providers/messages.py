@@ -11,6 +11,7 @@ from evalkit.core.errors import Failure
 from evalkit.core.text import clean, to_text
 from evalkit.core.transcript import Message
 from evalkit.models.prefixes import CLAUDE_MARK, with_mark
+from evalkit.models.replies import is_malformed
 from evalkit.models.request import Reply, Request, Usage
 
 # Providers refuse a tool's result unless the thinking and signatures that led to the call come back unaltered.
@@ -20,7 +21,7 @@ _KEPT_FIELDS = {"kind", "parts", "model_name", "provider_name"}
 
 
 def to_library(request: Request) -> list[ai.ModelMessage]:
-    messages = with_mark(request.messages, request.shared or 0, CLAUDE_MARK)  # A user's part gets a CachePoint for it.
+    messages = with_mark(request.sendable_messages(), request.shared or 0, CLAUDE_MARK)  # It becomes a CachePoint.
     converted: list[ai.ModelMessage] = []
     tool_names: dict[str, str] = {}
     pending: list[ai.ModelRequestPart] = []  # All that lies between two replies is one request.
@@ -109,17 +110,32 @@ def read_response(response: ai.ModelResponse) -> Reply:
     finish_reason: str | None = response.finish_reason
     if calls and finish_reason in ("stop", "tool_call"):
         finish_reason = "tool_calls"
+    if is_malformed(details.get("finish_reason")):
+        finish_reason = "malformed"
     blocked = finish_reason == "content_filter"
     cause = details.get("refusal") or details.get("block_reason") or details.get("finish_reason")
     return Reply(
-        clean("".join(part.content for part in response.parts if isinstance(part, ai.TextPart))),
+        _answer_text(response),
         tool_calls=calls or None,
         finish_reason=finish_reason,
         refusal=to_text(cause) if blocked and cause else None,
         usage=_usage(response),
         model=response.model_name,
         service_tier=details.get("service_tier"),
+        visible_tokens=0 if response.parts else response.usage.output_tokens - _reasoning_tokens(response),
     )
+
+
+def _answer_text(response: ai.ModelResponse) -> str:
+    """In the Responses API, commentary may come before the answer."""
+    texts = [part for part in response.parts if isinstance(part, ai.TextPart)]
+    answers = [part for part in texts if (part.provider_details or {}).get("phase") != "commentary"]
+    return clean("".join(part.content for part in answers or texts))
+
+
+def _reasoning_tokens(response: ai.ModelResponse) -> int:
+    details = response.usage.details
+    return details.get("reasoning_tokens") or details.get("thoughts_tokens") or 0
 
 
 def _must_go_back(part: ai.ModelResponsePart) -> bool:
