@@ -121,14 +121,13 @@ def _telling_cases(paired: Paired, summary: Summary) -> list[Move]:
 
 
 def render_brief(view: View, title: str | None = None, note: str | None = None) -> str:
-    paired, summary = view.paired, summarise(view.paired, view.redact)
+    paired, summary = view.paired, summarise(view.paired)
     scores = sorted(map(_score_line, summary.leader.rows), key=lambda line: _WORST_FIRST.index(line.verdict))
     parts = {
         f"Cost, at {view.answers_per_day:,.10g} answers a day": _cost_lines(view, summary),
         **what_if.brief(view),
         "Why cases fail": _main_problems(view, summary),
     }
-    has_answers = not view.redact and not paired.data["outputs"].empty
     room_for_cases = 1 if summary.objections[1:] or summary.changed[1:] else 2
     page = fill(
         "page/brief",
@@ -145,7 +144,7 @@ def render_brief(view: View, title: str | None = None, note: str | None = None) 
         scores=scores[:_MOST_SCORERS],
         more_scores=len(scores[_MOST_SCORERS:]),
         parts={heading: list(lines)[:_MOST_LINES] for heading, lines in parts.items()},
-        cases=_telling_cases(paired, summary)[:room_for_cases] if has_answers else [],
+        cases=_telling_cases(paired, summary)[:room_for_cases] if paired.data.has_answers else [],
         more_variants=len(summary.decision.candidates) - 1,
     )
     return clean(str(page))

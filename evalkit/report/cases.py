@@ -17,7 +17,6 @@ from evalkit.analysis.noise import beyond_noise
 from evalkit.analysis.slices import Groups
 from evalkit.core.text import clean, fold, to_text
 from evalkit.core.transcript import Step
-from evalkit.data.storage import error_kinds
 from evalkit.data.storage.answers import passages
 from evalkit.report import chats
 from evalkit.report.summary import Summary
@@ -151,11 +150,6 @@ def _keys_as_positions(frame: pd.DataFrame, **names: "pd.Index[str]") -> pd.Data
     return frame.assign(**places)[is_known]
 
 
-def _errors(cells: "pd.Series[Any]", redact: bool) -> "pd.Series[Any]":
-    """An error's message may quote the answer, so a redacted page keeps only its kind."""
-    return error_kinds(cells) if redact else cells
-
-
 def _noise_marks(paired: Paired, ids: "pd.Index[str]") -> dict[str, str]:
     """By "scorer,variant" positions, a letter for each case: r for a real change, n for noise, ? for unknown."""
     marks = {}
@@ -178,7 +172,7 @@ def _cleared_cases(paired: Paired) -> dict[str, list[str]]:
     return cleared
 
 
-def payload(paired: Paired, summary: Summary, groups: Groups, redact: bool, budget: int) -> str:
+def payload(paired: Paired, summary: Summary, groups: Groups, budget: int) -> str:
     data, texts = paired.data, _Texts()
     order = _worst_first(paired, summary.scorer)
     listed = order[: max(1, len(order) * _MOST_SCORES // max(len(data["scores"]), 1))]
@@ -186,22 +180,19 @@ def payload(paired: Paired, summary: Summary, groups: Groups, redact: bool, budg
     ids, variants = pd.Index(cases["case_id"]), pd.Index([paired.baseline, *paired.variants])
     favoured = ids.isin(order[:_FAVOURED_CASES])
     outputs = _keys_as_positions(data["outputs"], case_id=ids, variant=variants)
-    answer_chats = [] if redact else list(map(chats.answer_chat, outputs["transcript"], outputs["output"]))
+    answer_chats = list(map(chats.answer_chat, outputs["transcript"], outputs["output"]))
     if any(answer_chats):
         outputs = _without_what_chats_show(outputs, answer_chats)
     scores = _keys_as_positions(data["scores"], case_id=ids, variant=variants, scorer=pd.Index(list(paired.scales)))
 
-    def table(frame: pd.DataFrame, keys: list[str], private: list[str]) -> dict[str, Any]:
+    def table(frame: pd.DataFrame, keys: list[str], text_columns: list[str]) -> dict[str, Any]:
         favoured_rows = favoured[frame["case_id"].to_numpy()]
         columns: dict[str, Any] = {key: frame[key].tolist() for key in keys}
-        columns["error"] = texts.column(_errors(frame["error"], redact), favoured_rows)
-        if not redact:
-            columns |= {name: texts.column(frame[name], favoured_rows) for name in private}
-        return columns
+        return columns | {name: texts.column(frame[name], favoured_rows) for name in ("error", *text_columns)}
 
     page_data: dict[str, Any] = {
         "total": len(order),
-        "redacted": redact,
+        "has_answers": data.has_answers,
         "featured": summary.leader.variant,
         "featured_scorer": summary.scorer,
         "variants": variants.tolist(),
@@ -220,34 +211,32 @@ def payload(paired: Paired, summary: Summary, groups: Groups, redact: bool, budg
     page_data["scores"]["score"] = [None if math.isnan(score) else score for score in scores["score"].tolist()]
     if scores["repeat"].any():
         page_data["noisy"] = _noise_marks(paired, ids)
-    if not redact:
-        standard = cases.reindex(columns=["input", "context", "expected"])
-        contexts = [passages(cell) for cell in standard["context"].tolist()]
-        input_chats = list(map(chats.input_chat, standard["input"]))
-        # A conversation is listed under its first message.
-        captions = [
-            chats.opening_words(chat) if chat else text
-            for chat, text in zip(input_chats, standard["input"], strict=True)
-        ]
-        page_data["cases"]["input"] = texts.column(pd.Series(captions), favoured)
-        page_data["cases"]["expected"] = texts.column(standard["expected"], favoured)
-        page_data["cases"]["chat"] = _chat_column(input_chats, texts, favoured)
-        page_data["outputs"]["chat"] = _chat_column(answer_chats, texts, favoured[outputs["case_id"].to_numpy()])
-        page_data["cases"]["context"] = [
-            [texts.add(passage, favoured[case]) for passage in context] for case, context in enumerate(contexts)
-        ]
-        answer_columns = {variant.get("column") for variant in data.info.suite.variants.values()}
-        others = [name for name in cases if name not in ("case_id", *standard, *answer_columns)]
-        others = [name for name in others if not any(cases[name].equals(standard[role]) for role in standard)]
-        if "files" in data.tables:  # Their names stand under the thumbnails.
-            others = [name for name in others if fold(str(name)) != "files"]
-        page_data["files"] = thumbnails(data, listed, int(budget * _SHARE_FOR_PICTURES))
-        page_data["columns"] = [[name, texts.column(cases[name], favoured)] for name in others]
-        parts = [[text, *context[:_MOST_PASSAGES]] for text, context in zip(captions, contexts, strict=True)]
-        sent = zip(outputs["messages"].tolist(), outputs["case_id"].tolist(), strict=True)
-        page_data["outputs"]["messages"] = [
-            _messages(messages, parts[case], texts, favoured[case]) for messages, case in sent
-        ]
+    standard = cases.reindex(columns=["input", "context", "expected"])
+    contexts = [passages(cell) for cell in standard["context"].tolist()]
+    input_chats = list(map(chats.input_chat, standard["input"]))
+    # A conversation is listed under its first message.
+    captions = [
+        chats.opening_words(chat) if chat else text for chat, text in zip(input_chats, standard["input"], strict=True)
+    ]
+    page_data["cases"]["input"] = texts.column(pd.Series(captions), favoured)
+    page_data["cases"]["expected"] = texts.column(standard["expected"], favoured)
+    page_data["cases"]["chat"] = _chat_column(input_chats, texts, favoured)
+    page_data["outputs"]["chat"] = _chat_column(answer_chats, texts, favoured[outputs["case_id"].to_numpy()])
+    page_data["cases"]["context"] = [
+        [texts.add(passage, favoured[case]) for passage in context] for case, context in enumerate(contexts)
+    ]
+    answer_columns = {variant.get("column") for variant in data.info.suite.variants.values()}
+    others = [name for name in cases if name not in ("case_id", *standard, *answer_columns)]
+    others = [name for name in others if not any(cases[name].equals(standard[role]) for role in standard)]
+    if "files" in data.tables:  # Their names stand under the thumbnails.
+        others = [name for name in others if fold(str(name)) != "files"]
+    page_data["files"] = thumbnails(data, listed, int(budget * _SHARE_FOR_PICTURES))
+    page_data["columns"] = [[name, texts.column(cases[name], favoured)] for name in others]
+    parts = [[text, *context[:_MOST_PASSAGES]] for text, context in zip(captions, contexts, strict=True)]
+    sent = zip(outputs["messages"].tolist(), outputs["case_id"].tolist(), strict=True)
+    page_data["outputs"]["messages"] = [
+        _messages(messages, parts[case], texts, favoured[case]) for messages, case in sent
+    ]
     tables = script_json(page_data)
     fitted, cut = texts.fit(budget - len(tables.encode()))
     return f'{tables[:-1]},"cut":{json.dumps(cut)},"texts":{fitted}}}'

@@ -17,7 +17,6 @@ from evalkit.analysis.slices import Groups, groups, slices
 from evalkit.core.text import clean
 from evalkit.report import cases, figures
 from evalkit.report.diff import edits
-from evalkit.report.redaction import safe_groups
 from evalkit.report.sections.grid import prompt_grid
 from evalkit.report.sections.listing import further_sections
 from evalkit.report.sections.parts import ANSWERS_PER_DAY, Section, View, asset, fill
@@ -101,16 +100,15 @@ def render_page(
     *,
     title: str | None = None,
     note: str | None = None,
-    redact: bool = False,
     answers_per_day: float = ANSWERS_PER_DAY,
 ) -> str:
     _packed_plotly()
-    data, summary = paired.data, summarise(paired, redact)
-    by = safe_groups(data) if redact else groups(data)
+    data, summary = paired.data, summarise(paired)
+    by = groups(data)
     charted = list(paired.scales)[: max(1, _MOST_CHARTED // max(len(paired.variants), 1))]
     sliced = {scorer: slices(paired, scorer, by if len(data["cases"]) >= _FEWEST_SLICED else {}) for scorer in charted}
     charts = dict(_charts(paired, sliced, by))
-    values: dict[str, Any] = {"paired": paired, "summary": summary, "redact": redact, "columns": list(by)}
+    values: dict[str, Any] = {"paired": paired, "summary": summary, "columns": list(by)}
     values["grid"] = prompt_grid(paired, summary.scoreboard)
 
     def section(order: int, name: str, heading: str, **section_values: Any) -> Section:
@@ -140,7 +138,7 @@ def render_page(
         note=note or "\n".join(author_notes(paired)),
         edits=edits(paired),
         repeats=int(data["scores"]["repeat"].max()) + 1 if len(data["scores"]) else 1,
-        tabs=_tabs([*parts, *further_sections(View(paired, redact, answers_per_day))]),
+        tabs=_tabs([*parts, *further_sections(View(paired, answers_per_day))]),
         most_changes=MOST_CHANGES,
         css=asset("report.css") + asset("chat.css"),
         version=version("prompt-evalkit"),
@@ -153,7 +151,7 @@ def render_page(
     room_earned = _ROOM_FOR_50_CASES + _ROOM_PER_CASE * max(len(data["cases"]) - 50, 0)
     room_earned += _ROOM_PER_FILE * len(data["files"])
     room = max(min(room_earned, room_left), _ROOM_FOR_50_CASES)
-    listing = cases.payload(paired, summary, by, redact, room)
+    listing = cases.payload(paired, summary, by, room)
     return "".join([top, '<script type="application/json" id="case-data">', listing, "</script>\n", *tail])
 
 

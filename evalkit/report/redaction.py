@@ -327,6 +327,3 @@ def _warnings(warnings: list[str]) -> list[str]:
     openings = [f"{opening[0]}." for warning in warnings if (opening := _OWN_WARNING.match(warning))]
     others = len(warnings) - len(openings)
     return [*openings, *([f"The full report has {plural(others, 'more warning')} here."] if others else [])]
-
-
-safe_groups = groups

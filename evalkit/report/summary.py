@@ -16,7 +16,6 @@ from evalkit.core.text import plural, some
 from evalkit.data import storage
 from evalkit.data.storage import RunData
 from evalkit.report.moves import Move, falls
-from evalkit.report.redaction import safe_groups
 from evalkit.report.scoreboard import Entry, Row, scoreboard
 from evalkit.report.sections import what_if
 from evalkit.report.sections.remarks import further_alerts, further_notes
@@ -64,10 +63,8 @@ class Summary(NamedTuple):
 _SUMMARIES: WeakKeyDictionary[Paired, Summary] = WeakKeyDictionary()
 
 
-def summarise(paired: Paired, redact: bool = False) -> Summary:
-    """Made once for all the screens, as the decision is. With `redact`, it names no slice that could be private."""
-    if redact:
-        return _summarise(paired, decision_of(paired).hiding_slices(safe_groups(paired.data)))._replace(changes={})
+def summarise(paired: Paired) -> Summary:
+    """Made once for all the screens, as the decision is."""
     if paired not in _SUMMARIES:
         _SUMMARIES[paired] = _summarise(paired, decision_of(paired))
     return _SUMMARIES[paired]

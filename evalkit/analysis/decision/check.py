@@ -37,7 +37,6 @@ class Check(NamedTuple):
     # has one only if it let some harm through.
     clause: str = ""
     advisory: bool = False  # An undecided check that only makes the advice unsure, and changes no exit code.
-    slices: tuple[str, ...] = ()  # The slices that it names, as `column=value`.
     instructions: tuple[str, ...] = ()  # The texts of the instructions that are lost.
 
 

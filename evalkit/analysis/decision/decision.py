@@ -1,14 +1,11 @@
 """The answer to "do I ship it?", as data."""
 
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
 
 from evalkit.analysis.decision import wording
-from evalkit.analysis.decision.check import Check
 from evalkit.analysis.decision.findings import Findings
-from evalkit.analysis.slices import Groups
 
 _CHECK_COLUMNS = ["rule", "variant", "scorer", "status", "message"]
 
@@ -49,18 +46,6 @@ class Decision(Findings):
     def checks(self) -> pd.DataFrame:
         """A row for each rule, variant and scorer, with its `status` and `message`; failures first."""
         return pd.DataFrame(self.rule_checks)[_CHECK_COLUMNS]
-
-    def hiding_slices(self, shown: Groups) -> Self:
-        """The decision for a redacted page, on which only the slices of `shown` may be named."""
-        safe = {f"{column}={value}" for column, labels in shown.items() for value in labels.cat.categories}
-
-        def hide(check: Check) -> Check:
-            message, clause = check.message, check.clause
-            for name in sorted(set(check.slices) - safe, key=len, reverse=True):
-                message, clause = (text.replace(name, "a hidden slice") for text in (message, clause))
-            return check._replace(message=message, clause=clause)
-
-        return replace(self, standings=[replace(each, checks=[*map(hide, each.checks)]) for each in self.standings])
 
     def to_dict(self) -> dict[str, Any]:
         """What `evalkit gate --json` prints."""

@@ -45,7 +45,7 @@ def _check(gated: GatedRun, variant: str, scorer: str, losses: list[SliceLoss], 
     if _is_general(gated, variant, scorer, losses[0]) and (excuse or not gated.margin(scorer)):
         clause = ""
     status: Status = "passed" if excuse else "failed"
-    return Check("slice", variant, scorer, status, message, cases, clause=clause, slices=names)
+    return Check("slice", variant, scorer, status, message, cases, clause=clause)
 
 
 def _is_general(gated: GatedRun, variant: str, scorer: str, loss: SliceLoss) -> bool:

@@ -25,8 +25,8 @@ TEMPLATES = jinja2.Environment(
 
 class View(NamedTuple):
     paired: Paired
-    redact: bool = False  # Leave out every input, context, output, reason and claim.
     answers_per_day: float = ANSWERS_PER_DAY  # The traffic of the monthly projection.
+    redact: bool = False
 
 
 class Section(NamedTuple):
