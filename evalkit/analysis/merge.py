@@ -124,7 +124,8 @@ def _name_cases(sources: list[_Source], info: RunInfo) -> None:
     older: dict[tuple[str, int], str] = {}
     columns = input_columns(source.data for source in sources)
     for source in reversed(sources):
-        for case, case_hash in case_hashes(source.data, columns).to_dict().items():
+        hashes = case_hashes(source.data, columns)
+        for case, case_hash in zip(hashes.index.tolist(), hashes.tolist(), strict=True):
             if latest.setdefault(case, case_hash) != case_hash:
                 source.cases[case] = older.setdefault((case, case_hash), f"{case}@{source.label}")
     if changed := list(dict.fromkeys(case for case, _ in older)):

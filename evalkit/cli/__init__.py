@@ -12,11 +12,22 @@ import typer
 from typer.core import TyperGroup
 
 import evalkit
-from evalkit.cli import calibrate, causes, data, golden_set, pull_request, results, running
-from evalkit.cli.help import write_commands
+from evalkit.cli import causes, data, golden_set, pull_request, results, running
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import scrub
 from evalkit.core.text import notify, printable
+
+# `evalkit --help` lists the commands by what one is trying to do.
+_TASKS = {
+    "Start": ("init", "import"),
+    "Get cases": ("collect", "cases", "coverage", "draft", "select"),
+    "Run and decide": ("estimate", "run", "compare", "history"),
+    "Find out why": ("patterns", "blame", "calibrate"),
+    "Fix the prompt": ("propose", "promote"),
+    "Check a pull request": ("gate", "comment"),
+    "Share": ("report", "export"),
+}
+_INDENT_AND_GAP = 6
 
 
 class _LogFormatter(logging.Formatter):
@@ -57,7 +68,15 @@ class _Commands(TyperGroup):
             raise typer.Exit(2) from None
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        write_commands(self.commands, formatter)
+        listed = {name for names in _TASKS.values() for name in names}
+        tasks = _TASKS | {"More": tuple(name for name in self.commands if name not in listed)}
+        name_width = max(map(len, self.commands))
+        help_width = formatter.width - name_width - _INDENT_AND_GAP
+        for task, names in tasks.items():
+            rows = [(name.ljust(name_width), self.commands[name].get_short_help_str(help_width)) for name in names]
+            if rows:
+                with formatter.section(task):
+                    formatter.write_dl(rows)
 
 
 def _print_version(wanted: bool) -> None:
@@ -74,7 +93,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (running, results, pull_request, data, causes, calibrate, golden_set):
+for _group in (running, results, pull_request, data, causes, golden_set):
     app.add_typer(_group.app)
 
 

@@ -1,12 +1,13 @@
 """Commands that find out why cases fail, and how to fix that."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import evalkit as ek
 from evalkit.cli import options
-from evalkit.cli.options import SUITE, cache_argument, show, show_json, show_records
+from evalkit.cli.options import SUITE, show, show_json, show_result
 from evalkit.core.text import notify
 
 app = typer.Typer()
@@ -16,60 +17,40 @@ _WithHoldoutOption = Annotated[
 
 
 @app.command()
+@options.takes(options.PAYING)
 def patterns(
     run: options.RunArgument,
     model: Annotated[
         str | None, typer.Option(help="Have this model name and sort them: a name in the suite's models, or an id.")
     ] = None,
     as_json: options.JsonOption = False,
-    cache: options.CacheOption = None,
-    no_cache: options.NoCacheOption = False,
-    budget: options.BudgetOption = None,
+    **shared: Any,
 ) -> None:
     """Group the failing and fallen cases by what went wrong."""
-    result = ek.load(run).patterns(model, budget_usd=budget, cache=cache_argument(cache, no_cache))
-    if as_json:
-        show_records(result.summary)
-        for note in result.notes:
-            notify(f"Note: {note}")
-    else:
-        show(result)
+    result = ek.load(run).patterns(model, **shared)
+    show_result(result, as_json, result.summary, *(f"Note: {note}" for note in result.notes))
     if model is not None:
         notify(f"To see this in the report: evalkit report {run}")
 
 
 @app.command()
+@options.takes(options.RUNNING)
 def blame(
     suite: options.SuiteArgument = SUITE,
     variant: Annotated[str | None, typer.Option(help="By default the one that fell.")] = None,
     scorer: Annotated[str | None, typer.Option(help="By default the first that fell.")] = None,
     with_holdout: _WithHoldoutOption = False,
     as_json: options.JsonOption = False,
-    out: options.OutOption = None,
-    overwrite: options.OverwriteOption = False,
-    cache: options.CacheOption = None,
-    no_cache: options.NoCacheOption = False,
-    budget: options.BudgetOption = None,
+    **shared: Any,
 ) -> None:
     """Run a suite, then find the line or sentence of the prompt edit that did the damage."""
-    result = ek.Suite.from_yaml(suite).blame(
-        variant,
-        scorer=scorer,
-        with_holdout=with_holdout,
-        budget_usd=budget,
-        out=out,
-        overwrite=overwrite,
-        cache=cache_argument(cache, no_cache),
-    )
-    if as_json:
-        show_records(result.hunks)
-        notify(result.summary)
-    else:
-        show(f"{result!r}\n\nReport: {result.run.folder / 'report.html'}")
+    result = ek.Suite.from_yaml(suite).blame(variant, scorer=scorer, with_holdout=with_holdout, **shared)
+    show_result(f"{result!r}\n\nReport: {result.run.folder / 'report.html'}", as_json, result.hunks, result.summary)
     raise typer.Exit(result.exit_code)
 
 
 @app.command()
+@options.takes(options.RUNNING)
 def propose(
     suite: options.SuiteArgument = SUITE,
     variant: Annotated[str | None, typer.Option(help="By default the one that fell, or the only one.")] = None,
@@ -79,25 +60,13 @@ def propose(
     estimate: Annotated[bool, typer.Option("--estimate", help="Only print what it could cost.")] = False,
     with_holdout: _WithHoldoutOption = False,
     as_json: options.JsonOption = False,
-    out: options.OutOption = None,
-    overwrite: options.OverwriteOption = False,
-    cache: options.CacheOption = None,
-    no_cache: options.NoCacheOption = False,
-    budget: options.BudgetOption = None,
+    **shared: Any,
 ) -> None:
     """Find a small fix for a prompt, and confirm it on cases that the search never saw. It changes no file."""
-    opened, cache_file = ek.Suite.from_yaml(suite), cache_argument(cache, no_cache)
+    opened = ek.Suite.from_yaml(suite)
     if estimate:
-        return show(opened.estimate_proposal(variant, model=model, cache=cache_file))
-    result = opened.propose(
-        variant,
-        model=model,
-        with_holdout=with_holdout,
-        budget_usd=budget,
-        out=out,
-        overwrite=overwrite,
-        cache=cache_file,
-    )
+        return show(opened.estimate_proposal(variant, model=model, cache=shared["cache"]))
+    result = opened.propose(variant, model=model, with_holdout=with_holdout, **shared)
     if as_json:
         keys = ("outcome", "version", "diff", "prompt", "reason", "candidates", "cost_usd")
         show_json({key: getattr(result, key) for key in keys} | {"decision": result.decision.to_dict()})
@@ -115,3 +84,49 @@ def promote(
 ) -> None:
     """Write a version into the baseline's files, and keep a copy of what it replaces."""
     ek.Suite.from_yaml(suite).promote(version, force=force)
+
+
+@app.command()
+@options.takes(options.PAYING)
+def calibrate(
+    run: Annotated[Path, typer.Argument(help="A run folder, or a judge's scores as a table.")],
+    labels: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="A table with case_id, variant, and a score or pass or fail. May be repeated."
+        ),
+    ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop the labels that the run already has.")] = False,
+    scorer: Annotated[str | None, typer.Option(help="Only this scorer. [default: all on the labels' scale]")] = None,
+    random: Annotated[
+        bool | None,
+        typer.Option(
+            "--random/--not-random",
+            help="Whether the labelled answers were drawn at random. Labels made in the report are known to be.",
+        ),
+    ] = None,
+    scale: options.ScaleOption = None,
+    teach: Annotated[
+        bool, typer.Option("--teach", help="Propose a better judge, and measure whether it is one. Calls the judge.")
+    ] = False,
+    model: Annotated[str | None, typer.Option(help="Teach, and have this model amend the rubric too.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Teach, and write here. [default: RUN/proposed-judge]")
+    ] = None,
+    as_json: options.JsonOption = False,
+    **shared: Any,
+) -> None:
+    """Measure how well the judges agree with people's labels, and propose a better one."""
+    from evalkit.analysis.sources import open_sources
+
+    opened = ek.Run(open_sources([run], scale))
+    calibration = opened.calibrate(labels or None, scorer=scorer, random=random, replace=replace)
+    notes = [f"Note: {note}" for note in calibration.notes]
+    if teach or model or out:
+        for note in notes:
+            notify(note)
+        proposal = calibration.teach(model, out=out, **shared)
+        return show_result(proposal, as_json, proposal.summary, *(f"Note: {note}" for note in proposal.notes))
+    show_result(calibration, as_json, calibration.summary, *notes)
+    if run.is_dir():
+        notify(f"With the labels: {opened.decision.sentence}\nReport: {run / 'report.html'}")

@@ -1,14 +1,13 @@
 """Commands that build a golden set, and find what it misses."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import evalkit as ek
 from evalkit.cli import options
-from evalkit.cli.options import OUT_FLAGS, SUITE, cache_argument, show, show_json, show_records
-from evalkit.core.text import notify
+from evalkit.cli.options import OUT_FLAGS, SUITE, show, show_json, show_result
 
 app = typer.Typer()
 _CaseFile = Annotated[
@@ -33,6 +32,7 @@ def collect(
 
 
 @app.command()
+@options.takes(options.RUNNING)
 def coverage(
     suite: options.SuiteArgument = SUITE,
     variant: _Variant = None,
@@ -40,33 +40,24 @@ def coverage(
     only: options.OnlyOption = None,
     estimate: Annotated[bool, typer.Option("--estimate", help="Only price the first round. Calls no model.")] = False,
     as_json: options.JsonOption = False,
-    out: options.OutOption = None,
-    overwrite: options.OverwriteOption = False,
-    cache: options.CacheOption = None,
-    no_cache: options.NoCacheOption = False,
-    budget: options.BudgetOption = None,
+    **shared: Any,
 ) -> None:
     """Remove each line of the prompt, and show which lines no case tests."""
-    opened, cached = ek.Suite.from_yaml(suite), cache_argument(cache, no_cache)
+    opened = ek.Suite.from_yaml(suite)
     if estimate:
-        expected = opened.estimate_coverage(variant, scorer=scorer, only=only, cache=cached)
+        expected = opened.estimate_coverage(variant, scorer=scorer, only=only, cache=shared["cache"])
         if as_json:
             show_json(expected.to_dict())
         else:
             show(f"{expected}\nThat is the first round. Each case that moves in it adds about 10 answers.")
         return
-    result = opened.coverage(
-        variant, scorer=scorer, only=only, budget_usd=budget, out=out, overwrite=overwrite, cache=cached
-    )
-    if as_json:
-        show_records(result.lines)
-        notify(result.summary)
-    else:
-        show(f"{result!r}\n\nReport: {result.run.folder / 'report.html'}")
+    result = opened.coverage(variant, scorer=scorer, only=only, **shared)
+    show_result(f"{result!r}\n\nReport: {result.run.folder / 'report.html'}", as_json, result.lines, result.summary)
     raise typer.Exit(result.exit_code)
 
 
 @app.command()
+@options.takes(options.PAYING)
 def draft(
     model: Annotated[str, typer.Option(help="The model that writes: a name in the suite's models, or a model id.")],
     out: _CaseFile,
@@ -74,20 +65,10 @@ def draft(
     per_line: Annotated[int, typer.Option(metavar="N", help="How many cases to write for each line.")] = 3,
     variant: _Variant = None,
     only: options.OnlyOption = None,
-    cache: options.CacheOption = None,
-    no_cache: options.NoCacheOption = False,
-    budget: options.BudgetOption = None,
+    **shared: Any,
 ) -> None:
     """Have a model write cases for the untested lines, and check each by removing its line."""
-    drafts = ek.Suite.from_yaml(suite).draft(
-        model,
-        per_line=per_line,
-        variant=variant,
-        only=only,
-        budget_usd=budget,
-        out=out,
-        cache=cache_argument(cache, no_cache),
-    )
+    drafts = ek.Suite.from_yaml(suite).draft(model, per_line=per_line, variant=variant, only=only, out=out, **shared)
     if len(drafts):
         show(out)
     raise typer.Exit(2 if drafts["verified"].isna().any() else 0)
@@ -107,7 +88,4 @@ def select(
 ) -> None:
     """Choose a small golden set by past scores: by default, the cases that tell variants apart."""
     chosen = ek.select(*sources, size=size, representative=representative, scorer=scorer, by=by, scale=scale)
-    if as_json:
-        show_records(chosen.cases[["case_id", "weight"]])
-    else:
-        show(chosen)
+    show_result(chosen, as_json, chosen.cases[["case_id", "weight"]])

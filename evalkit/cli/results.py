@@ -8,7 +8,7 @@ import typer
 
 import evalkit as ek
 from evalkit.cli import options
-from evalkit.cli.options import OUT_FLAGS, show, show_records
+from evalkit.cli.options import OUT_FLAGS, show, show_result
 from evalkit.core.text import notify
 
 app = typer.Typer()
@@ -31,14 +31,10 @@ def compare(
 ) -> None:
     """Compare variants case by case: better, worse or inconclusive."""
     change = ek.compare(*sources, baseline=baseline, scale=scale, cluster=cluster)
-    for flag in [*change.flags, *change.decision.warnings] if as_json else ():
-        notify(f"Warning: {flag}")
     if output is not None or redact or keep or brief:
         notify(f"Report: {change.report(output, redact=redact, keep=keep or (), brief=brief)}")
-    if as_json:
-        show_records(change.summary)
-    else:
-        show(change)
+    warnings = [f"Warning: {warning}" for warning in (*change.flags, *change.decision.warnings)]
+    show_result(change, as_json, change.summary, *warnings)
     if change.decision.advice == "hold":
         command = shlex.join(["evalkit", "gate", *map(str, sources)])
         notify(f"Note: compare exits 0 even on Hold. To fail a job, run: {command}")

@@ -2,13 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import evalkit as ek
 from evalkit.cli import options
-from evalkit.cli.options import SUITE, cache_argument, show, show_json
+from evalkit.cli.options import SUITE, show, show_json
 
 app = typer.Typer()
 _Limit = Annotated[int | None, typer.Option(metavar="N", help="Only the first N cases.")]
@@ -57,16 +57,16 @@ def _first_step(folder: Path, local: bool) -> str:
 
 
 @app.command()
+@options.takes(options.CACHING)
 def estimate(
     suite: options.SuiteArgument = SUITE,
     as_json: options.JsonOption = False,
-    cache: options.CacheOption = None,
-    no_cache: options.NoCacheOption = False,
     limit: _Limit = None,
     only: options.OnlyOption = None,
+    **shared: Any,
 ) -> None:
     """Show the calls and dollars that a run would still pay. Calls no model."""
-    expected = ek.Suite.from_yaml(suite).estimate(only=only, limit=limit, cache=cache_argument(cache, no_cache))
+    expected = ek.Suite.from_yaml(suite).estimate(only=only, limit=limit, **shared)
     if as_json:
         show_json(expected.to_dict())
     else:
@@ -74,46 +74,32 @@ def estimate(
 
 
 @app.command()
+@options.takes(options.RUNNING)
 def run(
     suites: Annotated[
         list[Path] | None, typer.Argument(metavar="[SUITE]...", help="Suite files, or folders. [default: suite.yaml]")
     ] = None,
-    out: options.OutOption = None,
-    overwrite: options.OverwriteOption = False,
-    cache: options.CacheOption = None,
-    no_cache: options.NoCacheOption = False,
-    budget: options.BudgetOption = None,
     limit: _Limit = None,
     only: options.OnlyOption = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for a batch, rather than exit 3.")] = False,
     blame: Annotated[bool, typer.Option(hidden=True)] = False,  # The action's input, for several suites.
+    **shared: Any,
 ) -> None:
     """Run a suite, store the results and the report, print the decision and apply the gate.
 
     Several suites share the budget, and the exit code is the worst of theirs.
     """
-    paths, reuse = suites or [SUITE], cache_argument(cache, no_cache)
+    paths = suites or [SUITE]
     if len(paths) == 1 and not paths[0].is_dir():
-        result = ek.Suite.from_yaml(paths[0]).run(
-            budget_usd=budget, only=only, limit=limit, out=out, overwrite=overwrite, cache=reuse, wait=wait
-        )
+        result = ek.Suite.from_yaml(paths[0]).run(only=only, limit=limit, wait=wait, **shared)
         _show_run(result)
         raise typer.Exit(result.exit_code)
     from evalkit.api.suites import run_suites, suite_files
     from evalkit.report.suites import render_text, worst_exit_code
     from evalkit.runner.session import Options
 
-    results = run_suites(
-        suite_files(paths),
-        Options(reuse, wait),
-        _show_run,
-        budget_usd=budget,
-        only=only,
-        limit=limit,
-        out=out,
-        overwrite=overwrite,
-        with_blame=blame,
-    )
+    how = Options(shared.pop("cache"), wait)
+    results = run_suites(suite_files(paths), how, _show_run, only=only, limit=limit, with_blame=blame, **shared)
     show(f"\n{render_text(results)}")
     raise typer.Exit(worst_exit_code(result.exit_code for result in results))
 

@@ -75,7 +75,7 @@ def column_notes(
     parts |= {f"scorers.{name}": scorer for name, scorer in scorers.items()}
     parts["suite"] = suite.model_copy(update=dict.fromkeys(("cases", "models", "variants", "scorers")))
     settings = {place: part.describe() for place, part in parts.items()}
-    judges = [name for name, scorer in scorers.items() if _inside([scorer], Judge) or _inside([scorer], Pairwise)]
+    judges = [name for name, scorer in scorers.items() if _inside([scorer], Judge, Pairwise)]
 
     used = _named_columns(settings) | _implied_columns(dataset.cases, scorers)
     if judges:
@@ -86,7 +86,7 @@ def column_notes(
 
     line = f"Columns: {dataset.describe_parts() or 'none has a standard name'}."
     if unused:
-        has_own_code = _inside(parts.values(), Function) or _inside(parts.values(), FunctionScorer)
+        has_own_code = _inside(parts.values(), Function, FunctionScorer)
         proviso = ", unless your own code reads them" if has_own_code else ""
         line += f" No prompt or scorer uses{proviso}: {some(unused, _MOST_NAMES)}."
     warnings = [
@@ -97,8 +97,8 @@ def column_notes(
     return "\n".join([line, *dataset.notes, *(f"Warning: {warning}" for warning in warnings)])
 
 
-def _inside(parts: Iterable[Spec], kind: type[T]) -> list[T]:
-    return [spec for part in parts for spec in part.walk() if isinstance(spec, kind)]
+def _inside(parts: Iterable[Spec], *kinds: type[T]) -> list[T]:
+    return [spec for part in parts for spec in part.walk() if isinstance(spec, kinds)]
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -236,7 +236,7 @@ def _too_few(names: list[str], fits: list[list[int]]) -> str | None:
         return None
     from scipy.sparse import csgraph, csr_array
 
-    pairs = [(wanted, position) for wanted, positions in enumerate(fits) for position in positions]
-    graph = csr_array(([1] * len(pairs), tuple(zip(*pairs, strict=True))))
+    calls = range(max(map(max, fits)) + 1)
+    graph = csr_array([[float(position in positions) for position in calls] for positions in fits])
     taken = csgraph.maximum_bipartite_matching(graph, perm_type="column").tolist()
     return f"Called {names[taken.index(-1)]} too few times." if -1 in taken else None
