@@ -83,6 +83,7 @@ class Suite:
         """Paths in the file, the cache and the runs are all relative to the file."""
         suite = cls.__new__(cls)
         suite._path = Path(path)
+        replacing.undo_unfinished(suite._root)
         suite._read()
         return suite
 

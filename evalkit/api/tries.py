@@ -54,17 +54,26 @@ class Try(Comparison):
 
 
 class Proposal(Try):
-    """Made by `Suite.propose`. Its decision and tables are the confirmation's or, if none was needed, the search's."""
+    """Made by `Suite.propose`. Its decision and tables are the confirmation's or, if none was needed, the search's.
+
+    Attributes:
+        outcome: `repaired`, `improved`, `undone` (it gives up what the edit was for), `nothing` or `unfinished`.
+        diff: From the variant that was worked on to the proposal, as a unified diff.
+        reason: Why that helps.
+        candidates: How many were tested.
+        cost_usd: What was paid for the run, the search and the confirmation. None if a price is unknown.
+        search: The suite's run, with the search's calls. Its report and comment show the proposal.
+        exit_code: That of `evalkit propose`: 0, or 2 if the budget or failed calls cut it short.
+    """
 
     def __init__(self, search: RunData, confirmation: RunData | None) -> None:
         assert search.info.proposal is not None
-        self._record, self._search = search.info.proposal, search
+        self._record = record = search.info.proposal
         self._paired, self._previous = Paired(confirmation or search), None
-
-    @property
-    def outcome(self) -> str:
-        """`repaired`, `improved`, `undone` (the fix gives up what the edit was for), `nothing` or `unfinished`."""
-        return self._record.outcome
+        self.outcome, self.diff, self.reason = record.outcome, record.diff, record.reason
+        self.candidates, self.cost_usd = record.candidates, record.cost_usd
+        self.search = Run(search)
+        self.exit_code = 2 if record.outcome == "unfinished" else 0
 
     @property
     def version(self) -> str | None:  # type: ignore[override]
@@ -72,39 +81,10 @@ class Proposal(Try):
         return self._record.version
 
     @property
-    def diff(self) -> str:
-        """From the variant that was worked on to the proposal, as a unified diff."""
-        return self._record.diff
-
-    @property
     def prompt(self) -> dict[str, str]:
         """The proposal's `system` and `user` texts."""
         keys = self._paired.data.info.suite.variants[self.version] if self.version else {}
         return {key: keys[key] for key in ("system", "user") if keys.get(key)}
-
-    @property
-    def reason(self) -> str:
-        return self._record.reason
-
-    @property
-    def candidates(self) -> int:
-        """How many were tested."""
-        return self._record.candidates
-
-    @property
-    def cost_usd(self) -> float | None:
-        """What was paid for the run, the search and the confirmation. None if a price is unknown."""
-        return self._record.cost_usd
-
-    @property
-    def search(self) -> Run:
-        """The suite's run, with the search's calls. Its report and comment show the proposal."""
-        return Run(self._search)
-
-    @property
-    def exit_code(self) -> int:
-        """That of `evalkit propose`: 0, or 2 if the budget or failed calls cut it short."""
-        return 2 if self.outcome == "unfinished" else 0
 
     def __repr__(self) -> str:
         blocks = [self._record.summary, self.diff.rstrip("\n"), " ".join(sentences(self._record))]

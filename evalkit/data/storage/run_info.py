@@ -103,7 +103,7 @@ class TryRecord(Record):
     samples: str | None = None  # Names a confirmation's samples. One that repeats another has the same.
     refuted: bool = False  # Whether this try's version has already failed its confirmation.
     was_promoted: bool = False  # Its baseline is then the prompt that it replaced.
-    is_proposal: bool = False
+    proposed_from: str | None = None  # Of a proposal, the content of the version that it fixes.
 
 
 class BlameRecord(Record):

@@ -17,9 +17,8 @@ def section(view: View) -> Section | None:
     record = view.paired.data.info.proposal
     if record is None or view.redact:  # A model's reason may quote a case.
         return None
-    return Section(
-        17, "proposal", "A proposed fix", fill("sections/proposal", record=record, sentences=sentences(record))
-    )
+    html = fill("sections/proposal", record=record, sentences=sentences(record))
+    return Section(17, "proposal", "A proposed fix", html)
 
 
 def comment(paired: Paired) -> list[str]:

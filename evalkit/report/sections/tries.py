@@ -39,7 +39,7 @@ def alerts(paired: Paired) -> list[str]:
     record = paired.data.info.tried
     if record is None:
         return []
-    promoted = f"{record.version} has been promoted, so {paired.baseline} here is the prompt that it replaced."
+    promoted = f"{record.version}, or a fix of it, has been promoted. {paired.baseline} here is the prompt it replaced."
     return [promoted] * record.was_promoted + _holdout_alerts(paired, record)
 
 

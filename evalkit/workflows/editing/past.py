@@ -259,7 +259,7 @@ class EarlierRuns:
         recorded = [Result(run, run.record.version) for run in self.runs if run.record]
         self.tries = [result for result in recorded if not result.record.confirmation]
         self.confirmations = [result for result in recorded if result.is_confirmation]
-        self._edits = [result for result in recorded if result.record.is_proposal or not result.record.confirmation]
+        self._edits = [result for result in recorded if result.record.proposed_from or not result.record.confirmation]
         # The latest run of each tried or proposed version, by name and content. A name has several contents only
         # where two folders of runs were put together.
         self.versions: dict[str, dict[str, PastRun]] = {}
@@ -280,14 +280,15 @@ class EarlierRuns:
         return None
 
     def promotion_of(self, content: str) -> PastRun | None:
-        """If this content is today's baseline or one that led to it: its last run against the prompt it replaced."""
+        """If this content, or a fix of it, led to today's baseline: the last run against the prompt it replaced."""
         lineage = [self.baseline]
         while runs := [
             result.run
             for result in self.results(lineage[-1])
             if result.baseline not in lineage and "model" in result.run.baseline
         ]:
-            if lineage[-1] == content:
+            fixed = {run.record.proposed_from for run in runs if run.record} - {runs[-1].baseline_content}
+            if content == lineage[-1] or content in fixed:
                 return runs[-1]
             lineage.append(runs[-1].baseline_content)
         return None

@@ -65,7 +65,9 @@ def promote(plan: Plan, suite: SuiteFile, path: Path | None, which: Which, force
     if not changes:
         promotion.notes = [f"'{target}' already has the prompt and settings of {name}."]
     elif past.promotion_of(version.content) and version.content != past.baseline and not force:
-        promotion.notes = [f"{name} was promoted earlier, and a later version has replaced it. force=True goes back."]
+        promotion.notes = [
+            f"A later version has taken the place of {name}, so nothing is written. force=True goes back."
+        ]
     else:
         results = _results_against(current, past.results(version.content))
         objection = _objection(past, version, results, written, current)

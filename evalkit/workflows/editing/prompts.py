@@ -1,5 +1,6 @@
 """The prompt that an edit makes, and the prompt that a version's name or result stands for."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from evalkit.analysis.merge import differing, settings
@@ -74,7 +75,7 @@ def find_version(plan: Plan, past: EarlierRuns, which: Which) -> Version:
     if isinstance(which, RunInfo):
         name = list(which.suite.variants)[-1]
         is_prompt = which.suite.variants[name]["kind"] == Prompt.kind
-        return Version(name, stored_prompt(plan, which, name)) if is_prompt else find_version(plan, past, name)
+        return Version(name, _stored_prompt(plan, which, name)) if is_prompt else find_version(plan, past, name)
     if not isinstance(which, str | int):
         raise EvalkitError("give a version's name, such as 'v3', or the result of try_edit, confirm or propose.")
     name = f"v{which}" if isinstance(which, int) else which
@@ -86,10 +87,19 @@ def find_version(plan: Plan, past: EarlierRuns, which: Which) -> Version:
     *others, run = past.versions[name].values()
     if others:
         raise EvalkitError(f"{name} is the name of several edits. Try yours again, which gives it its own number.")
-    return Version(name, stored_prompt(plan, run.info, name))
+    return Version(name, _stored_prompt(plan, run.info, name))
 
 
-def stored_prompt(plan: Plan, run: RunInfo, name: str) -> Prompt:
+def before_promotion(plan: Plan, past: EarlierRuns, version: Version) -> Plan:
+    """For a version that was promoted, the plan with the baseline that it replaced, so a notebook can run again."""
+    promoted = past.promotion_of(version.content)
+    if promoted is None:
+        return plan
+    replaced = _stored_prompt(plan, promoted.info, next(iter(promoted.info.suite.variants)))
+    return replace(plan, variants=plan.variants | {next(iter(plan.variants)): replaced}, baseline_prompt=None)
+
+
+def _stored_prompt(plan: Plan, run: RunInfo, name: str) -> Prompt:
     baseline, tried = next(iter(run.suite.variants.values())), run.suite.variants[name]
     keys = {key: value for key, value in tried.items() if key != "kind"}
     original = working_prompt(plan)

@@ -26,7 +26,7 @@ from evalkit.runner.session import Options
 from evalkit.runner.units import make_units
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.editing.past import EarlierRuns, Result, content_of, setting_hashes
-from evalkit.workflows.editing.prompts import Version, edited_prompt, stored_prompt, working_prompt
+from evalkit.workflows.editing.prompts import Version, before_promotion, edited_prompt, working_prompt
 
 
 def try_edit(
@@ -52,8 +52,14 @@ def try_edit(
     return data, _compare_with_previous(earlier[-1], data, plan.held_out) if earlier else None
 
 
-def confirm(plan: Plan, options: Options, past: EarlierRuns, version: Version, reason: str | None = None) -> RunData:
-    """`reason` is that of a proposal, which is confirmed without a try."""
+def confirm(
+    plan: Plan,
+    options: Options,
+    past: EarlierRuns,
+    version: Version,
+    note: str | None = None,
+    proposed_from: str | None = None,
+) -> RunData:
     plan, record = _beside_baseline(plan, past, version)
     if version.content == _baseline(plan):
         raise EvalkitError(f"{version.name} is the same as the baseline, so there is nothing to confirm.")
@@ -70,7 +76,7 @@ def confirm(plan: Plan, options: Options, past: EarlierRuns, version: Version, r
     tried_cases = {case_id for result in past.tries for case_id in result.run.tried_cases.to_pylist()}
     record.held_out_tried = len(plan.held_out & tried_cases)
     notes = [result.note for result in past.results(version.content) if result.note]
-    record.note, record.is_proposal = reason or (notes[-1] if notes else None), reason is not None
+    record.note, record.proposed_from = note or (notes[-1] if notes else None), proposed_from
     record.tries = _most_tries(plan, past, version)
     plan = replace(
         plan,
@@ -108,25 +114,21 @@ def _folder(plan: Plan, version: Version) -> Path:
 
 
 def _beside_baseline(plan: Plan, past: EarlierRuns, version: Version) -> tuple[Plan, TryRecord]:
-    """The plan of the two, with the record that its run will store.
-
-    A version that has been promoted is set against the prompt that it replaced, so a notebook can be run again.
-    """
-    name, baseline = next(iter(plan.variants.items()))
+    """The plan of the two, with the record that its run will store."""
+    today, plan = plan, before_promotion(plan, past, version)
     working = working_prompt(plan)
-    if promoted := past.promotion_of(version.content):
-        baseline = working = stored_prompt(plan, promoted.info, next(iter(promoted.info.suite.variants)))
     record = TryRecord(
         version=version.name,
         tries=1,
         held_out=None if plan.holdout is None else len(plan.held_out),
         kept_off=[] if plan.holdout is None else sorted(plan.held_out),
         started_from=setting_hashes(settings(working.describe())) if working else None,
-        was_promoted=promoted is not None,
+        was_promoted=plan is not today,
     )
-    variants, run_info = {name: baseline, version.name: version.variant}, plan.run_info | {"try": record}
+    baseline = next(iter(plan.variants))
+    variants = {baseline: plan.variants[baseline], version.name: version.variant}
     return replace(
-        plan, variants=variants, run_info=run_info, used_columns=plan.variables, baseline_prompt=None
+        plan, variants=variants, run_info=plan.run_info | {"try": record}, used_columns=plan.variables
     ), record
 
 

@@ -69,6 +69,9 @@ def test_with_no_model_it_reverts_only_what_is_to_blame(server, edits):
     assert (again.version, again.decision.sentence, server.requests) == ("v3", proposal.decision.sentence, [])
     assert "Ship v3" in repr(shop.promote(proposal))
     assert Path("v1.md").read_text() == f"{BASE}{SHORT}\n{WARM}\n"
+    after_promotion = shop.propose("v2")
+    assert (after_promotion.decision.sentence, server.requests) == (proposal.decision.sentence, [])
+    assert not shop.promote(after_promotion).files
 
 
 def test_an_edit_of_one_hunk_is_not_searched_and_undoing_it_is_called_that(server, edits):
