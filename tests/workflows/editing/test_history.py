@@ -218,6 +218,10 @@ def test_the_page_finds_colleagues_runs_leads_with_the_best_and_links_to_each_re
         assert page.inner_text(".lead").startswith("Best so far: bot (2)")
         links = [link.get_attribute("href") for link in page.locator("table a").all()]
         page.wait_for_selector("[data-chart=runs] .main-svg")
+        assert "report.html" not in page.inner_text("table")
+        page.evaluate("document.head.append(document.createElement('base'))")  # As JupyterLab's viewer does.
+        assert page.locator("a:visible").count() == 0
+        assert "../team/ana/friday/report.html" in page.inner_text("table")
     assert links == [f"../team/{folder}/report.html" for folder in ("ana/friday", "ben/week/tuesday", "ana/monday")]
 
 

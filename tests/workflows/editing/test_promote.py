@@ -1,5 +1,6 @@
 """A try is written where the baseline came from, and an open suite follows its files."""
 
+import runpy
 import subprocess
 from pathlib import Path
 
@@ -181,3 +182,14 @@ def test_promote_names_the_variants_that_the_next_run_will_still_compare():
     shop = opened("  v1: {model: bot, system_file: prompt.md}\n  v2: {model: bot, system: Older.}")
     shop.try_edit(system="New.")
     assert "the next run compares v2 with this prompt" in repr(shop.promote())
+
+
+def test_a_string_of_a_python_file_is_written_with_the_settings_and_the_code_stays():
+    code = '# The prompts.\nANSWER = %s\nOTHER = "Old."\n'
+    Path("prompts.py").write_text(code % '"Old."')
+    shop = opened("  v1: {model: bot, system_file: 'prompts.py:ANSWER'}")
+    promotion = shop.promote(shop.try_edit(system=PROMPT, temperature=0.5))
+    assert sorted(promotion.files) == [Path("prompts.py"), Path("suite.yaml")]
+    names = runpy.run_path("prompts.py")
+    assert (names["ANSWER"], names["OTHER"]) == (PROMPT, "Old.")
+    assert [copy.read_text() for copy in promotion.backup.glob("*.py")] == [code % '"Old."']

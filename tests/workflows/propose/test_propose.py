@@ -2,14 +2,18 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 import evalkit as ek
 
-from helpers import cli, questions, suite, write_suite
+from helpers import ROOT, cli, questions, suite, write_suite
 from server import error, followed
+
+sys.path.insert(0, str(ROOT / "benchmarks"))
+import propose_trials
 
 BASE = "Help the customer.\nGive the support number.\n"
 SHORT, WARM, HARMFUL = "Use two sentences at most.", "Be warm.", "Never give numbers."
@@ -211,3 +215,9 @@ def test_a_lone_prompt_is_shown_its_broken_instructions(server, judged, edits):
     edits.append(("", "You must still give it."))
     assert judged(f"{RULES}Answer tersely.\n").propose(model="grader").candidates == 1
     assert 'Not followed: "Give the support number."' in server.to("grader")[0].user
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_seeded_trials_with_noisy_scores(server, seed):
+    assert propose_trials.is_repaired(server, seed)
+    assert not propose_trials.claims_a_gain(server, seed)
