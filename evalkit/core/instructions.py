@@ -3,10 +3,12 @@
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from evalkit.core import words
 from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError
 from evalkit.core.prompt_text import FIXED_TAG, Line, PromptText
 from evalkit.core.templates import case_for, render, variables
 
@@ -16,7 +18,7 @@ _BULLET = re.compile(r"^(?:[-*+•–]|\(?(?:\d+|[A-Za-z])[.)])\s+")
 _VARIABLE = re.compile(r"\{\{.*?\}\}")
 _ONLY_CELLS = re.compile(r"(?:[^:：]{1,40}[:：])?\W*|<[\w -]+>\s*</[\w -]+>")  # What `Policy: {{ policy }}` leaves.
 _BLOCK = re.compile(r"\{%[-+]?\s*(end)?(?:if|for|macro|call|filter|with)\b")
-_MARKED = re.compile(r"(?s)\ue000(\d+)\ue001(.*?)\ue002")  # These characters are for private use.
+_MARKED = re.compile(r"(?s)\ue000(\d{1,6})\ue001(.*?)\ue002")  # These characters are for private use.
 _CASE_CELLS = {"input", "context"}
 _SAME_WORDS = 0.5  # A new sentence that shares more than this share of its words with a lost one is its new wording.
 
@@ -77,9 +79,10 @@ NO_PROMPT = Edit(PromptText(), PromptText())
 @functools.lru_cache(maxsize=512)
 def sentences_of(prompt: PromptText) -> tuple[Sentence, ...]:
     found, heading = [], ""
+    in_blocks = {field: _in_blocks(template) for field, template in prompt._asdict().items()}
     for line in prompt.lines():
-        text = _plain(line.text)
-        varies = "{{" in text or _is_in_a_block(getattr(prompt, line.field), line)
+        text = _BULLET.sub("", " ".join(line.text.split()))
+        varies = "{{" in text or any(line.start in span for span in in_blocks[line.field])
         places_cells = "{{" in text and bool(_ONLY_CELLS.fullmatch(_VARIABLE.sub("", text)))
         found.append(Sentence(text, heading, not (line.is_heading or places_cells), line if varies else None))
         if line.is_heading:
@@ -87,12 +90,15 @@ def sentences_of(prompt: PromptText) -> tuple[Sentence, ...]:
     return tuple(found)
 
 
-def _plain(text: str) -> str:
-    return _BULLET.sub("", " ".join(text.split()))
-
-
-def _is_in_a_block(template: str, line: Line) -> bool:
-    return sum(-1 if tag[1] else 1 for tag in _BLOCK.finditer(template, 0, line.start)) > 0
+def _in_blocks(template: str) -> list[range]:
+    """The spans of the template that lie inside an `{% if %}`, a `{% for %}` or the like."""
+    spans, starts = [], []
+    for tag in _BLOCK.finditer(template):
+        if not tag[1]:
+            starts.append(tag.start())
+        elif starts:
+            spans.append(range(starts.pop(), tag.start()))
+    return spans
 
 
 @functools.lru_cache(maxsize=512)
@@ -120,8 +126,10 @@ def filled_in(prompt: PromptText, case: Case) -> dict[Sentence, str]:
         marked[field] = f"{text[:start]}\ue000{index}\ue001{text[start:end]}\ue002{text[end:]}"
     filled: dict[int, list[str]] = {}  # A loop repeats its sentences.
     for field, template in marked.items():
-        for index_text, text in _MARKED.findall(render(template, case_for(prompt, case), field)):
-            filled.setdefault(int(index_text), []).append(_BULLET.sub("", text.strip()))
+        # Only a conversation can fill in some templates. A real fault is reported by the variant that has it.
+        with suppress(EvalkitError):
+            for index_text, text in _MARKED.findall(render(template, case_for(prompt, case), field)):
+                filled.setdefault(int(index_text), []).append(_BULLET.sub("", text.strip()))
     return {sentence: "\n".join(filled[index]) for index, sentence in enumerate(varying) if index in filled}
 
 

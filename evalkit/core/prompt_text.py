@@ -1,6 +1,7 @@
 """A prompt's text as lines and sentences."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ _NUMBERED = re.compile(r"\s*(?:\d+|[A-Za-z])\.\s+")
 FIXED_TAG = re.compile(r"(?s)\{%.*?%\}|\{#.*?#\}|\{\{[^{}\n]*\n.*?\}\}")
 # Such as "## Tone", "<rules>", "**Tone**", "[Role and Purpose]", "=== Tone ===" or "Policy:".
 _HEADING = re.compile(
-    r"#+ .*|</?[\w -]+>|\*\*[^*.]+\*\*:?|[\[【][^\].]+[\]】]:?|[=-]{2,}.*[=-]{2,}|\S+( \S+){0,2}[:：]"
+    r"#+ .*|</?[\w -]+>|\*\*[^*.!。！]+\*\*:?|[\[【][^\].]+[\]】]:?|[=-]{2,}.*[=-]{2,}|\S+( \S+){0,2}[:：]"
 )
 # One line of a prompt; or several, where a sentence is wrapped over them.
 LINE = re.compile(r"(?m)^(?:(?:.{40,}[\w,;]\n(?=[a-z]))+.*[.!?]$|.*)")
@@ -66,10 +67,11 @@ def prompt_in(variant: Mapping[str, Any]) -> PromptText | None:
 def _lines(field: str, text: str) -> Iterator[Line]:
     tags = [position for tag in FIXED_TAG.finditer(text) for position in tag.span()]
     edges = [0, *tags, len(text)]
+    line_ends = [end.start() for end in re.finditer("\n", text)]
     for offset, stop in zip(edges[::2], edges[1::2], strict=True):
         for line in LINE.finditer(text[offset:stop]):
             start = offset + line.start()
             for sentence in sentences(line[0]):
                 if any(map(str.isalnum, sentence)):
-                    yield Line(field, text.count("\n", 0, start) + 1, sentence.strip(), start, start + len(sentence))
+                    yield Line(field, bisect_left(line_ends, start) + 1, sentence.strip(), start, start + len(sentence))
                 start += len(sentence)

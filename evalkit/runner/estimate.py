@@ -17,6 +17,7 @@ from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit, unit_job
 from evalkit.scorers.base import score_parents
+from evalkit.scorers.instructions import LIST_OF_VERDICTS, Instructions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -171,6 +172,8 @@ class _Guesser:
 
     def _received(self, call: Planned, seen: Counter[str]) -> int:
         guess = _GUESSED_OUTPUT.get(call.stage, _GUESSED_OTHER) if call.request.task == "chat" else 0
+        if call.request.schema is LIST_OF_VERDICTS:
+            guess = _GUESSED_OTHER
         tokens = round(seen["output"] / seen["calls"]) if seen else guess
         return min(tokens, call.request.model.max_tokens or tokens)
 
@@ -216,7 +219,7 @@ def estimate(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
 
 def _recheck_range(plan: Plan, cache: Cache) -> RecheckRange | None:
     """Price one fresh sample of a few cases, with every variant and gated scorer, and scale that up."""
-    from evalkit.analysis.decision.rechecks import SAMPLES
+    from evalkit.analysis.decision.rechecks import POOLED, SAMPLES
 
     critical = {case_id for rule in plan.gate for case_id in critical_ids(rule, plan.cases)}
     can_fall = [case for case in plan.cases if len(plan.variants) > 1 or case["case_id"] in critical]
@@ -227,8 +230,10 @@ def _recheck_range(plan: Plan, cache: Cache) -> RecheckRange | None:
     sample = _estimate_units(gated_plan, [Unit(case, 0, "never-cached") for case in priced], cache)
     if not sample.calls:
         return None
-    calls = SAMPLES * sample.calls / len(priced)
-    cost = None if sample.cost_usd is None else SAMPLES * sample.cost_usd / len(priced)
+    pools = any(isinstance(scorer, Instructions) for scorer in gated_plan.scorers.values())
+    samples = len(POOLED) if pools else SAMPLES
+    calls = samples * sample.calls / len(priced)
+    cost = None if sample.cost_usd is None else samples * sample.cost_usd / len(priced)
     return RecheckRange(round(calls), cost, round(calls * len(can_fall)), cost and cost * len(can_fall))
 
 

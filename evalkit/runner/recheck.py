@@ -29,7 +29,6 @@ from evalkit.runner.plan import Plan
 from evalkit.runner.sampling import is_greedy_local, with_variations
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
-from evalkit.scorers import BuiltInScorer
 from evalkit.scorers.instructions import Instructions
 from evalkit.variants.variation import can_vary
 
@@ -79,11 +78,9 @@ class _Sampler:
 
     def settle_instructions(self, gated: GatedRun, scorer: str, variant: str) -> None:
         """Sample the cases in which an instruction fell, look by look. One call judges all of a case's instructions."""
-        judge = self.plan.scorers[scorer]
-        assert isinstance(judge, Instructions)
-        plan = with_variations(self._plan_of((self.baseline, variant), {scorer: judge.for_rechecks()}))
+        plan = with_variations(self._plan_of((self.baseline, variant), scorer))
         fewest = SAMPLES if any(model.backend == "batch" for model in plan.models()) else 1  # Each look is a wait.
-        while True:
+        while True:  # The samples have the names of a break's, so a case that is both is paid for once.
             due = {
                 (case_id, repeat): Unit(self.cases[case_id], repeat, f"recheck-{repeat - SAMPLES}")
                 for loss in losses(gated, scorer, variant, self.table())
@@ -98,7 +95,9 @@ class _Sampler:
             if all(self.rows[case_id, variant, repeat, scorer].get("error") for case_id, repeat in due):
                 return  # Further calls would fail too.
 
-    def _plan_of(self, sides: Sequence[str], scorers: dict[str, BuiltInScorer]) -> Plan:
+    def _plan_of(self, sides: Sequence[str], scorer: str) -> Plan:
+        judge = self.plan.scorers[scorer]
+        scorers = {scorer: judge.for_rechecks() if isinstance(judge, Instructions) else judge}
         variants = {name: self.plan.variants[name] for name in sides}
         return replace(self.plan, variants=variants, scorers=scorers, used_columns=self.plan.variables)
 
@@ -107,7 +106,7 @@ class _Sampler:
         rule, variant, scorer = first.rule, first.variant, first.scorer
         scale = self.scales[scorer]
         sides = (self.baseline, variant) if rule == "break" or scale.unit == "pair" else (variant,)
-        plan = self._plan_of(sides, {scale.scorer: self.plan.scorers[scale.scorer]})
+        plan = self._plan_of(sides, scale.scorer)
         if rule == "break" and can_vary(plan.variants[variant]):
             self._sample_until_settled(with_variations(plan), suspects, VARIED)
         else:

@@ -17,23 +17,21 @@ from evalkit.core.text import digest, shorten, to_json, to_text
 from evalkit.models import Asker, ModelRef, Reply, Request, Scope
 from evalkit.models.json_reply import object_schema, read_object
 from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
-from evalkit.scorers.judge import case_blocks, judged_text, user_content
+from evalkit.scorers.judge import case_blocks, judged_text, task_line, user_content
 from evalkit.scorers.scorer import Score
 
 _MOST_IN_A_CALL = 60
 _MOST_INSTRUCTIONS = 3000
 _LONGEST_FILLED = 2000  # A variable may put a whole document into a sentence.
+# It is short, as an edit's new sentences take a call of their own, which pays for it again.
 _TASK = f"""\
-You check whether an assistant's answer follows its numbered instructions. Judge the answer only, not earlier turns.
-List each instruction that applies here, whether or not the answer heeds it. Leave out those whose condition is not \
-met, and sentences that only state a fact or a role.
-As the reason, say in a few words what the answer does. "followed" is true only if it does all that the instruction \
-asks, and false if it omits, changes or contradicts any part.
+Check an assistant's answer, not its earlier turns, against the numbered instructions.
+List each one that applies here, followed or not. Skip plain facts, and conditions that are not met.
+It is not followed if the answer omits, changes or contradicts any part.
 {FENCE_RULE}
-Reply with one JSON object and nothing else: \
-{{"instructions": [{{"n": <its number>, "reason": "<a few words>", "followed": <true or false>}}]}}"""
+Reply with JSON only: {{"instructions": [{{"n": <number>, "reason": "<a few words>", "followed": <true or false>}}]}}"""
 _VERDICT = object_schema(n={"type": "integer"}, reason={"type": "string"}, followed={"type": "boolean"})
-_SCHEMA = object_schema(instructions={"type": "array", "items": _VERDICT})
+LIST_OF_VERDICTS = object_schema(instructions={"type": "array", "items": _VERDICT})
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -159,10 +157,10 @@ class Instructions(BuiltInScorer):
         mark = f"(ref. {digest(llm.sample)[:6]})" if self._is_recheck else ""
         blocks = {name: block for name, block in case_blocks(item).items() if "expected" not in name}
         messages: list[dict[str, Any]] = [
-            {"role": "system", "content": f"{_TASK}\n\n{shared}".strip()},
+            {"role": "system", "content": "\n\n".join(filter(None, [_TASK, task_line(item), shared]))},
             {"role": "user", "content": user_content(item, blocks, {"answer": item.answer}, [mark, own])},
         ]
-        request = Request(self.model, messages, schema=_SCHEMA)
+        request = Request(self.model, messages, schema=LIST_OF_VERDICTS)
         try:
             return await llm.ask(request, parse=lambda reply: _parse(reply, listed, judged_text(request)))
         except Failure as failure:

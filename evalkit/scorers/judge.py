@@ -77,6 +77,10 @@ def judged_text(request: Request) -> str:
     return content_text(request.messages[-1]["content"])
 
 
+def task_line(item: Item) -> str:
+    return f"The system that you are judging has this task: {item.task}" if item.task else ""
+
+
 class RubricJudge(BuiltInScorer):
     """What `judge` and `pairwise` have in common."""
 
@@ -109,9 +113,8 @@ class RubricJudge(BuiltInScorer):
             shared, filled = item.edit.background(item.case)
             background = f"{_BACKGROUND}\n\n{fence({'prompt': shared})}".strip() if any(item.edit.before) else ""
             blocks = {"prompt": filled, **blocks, **_new_sentences(item, answers)}
-        task = f"The system that you are judging has this task: {item.task}" if item.task else ""
         *middle, form = rules
-        system = "\n\n".join(filter(None, [job, task, background, shared_rubric, *middle, FENCE_RULE, form]))
+        system = "\n\n".join(filter(None, [job, task_line(item), background, shared_rubric, *middle, FENCE_RULE, form]))
         user = user_content(item, blocks, answers, [examples, filled_rubric, own_rubric])
         return [{"role": "system", "content": system}, {"role": "user", "content": user}]
 

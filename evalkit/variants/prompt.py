@@ -11,9 +11,8 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case, conversation, require, texts
 from evalkit.core.content import as_parts, map_texts, texts_in, with_attachments
 from evalkit.core.errors import EvalkitError, located
-from evalkit.core.opened import Opened
 from evalkit.core.spec import OptionalPath, default
-from evalkit.core.templates import looks_into, render, variables
+from evalkit.core.templates import case_for, render, variables
 from evalkit.core.text import notify, to_text
 from evalkit.data.prompt_files import parse_prompt_file
 from evalkit.data.python_strings import split_name
@@ -103,12 +102,7 @@ class Prompt(BuiltInVariant):
         return list(texts_in([self.system, self.user, *(message.get("content") for message in self.messages)]))
 
     def sees(self, case: Case) -> Case:
-        """An input that is an object goes whole to a prompt that looks into it, as `{{ input.question }}` does."""
-        if not (case.other_members or isinstance(case.get("input"), Opened)):
-            return case
-        if any(looks_into(template, "input") for template in self.templates()):
-            return case.as_written()
-        return case.for_prompt(self.variables())
+        return case_for(self.templates(), case)
 
     def preview(self, case: Case) -> list[Message]:
         case = self.sees(case)

@@ -60,7 +60,7 @@ def test_an_instruction_lost_in_a_few_cases_holds_the_edit_and_is_named(server):
     assert run.decision.sentence == (
         "Hold v2: it no longer follows 'Give the support number when you cannot help' (12 of 12 cases, now 7)."
     )
-    assert run.decision.exit_code == 1
+    assert (run.decision.exit_code, run.decision.warnings) == (1, [])
     assert any("took effect (followed in 30 of 30 answers, and before in 0 of 30)" in r for r in run.decision.reasons)
     rows = card(ek.load(run.folder))
     assert (rows["v1", NUMBER], rows["v2", NUMBER]) == (("kept", 12, 12), ("kept", 12, 7))
@@ -69,7 +69,7 @@ def test_an_instruction_lost_in_a_few_cases_holds_the_edit_and_is_named(server):
     assert not any("Role" in text or "Rules" in text for _, text in rows)
 
 
-def test_a_judges_slip_is_cleared_by_one_fresh_sample(server):
+def test_a_judges_slip_is_cleared_by_the_first_fresh_samples(server):
     airline(
         server,
         lost=0,
@@ -82,7 +82,7 @@ def test_a_judges_slip_is_cleared_by_one_fresh_sample(server):
     [check] = run.decision.checks.query("rule == 'instruction'").itertuples()
     assert check.status == "passed"
     assert "falls on 1 did not hold" in check.message
-    assert sum("(ref." in call.user for call in server.to("grader")) == 2
+    assert sum("(ref." in call.user for call in server.to("grader")) == 4  # Two a side, as it is also a possible break.
 
 
 def test_one_case_is_enough_when_fresh_samples_agree(server):
@@ -300,3 +300,21 @@ def test_an_agents_tool_calls_are_judged(server):
     }
     decision = edit("", count=6, variants=variants).run().decision
     assert "no longer follows 'Look the order up first' (6 of 6 cases, now 0)" in decision.sentence
+
+
+def test_peoples_labels_of_the_fallen_cases_lift_the_hold(server):
+    airline(server)
+    run = edit(f"{PROMPT}\n{SHORT}").run()
+    run.calibrate(run.outputs[["case_id", "variant"]].assign(label=1))
+    assert ek.load(run.folder).decision.exit_code == 0
+
+
+def test_a_function_is_held_to_the_baselines_prompt(server):
+    airline(server)
+    variants = {"v1": {"model": "bot", "system": PROMPT}, "app": lambda case: "an answer with no number"}
+    assert "(12 of 12 cases, now 0)" in edit("", variants=variants).run().decision.sentence
+
+
+def test_the_notebook_shows_the_scorecard(server):
+    airline(server)
+    assert "7 of 12" in edit(f"{PROMPT}\n{SHORT}", gate=False).run()._repr_html_()

@@ -201,8 +201,8 @@ def _removed(scorer: str, variant: str, tallies: list[Tally]) -> Check:
         return len(tally.fell) - len(tally.rose) >= max(_STOPPED * len(tally.pairs), 1)
 
     def fate(tally: Tally) -> str:
-        if not tally.pairs:
-            return f"{_quoted(tally)} is untested, as it applied to no case"
+        if not (tally.pairs and tally.after):
+            return f"{_quoted(tally)} is untested, as it applied to none of its answers"
         outcome = "is no longer followed" if has_stopped(tally) else "is followed about as before"
         return f"{_quoted(tally)} {outcome} ({tally.from_to})"
 

@@ -166,7 +166,8 @@ def flat_judges(paired: Paired) -> list[str]:
     for scorer in judges(paired.data):
         description = paired.data.info.suite.scorers.get(paired.scales[scorer].scorer, {})
         uses_a_model = bool(description.keys() & {"model", "strong"})
-        if not uses_a_model or paired.scales[scorer].unit != "answer":
+        is_a_checklist = description.get("type") == "instructions"  # Most answers do follow their prompt.
+        if not uses_a_model or is_a_checklist or paired.scales[scorer].unit != "answer":
             continue
         counts = scores["score"][scores["scorer"] == scorer].value_counts()
         total = int(counts.sum())

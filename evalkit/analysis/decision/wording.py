@@ -188,7 +188,9 @@ def reasons(decision: Findings) -> list[str]:
 
 def _check_reasons(standing: Standing) -> Iterator[str]:
     """A failed comparison is left out, as it is told in plainer words with the other changes."""
-    yield from (check.message for check in standing.failed if not _is_comparison(check))
+    told = {("break", check.scorer) for check in standing.failed if check.rule == "instruction"}
+    failed = [check for check in standing.failed if (check.rule, check.scorer) not in told]
+    yield from (check.message for check in failed if not _is_comparison(check))
     # Where a rule has failed anyway, breaks that were not rechecked change nothing, and get one short sentence.
     moot = [check for check in standing.undecided if check.not_rechecked and standing.failed]
     yield from (check.message for check in (*standing.open_questions, *standing.undecided) if check not in moot)
