@@ -2,62 +2,126 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from evalkit.analysis.calibration.labels import answers, draw, hash_field
-from evalkit.analysis.judges import KEYS, judges
+from evalkit.analysis.judges import KEYS, judges, kind
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
-from evalkit.core.frames import records
+from evalkit.core.frames import records, tuples
+from evalkit.core.instructions import Edit
+from evalkit.core.prompt_text import PromptText, prompt_in
+from evalkit.core.rubrics import PAIRWISE_RUBRIC, general_rubric
 from evalkit.core.scale import Scale
 from evalkit.core.templates import render
 from evalkit.core.text import digest, fold, to_text
+from evalkit.core.transcript import as_messages, as_script, steps_of
 from evalkit.data.cases import from_record
 from evalkit.data.storage import RunData
 from evalkit.data.storage.answers import passages, stored_answer
-from evalkit.report.sections.parts import Section, View, fill
-from evalkit.report.thumbnails import thumbnails
+from evalkit.report.sections.parts import Section, View, asset, fill
+from evalkit.report.thumbnails import thumbnails, without_base64
 
-_FEWEST_ANSWERS = 30  # However long they are.
-_MOST_ANSWERS = 100
-_MOST_BYTES = 400_000  # For the texts, and as much again for the pictures.
-_LONGEST = 6000
+_FEWEST_ANSWERS, _MOST_ANSWERS = 30, 100
+# No text is cut. Past the first size only the fewest answers are offered, and past the second no more at all.
+_USUAL_BYTES, _MOST_BYTES = 400_000, 8_000_000
+_QUESTIONS = {  # What the scorers that have no rubric look for.
+    "grounded": "Does the context back all that the answer claims?",
+    "entails": "Does the answer say what the expected answer says?",
+    "instructions": "Does the answer follow each of the prompt's instructions that applies to it?",
+}
 
 
 class _Card(NamedTuple):
-    """What the reviewer sees of one answer, or of one pair."""
+    """What the reviewer sees of one answer, or of one pair. Each text is named by its place in the form's list."""
 
     key: list[Any]  # The case's id, the variant, the repeat and the answer's hash.
-    case: dict[str, str]
-    answers: list[str]
-    rubric: str
+    case: list[tuple[str, int]]
+    answers: list[int]
+    rubric: int
+    prompt: int
     mirrored: bool
 
 
-def _cut(text: Any) -> str:
-    if not isinstance(text, str):
-        return ""
-    more = len(text) - _LONGEST
-    return text if more <= 0 else f"{text[:_LONGEST]}\n[{more:,} more characters are in the run folder]"
+class _Form:
+    """The cards for each of a run's judged scores. A text that several of them show is stored once."""
+
+    def __init__(self, data: RunData) -> None:
+        self._data = data
+        self._draws = {scorer: records(draw(data, scorer).head(2 * _MOST_ANSWERS)) for scorer in judges(data)}
+        case_ids = {row["case_id"] for drawn in self._draws.values() for row in drawn}
+        cases, outputs = (records(data[name][data[name]["case_id"].isin(case_ids)]) for name in ("cases", "outputs"))
+        self._cells = {row["case_id"]: row for row in cases}
+        self._prompts = {row["case_id"]: _prompt(row, data) for row in cases}
+        self._outputs = {_key(row): row for row in outputs}
+        self._answers = {_key(row): row for row in answers(data, case_ids)}
+        self._size = 0
+        self.places: dict[str, int] = {}
+
+    def sample(self, scorer: str) -> dict[str, Any]:
+        scale, cards = self._data.scales[scorer], list[_Card]()
+        for row in self._offered(scorer)[:_MOST_ANSWERS]:
+            if self._size > (_USUAL_BYTES if len(cards) >= _FEWEST_ANSWERS else _MOST_BYTES):
+                break
+            cards.append(self._card(row, scorer))
+        memory = "evalkit-labels-" + digest([scorer, scale.range_text, [card.key for card in cards]])[:16]
+        items = [card._asdict() for card in cards]
+        return {"scorer": scorer, "scale": scale.range_text, "items": items, "memory": memory}
+
+    def _offered(self, scorer: str) -> list[dict[str, Any]]:
+        """The drawn answers. Where those are too few, their further repeats follow, if they differ."""
+        drawn, scores = self._draws[scorer], self._data["scores"]
+        if len(drawn) < _FEWEST_ANSWERS and scores["repeat"].any():
+            scored = set(tuples(scores[(scores["scorer"] == scorer) & scores["score"].notna()], *KEYS))
+            repeats = [row | {"repeat": repeat} for repeat in range(scores["repeat"].max() + 1) for row in drawn]
+            drawn = [*drawn, *(row for row in repeats if _key(row) in scored)]
+        distinct: dict[tuple[str, str, str], dict[str, Any]] = {}
+        for row in (row | self._answers[_key(row)] for row in drawn if _key(row) in self._answers):
+            distinct.setdefault((row["case_id"], row["variant"], row[hash_field(self._data.scales[scorer])]), row)
+        return list(distinct.values())
+
+    def _card(self, row: dict[str, Any], scorer: str) -> _Card:
+        data, scale = self._data, self._data.scales[scorer]
+        case_id, variant, repeat = _key(row)
+        cells = self._cells[case_id]
+        sources = {"Context": row["context"] or cells["context"], "Expected": cells["expected"]}
+        fields = _question(cells, data) | {name: "\n\n".join(passages(cell)) for name, cell in sources.items()}
+        variants = [variant, data.variants[0]] if scale.unit == "pair" else [variant]
+        # Half of the pairs show the baseline first, so that the position does not give the variant away.
+        mirrored = len(variants) == 2 and int(row["sort_key"], 16) % 2 == 1
+        if mirrored:
+            variants.reverse()
+        sees_prompt = _settings(data, scorer).get("sees_prompt", True)
+        return _Card(
+            key=[case_id, variant, repeat, row[hash_field(scale)]],
+            case=[(title, self._place(_readable(text))) for title, text in fields.items() if text],
+            answers=[self._place(_answer(self._outputs[case_id, name, repeat])) for name in variants],
+            rubric=self._place(_rubric(cells, data, scorer)),
+            prompt=self._place(self._prompts[case_id] if sees_prompt else ""),
+            mirrored=mirrored,
+        )
+
+    def _place(self, text: str) -> int:
+        if text not in self.places:
+            self.places[text] = len(self.places)
+            self._size += len(json.dumps(text))
+        return self.places[text]
 
 
-def _offered(data: RunData, scorer: str) -> Iterator[dict[Any, Any]]:
-    """The drawn answers. Where those are too few, their further repeats follow, if they differ."""
-    drawn = draw(data, scorer).head(2 * _MOST_ANSWERS)  # Some may have no text to show.
-    rows = pd.DataFrame(answers(data, set(drawn["case_id"])), dtype=object)
-    if rows.empty:
-        return
-    rows = rows.astype({"repeat": int})
-    first = drawn.merge(rows, on=KEYS).head(_MOST_ANSWERS)
-    yield from records(first)
-    scores = data["scores"]
-    if len(first) < _FEWEST_ANSWERS and scores["repeat"].any():
-        scored = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), KEYS]
-        repeats = drawn.drop(columns="repeat").merge(rows.merge(scored)).sort_values("repeat", kind="stable")
-        distinct = pd.concat([first, repeats]).drop_duplicates(["case_id", "variant", hash_field(data.scales[scorer])])
-        yield from records(distinct.iloc[len(first) : _MOST_ANSWERS])
+def _key(row: dict[str, Any]) -> tuple[str, str, int]:
+    return row["case_id"], row["variant"], row["repeat"]
+
+
+def _readable(text: str) -> str:
+    """A conversation is shown step by step, and not as its JSON."""
+    messages = as_messages(text)
+    return without_base64(as_script(steps_of(messages)) if messages else text)
+
+
+def _answer(output: dict[str, Any]) -> str:
+    cut_off = "\n[Cut off at the token limit.]" if output["finish_reason"] == "length" else ""
+    return _readable(stored_answer(output).for_judge()) + cut_off
 
 
 def _answer_columns(settings: dict[str, Any]) -> Iterator[str]:
@@ -82,71 +146,47 @@ def _question(cells: dict[Any, Any], data: RunData) -> dict[str, Any]:
     }
 
 
-def _rubric(cells: dict[Any, Any], data: RunData, scorer: str) -> str:
-    """What the judge was told for this case."""
-    case = Case(cells, context=from_record(cells["context"]), expected=from_record(cells["expected"]))
-    name = data.scales[scorer].scorer
-    settings = data.info.suite.scorers.get(name, {})
-    settings = settings.get("strong") or settings  # Of a cascade's two judges, the one that has the last word.
+def _case(cells: dict[str, Any]) -> Case:
+    return Case(cells, context=from_record(cells["context"]), expected=from_record(cells["expected"]))
+
+
+def _settings(data: RunData, scorer: str) -> dict[str, Any]:
+    """Of a cascade's two judges, those of the one that has the last word."""
+    settings = data.info.suite.scorers.get(data.scales[scorer].scorer, {})
+    return dict(settings.get("strong") or settings)
+
+
+def _prompt(cells: dict[str, Any], data: RunData) -> str:
+    """The baseline's prompt and the edits' new sentences. Every answer has them all, so that none is given away."""
+    before, *edited = (prompt_in(variant) or PromptText() for variant in data.info.suite.variants.values())
     try:
-        general = render(to_text(settings.get("rubric") or ""), case, "rubric")
+        parts = list(Edit(before, before).background(_case(cells)))
+        new = {line for after in edited for line in Edit(before, after).new_text(_case(cells)).splitlines()}
     except EvalkitError:  # It uses a cell that the run does not keep as it was, such as an image.
-        general = ""
-    criterion = settings.get("criteria", {}).get(scorer.removeprefix(f"{name}."))
+        return before.system
+    if new:
+        parts.append("\n".join(["For some answers it was also told:", *sorted(new)]))
+    return "\n\n".join(filter(None, parts))
+
+
+def _rubric(cells: dict[str, Any], data: RunData, scorer: str) -> str:
+    """What the judge was told for this case."""
+    case, scale, settings = _case(cells), data.scales[scorer], _settings(data, scorer)
+    general = settings.get("rubric") or _QUESTIONS.get(kind(data, scorer), "")
+    if scale.unit == "pair":
+        general = general or PAIRWISE_RUBRIC
+    elif kind(data, scorer) in ("judge", "cascade"):
+        general = general_rubric(settings.get("rubric"), settings.get("preset"), (scale.low, scale.high))
+    with suppress(EvalkitError):  # As for the prompt. The template then stands as it was written.
+        general = render(general, case, "rubric")
+    criterion = settings.get("criteria", {}).get(scorer.removeprefix(f"{scale.scorer}."))
     case_rubric = to_text(case.get("rubric") or "")
     parts = [
-        general,
         criterion and f"Score only this: {criterion}",
+        general,
         case_rubric not in general and f"For this case, above all: {case_rubric}",
     ]
     return "\n\n".join(part for part in parts if part)
-
-
-def _cards(data: RunData, scorer: str) -> Iterator[_Card]:
-    scale, offered = data.scales[scorer], list(_offered(data, scorer))
-    if not offered:
-        return
-    case_ids = {row["case_id"] for row in offered}
-    case_rows, output_rows = (data[name][data[name]["case_id"].isin(case_ids)] for name in ("cases", "outputs"))
-    cells = {row["case_id"]: row for row in records(case_rows)}
-    outputs = {tuple(row[key] for key in KEYS): row for row in records(output_rows)}
-    for row in offered:
-        case_id, variant, repeat = (row[key] for key in KEYS)
-        sources = {"Context": row["context"] or cells[case_id]["context"], "Expected": cells[case_id]["expected"]}
-        fields = _question(cells[case_id], data) | {name: "\n\n".join(passages(cell)) for name, cell in sources.items()}
-        variants = [variant, data.variants[0]] if scale.unit == "pair" else [variant]
-        # Half of the pairs show the baseline first, so that the position does not give the variant away.
-        mirrored = len(variants) == 2 and int(row["sort_key"], 16) % 2 == 1
-        if mirrored:
-            variants.reverse()
-        yield _Card(
-            key=[case_id, variant, repeat, row[hash_field(scale)]],
-            case={name: text for name, cell in fields.items() if (text := _cut(cell))},
-            answers=[_cut(stored_answer(outputs[case_id, name, repeat]).for_judge()) for name in variants],
-            rubric=_cut(_rubric(cells[case_id], data, scorer)),
-            mirrored=mirrored,
-        )
-
-
-def _sample(data: RunData, scorer: str) -> dict[str, Any]:
-    """The cards that fit in the page. They name each text by its place in one list, so a shared one is there once."""
-    places: dict[str, int] = {}
-    items: list[dict[str, Any]] = []
-    size = 0
-    for card in _cards(data, scorer):
-        new_texts = [text for text in (*card.case.values(), *card.answers, card.rubric) if text not in places]
-        size += len(json.dumps(new_texts))
-        if size > _MOST_BYTES and len(items) >= _FEWEST_ANSWERS:
-            break
-        for text in new_texts:
-            places.setdefault(text, len(places))
-        by_place = {
-            "case": [(title, places[text]) for title, text in card.case.items()],
-            "answers": [places[text] for text in card.answers],
-            "rubric": places[card.rubric],
-        }
-        items.append(card._asdict() | by_place)
-    return {"scorer": scorer, "scale": data.scales[scorer].range_text, "items": items, "texts": list(places)}
 
 
 def _choices(scale: Scale) -> list[tuple[float, str]]:
@@ -165,16 +205,17 @@ def section(view: View) -> Section | None:
     # Labels are kept with one run, so a page that joins several has nowhere to send them.
     if data.info.sources or not data.has_answers or not judges(data):
         return None
-    scorer = judges(data)[0]
-    sample = _sample(data, scorer)
-    if not sample["items"]:
+    form = _Form(data)
+    samples = [sample for scorer in judges(data) if (sample := form.sample(scorer))["items"]]
+    if not samples:
         return None
-    files = thumbnails(data, dict.fromkeys(item["key"][0] for item in sample["items"]), _MOST_BYTES)
+    case_ids = dict.fromkeys(item["key"][0] for sample in samples for item in sample["items"])
     html = fill(
         "sections/labelling",
-        sample=sample | {"memory": "evalkit-labels-" + digest(sample)[:16], "files": files},
-        scale=data.scales[scorer],
-        choices=_choices(data.scales[scorer]),
-        task=_cut(data.info.suite.task),
+        form={"samples": samples, "texts": list(form.places), "files": thumbnails(data, case_ids, _USUAL_BYTES)},
+        scales=data.scales,
+        choices=_choices,
+        task=data.info.suite.task,
+        script=asset("labelling.js"),
     )
     return Section(76, "labelling", "Check the judge yourself", html)

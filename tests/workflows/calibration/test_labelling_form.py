@@ -175,3 +175,25 @@ def test_the_reviewer_reads_the_whole_conversation_as_the_judge_does(server, bro
         answer = page.inner_text("#lab-answers .text")
     assert answer == server.to("grader")[0].block("answer")
     assert "About refunds" in answer
+
+
+def test_every_criterion_can_be_labelled_with_what_the_judge_saw(server, browser):
+    marks = json.dumps({name: {"reason": "Fine.", "score": 8} for name in ("tone", "facts")})
+    answer = "word " * 2000 + "The end."
+    server.respond = lambda call: answer if call.model == "bot" else marks
+    chat = [{"role": role, "content": text} for role, text in (("user", "Hi"), ("assistant", "Yes?"), ("user", "Help"))]
+    judge = {"type": "judge", "model": "grader", "criteria": {"tone": "Is polite.", "facts": "Is right."}}
+    variants = {"v1": {"model": {"model": "bot", "max_tokens": 9000}, "system": "We open at nine."}}
+    run = suite(cases=[{"input": chat}], variants=variants, scorers={"q": judge}).run()
+    told = server.to("grader")[0].system
+    with opened(run.report(), "#labelling", browser) as page:
+        page.click("#lab > summary")
+        assert page.inner_text("#lab-answers .text") == answer
+        assert page.inner_text("#lab-case .text") == "[user] Hi\n[assistant] Yes?\n[user] Help"
+        assert page.inner_text("#lab-prompt .text") == "We open at nine."
+        for scorer, meaning, mark in (("q.tone", "Is polite.", "3"), ("q.facts", "Is right.", "9")):
+            page.select_option("#lab-scorer", scorer)
+            criterion, standard_rubric = page.inner_text("#lab-rubric .text").split("\n\n", 1)
+            assert (criterion.endswith(meaning), standard_rubric in told) == (True, True)
+            page.click(f"#lab-scores button[value='{mark}']")
+        assert download(page)[["scorer", "score"]].values.tolist() == [["q.tone", "3"], ["q.facts", "9"]]
