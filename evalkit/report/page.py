@@ -25,7 +25,6 @@ from evalkit.report.summary import MOST_CHANGES, summarise
 
 # In bytes. The cases' texts may take 1 MB for 50 cases, and more for more, until the page is 24 MB.
 _ROOM_FOR_50_CASES, _ROOM_PER_CASE, _LARGEST_PAGE = 1_000_000, 40_000, 24_000_000
-_ROOM_PER_FILE = 100_000
 _SCRIPTS = ("tables.js", "tabs.js", "text.js", "model.js", "chat.js", "list.js")
 _MOST_CHARTED = 60  # Pairs of scorer and variant.
 _FEWEST_SLICED, _FEWEST_IN_CHARTED_SLICE = 20, 10  # Cases. With fewer, an interval spans most of the scale.
@@ -149,7 +148,6 @@ def render_page(
     )
     room_left = _LARGEST_PAGE - sum(len(part.encode()) for part in (top, *tail))
     room_earned = _ROOM_FOR_50_CASES + _ROOM_PER_CASE * max(len(data["cases"]) - 50, 0)
-    room_earned += _ROOM_PER_FILE * len(data["files"])
     room = max(min(room_earned, room_left), _ROOM_FOR_50_CASES)
     listing = cases.payload(paired, summary, by, room)
     return "".join([top, '<script type="application/json" id="case-data">', listing, "</script>\n", *tail])

@@ -77,7 +77,8 @@ def test_the_cards_read_well_in_the_default_export(lab):
     outputs = [nbformat.v4.new_output("display_data", {"text/html": each._repr_html_()}) for each in shown]
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=outputs)]), root / "cards.ipynb")
     # What "Save and Export Notebook As" asks for, with its box ticked as it comes.
-    exported = page.request.get("nbconvert/html/cards.ipynb?download=true&sanitize_html=true").text()
+    address = "/nbconvert/html/cards.ipynb?download=true&sanitize_html=true"
+    exported = page.evaluate("address => fetch(address).then(reply => reply.text())", address)
     # The export's own scripts come from the network.
     Path("cards.html").write_text(re.sub(r"(?s)<script.*?</script>", "", exported), "utf-8")
     with opened("cards.html", browser=page.context.browser) as export:
