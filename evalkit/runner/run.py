@@ -48,7 +48,7 @@ def run_plan(
         except (KeyboardInterrupt, EvalkitError) as error:
             interrupted = isinstance(error, KeyboardInterrupt)
             end = Ending("interrupted", "the run was interrupted") if interrupted else Ending("failed", str(error))
-            data = _collect(plan, units, session, NotRun(end.status, str(end.message)))
+            data = collect(plan, units, session, NotRun(end.status, str(end.message)))
             data.info.status, data.info.message = end
             save(data, out or _new_folder(plan), report=False)
             _tell_of_stop(error, str(data.folder), options)
@@ -64,7 +64,7 @@ def run_plan(
 def _run(plan: Plan, units: list[Unit], session: Session, early: EarlyStop | None) -> RunData:
     stopped = session.run_units(plan, early.order(units) if early else units, enough=early.observe if early else None)
     settled = NotRun("stopped_early", "the comparison was already settled")
-    data = _collect(plan, units, session, settled if stopped else None)
+    data = collect(plan, units, session, settled if stopped else None)
     if early is not None:
         data.info.early_stop = early.describe(stopped=stopped)
     if data.info.suite.gate and data.info.status in (*storage.ALL_TRIED, "partial"):
@@ -104,7 +104,8 @@ def _new_folder(plan: Plan) -> Path:
     return plan.runs_folder / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
 
 
-def _collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun | None) -> RunData:
+def collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun | None) -> RunData:
+    """The units as a run's tables. It stores nothing."""
     client = session.client
     rows = session.rows(plan, units, unfinished)
     missing = sum(row["status"] == "error" for row in rows["scores"])
@@ -164,10 +165,12 @@ def save(data: RunData, folder: Path, report: bool = True) -> None:
     """Write the run folder, with the pages that are made from its tables."""
     from evalkit.analysis.calibration.labels import take_over_labels
     from evalkit.analysis.compare import Paired
+    from evalkit.analysis.decision.decide import decision_of
     from evalkit.report import render_page, render_summary
 
     take_over_labels(data, folder)
     paired = Paired(data)
     pages = {"report.html": render_page(paired), "summary.md": render_summary(paired)} if report else {}
+    data.info.advice = {each.variant: each.label for each in decision_of(paired).standings} if report else {}
     storage.write(data, folder, pages)
     logger.info("stored the run in %s with status %s", folder, data.info.status)

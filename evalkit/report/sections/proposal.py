@@ -15,7 +15,7 @@ def sentences(record: ProposalRecord) -> list[str]:
 
 def section(view: View) -> Section | None:
     record = view.paired.data.info.proposal
-    if record is None or view.redact:  # A model's reason may quote a case.
+    if record is None:
         return None
     html = fill("sections/proposal", record=record, sentences=sentences(record))
     return Section(17, "proposal", "A proposed fix", html)

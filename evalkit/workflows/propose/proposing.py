@@ -12,7 +12,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import records
 from evalkit.core.numbers import with_interval
 from evalkit.core.prompt_text import prompt_in
-from evalkit.core.text import plural, some
+from evalkit.core.text import notify, plural, some
 from evalkit.data.storage import ALL_TRIED, RunData
 from evalkit.data.storage.run_info import ProposalOutcome, ProposalRecord
 from evalkit.models import Model
@@ -96,7 +96,7 @@ class Proposing:
         if finding.outcome == "unfinished":
             return "unfinished", blame_said
         if not finding.cases or finding.outcome == "noise":
-            return "nothing", f"{_NOTHING}, as no harm was found to repair. {blame_said}"
+            return "nothing", f"{_NOTHING}, as no score has a drop to repair. {blame_said}"
 
         def still_harmed(paired: Paired, name: str) -> list[Pattern]:
             changes = measure.differences(paired, name).reindex(finding.cases)
@@ -160,8 +160,9 @@ class Proposing:
         if settings.budget_usd is not None:
             left = max(settings.budget_usd - self.session.client.spend.known_usd, 0)
             settings = settings.model_copy(update={"budget_usd": left})
-        plan = replace(self.suite, held_out=self.plan.held_out, settings=settings)
+        plan = replace(self.suite, held_out=self.plan.held_out, settings=settings, column_notes="")
         with numbered(plan, past, best.prompt) as version:
+            notify(f"Confirming the best candidate, {version.name}, with fresh samples.")
             self.confirmation = confirm(
                 plan, self.options, past, version, best.reason, content_of(self._start.describe())
             )

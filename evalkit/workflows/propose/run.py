@@ -92,5 +92,6 @@ def _with_cases_set_aside(plan: Plan, data: RunData, variant: str, scorer: str |
     drawn = plan.drawn(_SET_ASIDE)
     if scorer is not None:
         changes = Paired(data).differences(scorer, variant)
-        drawn = drawn.difference(changes[changes < 0].nsmallest(_WORST_FALLS).index)
+        for case_id in changes[changes < 0].nsmallest(_WORST_FALLS).index:
+            drawn -= plan.drawn({"case_id": case_id})  # The case, with its copies.
     return replace(plan, held_out=drawn) if len(drawn) < len(plan.cases) else plan

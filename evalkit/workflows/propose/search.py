@@ -16,7 +16,7 @@ from evalkit.data.storage import ALL_TRIED
 from evalkit.models import Model
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import CutShort
-from evalkit.runner.run import _collect
+from evalkit.runner.run import collect
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.variants.prompt import Prompt
@@ -113,7 +113,7 @@ class Search:
         plan = replace(self.plan, variants=dict(variants), cases=cases, used_columns=self.plan.variables)
         units = [Unit(case, 0, self._sample) for case in cases]
         self.session.run_units(plan, units, "propose")
-        data = _collect(plan, units, self.session, None)
+        data = collect(plan, units, self.session, None)
         if data.info.status not in ALL_TRIED:
             raise CutShort(data.info.message)
         return Paired(data)
