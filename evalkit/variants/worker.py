@@ -14,7 +14,7 @@ from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.extension import takes_ask
 from evalkit.core.loop import in_thread, submit
 from evalkit.core.project import reads
-from evalkit.core.project.modules import files_of, fingerprint
+from evalkit.core.project.modules import files_of, fingerprint, is_own
 from evalkit.core.project.sources import Fingerprints, Sources
 from evalkit.core.spec import import_name
 from evalkit.models import Scope
@@ -135,6 +135,8 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     tree, top, folder, working_folder, sys.path[:] = pickle.load(requests)
     os.chdir(working_folder)
+    # A process that the old code starts must import old code too.
+    os.environ["PYTHONPATH"] = os.pathsep.join(entry for entry in sys.path if is_own(entry + os.sep))
     try:
         worker = Worker(tree, top, folder)
         while True:

@@ -337,6 +337,19 @@ def test_old_code_that_reads_todays_file_is_no_baseline(monkeypatch):
     assert "the old code read today's" in result.outputs["error"][0]
 
 
+def test_a_module_that_runs_in_another_process_is_old_on_one_side_and_in_the_key_on_the_other(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path("src").resolve()))
+    code = "import subprocess, sys\ndef answer(case):\n"
+    code += "    return subprocess.check_output([sys.executable, '-S', '-m', 'shop.other'], text=True).strip()"
+    on_main({"src/shop/chain.py": code, "src/shop/other.py": "print('old')"})
+    run()
+    commit({"src/shop/other.py": "print('newer')"})
+    cli("run", "evals", "--no-blame", "--out", "cached")
+    cli("run", "evals", "--blame", "--no-cache", "--out", "fresh")
+    assert [set(ek.load(f"{out}/evals").outputs["output"]) for out in ("cached", "fresh")] == [{"old", "newer"}] * 2
+    assert set(outputs(ek.load("cached/evals"), "edit")) == {"newer"}
+
+
 def test_what_git_ignores_is_there_for_the_old_code():
     Path(".env").write_text("WORD=here")
     on_main({"src/shop/chain.py": "def answer(case): return open('.env').read()"})

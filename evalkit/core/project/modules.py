@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -15,6 +16,7 @@ from urllib.parse import urlsplit
 from evalkit.core.text import digest
 
 EVALKIT = str(Path(__file__).parents[2]) + os.sep
+_NAMES_A_MODULE = re.compile(r"[A-Za-z_]\w{0,60}([./]\w{1,60}){1,10}")
 _NOT_OWN = (EVALKIT, sysconfig.get_path("stdlib") + os.sep, "<")  # Code with no file has a name such as <string>.
 
 
@@ -110,7 +112,7 @@ def packages_around(file: Path) -> Iterator[Path]:
 
 
 def with_imports(files: Iterable[Path]) -> set[Path]:
-    """These modules, and all the user's own that they import, at the top or inside a function."""
+    """These modules, and all the user's own that they import, at the top or inside a function, or name in text."""
     found: set[Path] = set()
     waiting = list(files)
     while waiting:
@@ -128,3 +130,7 @@ def _imported_by(file: Path) -> Iterator[Path]:
             folders = file.parents[node.level - 1 : node.level] if node.level else None
             for name in [alias.name for alias in node.names] or [""]:
                 yield from files_of(".".join(filter(None, [node.module, name])), folders)
+        elif isinstance(node, ast.Constant) and _NAMES_A_MODULE.fullmatch(text := str(node.value)):
+            # It may be run in another process, or loaded by that name.
+            module = text.removesuffix(".py").replace("/", ".")
+            yield from files_of(module, [file.parent, project_root(file.parent)]) or files_of(module)
