@@ -10,10 +10,12 @@ from pydantic import Field, PrivateAttr, field_validator
 
 from evalkit.core.answer import Answer, failed_answer
 from evalkit.core.case import Case, texts
+from evalkit.core.content import map_texts
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.extension import accepts, describe_extension, instantiate, is_built_in, takes_ask
 from evalkit.core.project import reads
 from evalkit.core.project.sources import Fingerprints, Sources
+from evalkit.core.secrets import scrub
 from evalkit.core.spec import import_name
 from evalkit.core.text import digest, to_json, to_text
 from evalkit.core.transcript import as_messages, tool_calls_in
@@ -219,6 +221,8 @@ def encode(value: Any) -> str:
     result = _as_result(value)
     if isinstance(result["output"], Iterator | AsyncIterator):
         raise Failure("function_error", "the function returned a stream; join its parts and return the text")
+    if turns := as_messages(result.get("transcript")):  # Its own tools may have returned a key.
+        result["transcript"] = [map_texts(turn, scrub) if turn["role"] == "tool" else turn for turn in turns]
     try:
         return to_json(result)
     except (TypeError, ValueError, RecursionError) as error:

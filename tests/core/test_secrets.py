@@ -120,6 +120,13 @@ def test_a_secret_that_a_tool_returns_reaches_neither_the_model_nor_a_file(serve
     assert SECRET[::-1] not in everything(run) + json.dumps([call.body for call in server.requests])
 
 
+def test_a_secret_among_the_tool_results_of_an_application_is_stored_nowhere(monkeypatch):
+    monkeypatch.setenv("STRIPE_API_KEY", SECRET)
+    transcript = [{"role": "tool", "content": f"key={SECRET}"}, {"role": "assistant", "content": "Done."}]
+    run = suite(1, variants={"app": lambda case: {"output": "Done.", "transcript": transcript}}).run()
+    assert "key=[key]" in run.outputs["transcript"][0] and SECRET not in everything(run)
+
+
 def test_a_redacted_report_keeps_no_column_and_is_a_file_of_its_own():
     cases = [
         {

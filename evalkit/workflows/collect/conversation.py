@@ -83,6 +83,8 @@ def _is_item(item: Any) -> bool:
 def _split(logged: dict[str, Any]) -> Iterator[Turn]:
     """A turn for each tool's result among the message's parts, then one for the rest."""
     speaker, content = first_of(logged, *_ROLE_KEYS), first_of(logged, *_CONTENT_KEYS)
+    if speaker is None and "content" in logged and "type" not in logged:
+        speaker = ""  # A message that has lost its role.
     if not isinstance(speaker, str):
         return
     role = role_named(speaker)

@@ -56,7 +56,7 @@ def is_other_call(record: Mapping[str, Any]) -> bool:
 def request_in(value: Any, depth: int = 0) -> Request | None:
     """The text or the messages that were sent. This runs on every line of a log, so it copies little."""
     if isinstance(value, str):
-        if value[:1] not in "[{":
+        if value.lstrip()[:1] not in ("[", "{"):
             return None if value.isspace() or value == _REDACTED else value
         try:
             parsed = from_json(value)

@@ -21,6 +21,7 @@ from evalkit.workflows.collect.turns import gist, reply_points
 
 _MOST_CHARACTERS = 100_000_000  # Of the conversations in the pool.
 _THINNING = 0.7
+_NO_USER = "has no whole message with the role user"
 _FIRST_RECORDS = 100  # These show which column holds the text.
 _INCIDENTAL = re.compile(rf"(?a){PLACEHOLDER.pattern}|(?<![\w.+-])[\w.+-]++@[\w.-]+|[0-9]+")
 _PUNCTUATION = re.compile(r"(?:[ \t\r!-/:-@\[-`{-~\xa0¡¿‘-‟…、。！，？]|0\b)+")
@@ -77,9 +78,9 @@ class Pool:
                 continue
             request = exchanges.request_in(exchanges.column_named(record, column) if column and is_object else record)
             if not request:
-                self._skip("holds no request", place, number)
-            elif self._random() < self.rate:
-                self._add(request, record)
+                self._skip(_NO_USER if "role" in str(record) else "holds no request", place, number)
+            elif self._random() < self.rate and not self._add(request, record):
+                self._skip(_NO_USER, place, number)
 
     def _text_column(self, place: str, records: list[dict[str, Any]]) -> str | None:
         """None if the records keep their requests under the usual names."""
@@ -104,17 +105,19 @@ class Pool:
             self.first_places[cause] = f"{place} {number}"
         self.unusable[cause] += 1
 
-    def _add(self, request: exchanges.Request, record: Any) -> None:
+    def _add(self, request: exchanges.Request, record: Any) -> bool:
+        """False if it turns out to hold no request."""
         if isinstance(request, str) and (known := self.candidates.get(plain_form(request))) and known.has_reply:
             known.count += 1
-            return
+            return True
         logged = exchanges.conversation_of(request, exchanges.reply_in(record))
         turns = [turn for turn in logged if turn.role not in ("system", "unknown")]
         self.unknown_roles.update(turn.name for turn in logged if turn.role == "unknown")
         self.had_system_messages |= any(turn.role == "system" for turn in logged)
         self.had_earlier_turns |= len(turns) > 2
         conversation = b""  # Written once, and shared by the candidates that it gives.
-        for point in reply_points(turns, self._each_turn):
+        points = reply_points(turns, self._each_turn)
+        for point in points:
             key, has_reply = plain_form(gist(turns, point)), point < len(turns)
             known = self.candidates.get(key)
             if known is None or (has_reply and not known.has_reply):
@@ -126,6 +129,7 @@ class Pool:
                 known.count += 1
         while len(self.candidates) > self._capacity or self._characters > _MOST_CHARACTERS:
             self._thin()
+        return bool(points)
 
     def _thin(self) -> None:
         """Each line that has been counted stays with the same chance, so the pool is still a fair sample."""

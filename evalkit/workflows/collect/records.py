@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TextIO
 from pydantic_core import from_json
 
 from evalkit.core.errors import EvalkitError
+from evalkit.core.literals import parse_collection
 from evalkit.core.text import clean
 from evalkit.data.files import read_rows
 from evalkit.data.files.delimited import find_layout
@@ -111,10 +112,8 @@ def _json_records(path: Path, top: str) -> NumberedRecords:
 def _parse_leniently(line: str) -> Any:
     if clean(line) != line:
         return Unusable("is not UTF-8")
-    try:
-        return json.loads(line.strip("\ufeff \t\n").removesuffix(","), strict=False)
-    except (ValueError, RecursionError):
-        return Unusable("is not valid JSON")
+    record = parse_collection(line.strip("\ufeff\xa0 \t\n").removesuffix(","))
+    return Unusable("is not valid JSON") if record is None else record
 
 
 def _unwrapped(value: Any) -> list[Any]:

@@ -238,3 +238,14 @@ def test_a_row_of_units_and_a_garbled_conversation_are_not_taken_for_requests(ca
     pd.DataFrame(rows, columns=["input", "latency"]).to_csv("log.csv", index=False)
     assert ek.collect("log.csv")[["input", "count"]].values.tolist() == [[Q, 2]]
     assert "line 2, which looks like a row of units" in capsys.readouterr().err
+
+
+def test_a_typed_line_is_read_and_one_without_a_user_is_counted(capsys):
+    talk = [said("user", Q), said("assistant", A)]
+    lines = [
+        json.dumps({"messages": messages})
+        for messages in (f" {json.dumps(talk)}", [{"role": "user"}], [said("usr", Q)])
+    ]
+    Path("log.jsonl").write_text("\n".join([*lines, f'{{"text":\xa0"{Q}",}}']), "utf-8")
+    assert ek.collect("log.jsonl")[["input", "logged_output", "count"]].values.tolist() == [[Q, A, 2]]
+    assert "2 like log.jsonl, line 2, which has no whole message with the role user" in capsys.readouterr().err
