@@ -55,11 +55,11 @@ def config(upstream):
 
 
 @contextmanager
-def proxy(litellm, upstream):
+def proxy(litellm, settings):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    Path("proxy.yaml").write_text(yaml.safe_dump(config(upstream)))
+    Path("proxy.yaml").write_text(yaml.safe_dump(settings))
     command = [litellm, "--config", "proxy.yaml", "--host", "127.0.0.1", "--port", str(port), "--telemetry", "False"]
     with Path("proxy.log").open("w") as log:
         process = subprocess.Popen(command, env=dict.fromkeys(OFFLINE, "True"), stdout=log, stderr=log)
@@ -112,7 +112,7 @@ def main(litellm):
 
     upstream.respond = respond
     print(f"The proxy charges ${CALL_USD} a reply.")
-    with proxy(litellm, upstream) as address:
+    with proxy(litellm, config(upstream)) as address:
         trial("cost header", address, upstream, "plain", 10)
         trial("our budget", address, upstream, "plain", 50, budget_usd=0.01)
         trial("unknown model", address, upstream, "absent", 20, concurrency=1)

@@ -150,7 +150,7 @@ class Server:
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_CONNECT = do_GET = do_POST = do_PATCH = handle_any
+            do_CONNECT = do_DELETE = do_GET = do_POST = do_PATCH = handle_any
 
             def log_message(self, *_):
                 pass

@@ -17,7 +17,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import has_mask, masked_address, masked_settings, protect_environment, unmasked
 from evalkit.core.spec import Spec, default
 from evalkit.data.files import read_text
-from evalkit.models.providers import OTHER_NAMES, provider_named
+from evalkit.models.providers import OTHER_NAMES, TESTED, provider_named
 from evalkit.models.user_code import load
 
 if TYPE_CHECKING:
@@ -211,11 +211,13 @@ class Scope:
         if model.model in self.models:
             changes = {key: getattr(model, key) for key in model.model_fields_set - {"model"}}
             model = self.models[model.model].model_copy(update=changes)
-        if model.provider is not None and model.backend != "live":
-            reason = "uses OpenAI's Batch API" if model.backend == "batch" else "runs a model on this machine"
+        if model.provider is not None and model.backend == "local":
             raise EvalkitError(
-                f"'{model.model}' has provider: {model.provider}, and backend: {model.backend} {reason}. Remove one."
+                f"'{model.model}' has provider: {model.provider}, and backend: local runs a model on this machine. "
+                "Remove one."
             )
+        if model.provider not in TESTED and model.backend == "batch":
+            raise EvalkitError(f"'{model.model}': evalkit knows no Batch API of {model.provider}. Use backend: live.")
         if model.client is not None:
             return _at_its_clients_address(model)
         provider = provider_named(model.provider)

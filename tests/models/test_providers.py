@@ -224,7 +224,7 @@ def test_responses_are_not_stored_by_the_provider_and_have_their_own_cache_entri
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"backend": "batch"}, "Batch API"),
+        ({"backend": "batch", "provider": "groq"}, "Batch API"),
         ({"provider": "antropic"}, "Did you mean 'anthropic'"),
         ({"api_key_env": "UNSET_KEY"}, "Set UNSET_KEY"),
         ({"headers_env": {"api-key": "UNSET_KEY"}}, "Set UNSET_KEY"),

@@ -9,51 +9,38 @@ the queue has room or, if it was alone in the queue, as smaller orders that go o
 
 import asyncio
 import time
-import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import date
-from statistics import fmean
-from typing import Any, NotRequired, TypedDict
+from functools import partial
+from typing import Any
 
 from evalkit.core.errors import Failure, NotRun
 from evalkit.core.text import digest, to_json
-from evalkit.models import prices
 from evalkit.models.backends import chat_completions
 from evalkit.models.backends.batch_api import ENDED, ENDPOINT, BatchApi, Line, is_temporary, problems_of
+from evalkit.models.backends.batch_order import (
+    MOST_BYTES,
+    Lost,
+    Order,
+    new_order,
+    not_answered,
+    raise_unless_expired,
+    split,
+)
 from evalkit.models.backends.errors import classify
 from evalkit.models.backends.interface import BadReply, HttpError
 from evalkit.models.backends.live import Live
-from evalkit.models.budget import FIRST_LIMIT
 from evalkit.models.cache import BATCH_NOTE, Cache
 from evalkit.models.model import Model
 from evalkit.models.request import CallError, Reply, Request
 
-MOST_LINES = 50_000
-MOST_BYTES = 200_000_000
 _FIRST_POLL_S = 0.5
 _LONGEST_POLL_S = 60
-_KEPT_DAYS = 31  # A batch ends within a day, and the provider keeps its results for 30 more.
 _NEWEST_BATCHES = 100
 _MOST_REFUSALS_OF_ONE = 3
-
-
-class Order(TypedDict):
-    """One batch, as the cache holds it. These keys are the stored format."""
-
-    tag: str  # Our own name for it, which the provider keeps in the batch's metadata.
-    file: str
-    id: str | None  # None until the provider has confirmed it.
-    names: list[str]  # Of its requests.
-    dialect: dict[str, Any]
-    day: str
-    worst: float  # The most that one of its requests can cost, on average.
-    collected: list[str]  # The requests whose outcome some command has read.
-    bytes: NotRequired[int]
-    limits: NotRequired[dict[str, int]]  # The token limits that a budget gave its requests.
-
-
-class _Lost(Exception):
-    """The provider does not show a batch that is on order."""
+Outcomes = dict[str, Reply | Failure]  # By the name of the request.
+_Place = Callable[[dict[str, Request]], Awaitable[list[Order]]]
+_Collect = Callable[[Order, dict[str, Request]], Awaitable[Outcomes]]
 
 
 class Batches:
@@ -86,16 +73,16 @@ class Batches:
     async def answer(self, requests: dict[str, Request]) -> AsyncIterator[tuple[str, Reply | Failure]]:
         """Requests to one model, by name."""
         model = next(iter(requests.values())).model
-        api = BatchApi(self._live, model)
+        place, collect = self._protocol(model)
         waiting = dict(requests)
         pause = _FIRST_POLL_S
         last_contact = time.monotonic()
         while True:
             try:
                 progress_before = (len(waiting), self._room(model))
-                orders = await self._orders(api, model, waiting)
+                orders = await place(waiting)
                 for order in orders:
-                    for name, outcome in (await self._collect(api, model, order, waiting)).items():
+                    for name, outcome in self._noted(order, await collect(order, waiting)).items():
                         del waiting[name]
                         self._delivered.add(name)
                         yield name, outcome
@@ -105,7 +92,7 @@ class Batches:
                 reason = "the provider is still working on the batch"
                 if self._queue_is_full:
                     reason = "the provider's queue is full, and the rest is ordered when it has room"
-            except _Lost as lost:
+            except Lost as lost:
                 reason = f"the provider does not show the batch {lost} (HTTP 404). Use the key that ordered it"
             except CallError as error:
                 if error.kind == "unreachable" and not self._cache.notes(BATCH_NOTE):
@@ -122,6 +109,26 @@ class Batches:
         for name in waiting:
             self.pending = True
             yield name, NotRun("batch_pending", f"{reason}. Run the same command later, or add --wait")
+
+    def _protocol(self, model: Model) -> tuple[_Place, _Collect]:
+        if model.provider is None:
+            api = BatchApi(self._live, model)
+            return partial(self._orders, api, model), partial(self._collect, api, model)
+        backend = self._live.provider_backend(model)
+        from evalkit.models.backends.providers.batches import ProviderBatches
+
+        batches = ProviderBatches(backend, model, self._live.exchange, self._cache)
+        return batches.orders, batches.collect
+
+    def _noted(self, order: Order, outcomes: Outcomes) -> Outcomes:
+        if outcomes:
+            self.collected_earlier.update(order["collected"])
+            collected = sorted({*order["collected"], *outcomes})
+            self._cache.set_note(BATCH_NOTE + order["tag"], order | {"collected": collected})
+        for name, outcome in outcomes.items():
+            if isinstance(outcome, Reply):
+                outcome.limit = order.get("limits", {}).get(name)
+        return outcomes
 
     def _room(self, model: Model) -> dict[str, Any] | None:
         """Once the queue has refused a lone order today: the `bytes` to try next, and the `refusals` of one request."""
@@ -151,20 +158,12 @@ class Batches:
             for name, request in requests.items()
             if name not in ordered
         }
-        for names in _split(lines, room["bytes"] if room else MOST_BYTES):
+        for names in split(
+            {name: len(line) + 1 for name, line in lines.items()}, room["bytes"] if room else MOST_BYTES
+        ):
             content = b"".join(lines[name] + b"\n" for name in names)
-            order = Order(
-                tag=uuid.uuid4().hex,
-                file=await api.upload(content),
-                id=None,
-                names=names,
-                dialect=dialect.to_stored(),
-                day=str(date.today()),
-                worst=fmean(_worst(requests[name]) for name in names),
-                collected=[],
-                bytes=len(content),
-                limits={name: limit for name in names if (limit := requests[name].limit)},
-            )
+            order = new_order({name: requests[name] for name in names})
+            order |= {"file": await api.upload(content), "dialect": dialect.to_stored(), "bytes": len(content)}
             if not await self._place(api, model, order, maybe_placed=False):
                 break
             orders.append(order)
@@ -214,8 +213,7 @@ class Batches:
         except CallError as error:
             if error.kind != "no_batch_api":
                 raise
-            if (date.today() - date.fromisoformat(order["day"])).days <= _KEPT_DAYS:
-                raise _Lost(order["id"]) from None
+            raise_unless_expired(order)
             batch, lines = {"status": "expired"}, {}
         problems = problems_of(batch)
         for problem in problems:
@@ -225,8 +223,7 @@ class Batches:
         outcomes: dict[str, Reply | Failure] = {}
         for name in wanted.keys() & order["names"]:
             try:
-                outcomes[name] = reply = _read_line(lines.get(name, {}), batch["status"], problems)
-                reply.limit = order.get("limits", {}).get(name)
+                outcomes[name] = _read_line(lines.get(name, {}), batch["status"], problems)
             except HttpError as error:
                 dialect = chat_completions.Dialect.from_stored(order["dialect"])
                 self._live.chat_completions(model).adapt(wanted[name], dialect, error)
@@ -235,13 +232,7 @@ class Batches:
                 outcomes[name] = classify(error, model)
             except CallError as error:
                 outcomes[name] = error
-        self.collected_earlier.update(order["collected"])
-        self._cache.set_note(BATCH_NOTE + order["tag"], order | {"collected": sorted({*order["collected"], *outcomes})})
         return outcomes
-
-
-def _worst(request: Request) -> float:
-    return prices.ceiling(request.model, request.size, request.max_tokens or FIRST_LIMIT) or 0
 
 
 def _cache_key(name: str) -> str:
@@ -271,19 +262,6 @@ async def _has_work_queued(api: BatchApi) -> bool:
     return False
 
 
-def _split(lines: dict[str, bytes], most_bytes: int) -> Iterator[list[str]]:
-    names: list[str] = []
-    size = 0
-    for name, line in lines.items():
-        if names and (len(names) == MOST_LINES or size + len(line) + 1 > most_bytes):
-            yield names
-            names, size = [], 0
-        names.append(name)
-        size += len(line) + 1
-    if names:
-        yield names
-
-
 def _read_line(line: Line, status: str, problems: list[dict[str, Any]]) -> Reply:
     response = line.get("response")
     if response and isinstance(response, dict):
@@ -295,6 +273,4 @@ def _read_line(line: Line, status: str, problems: list[dict[str, Any]]) -> Reply
     if status == "failed":
         causes = "; ".join(f"{problem.get('code', 'error')}: {problem.get('message')}" for problem in problems[:3])
         raise CallError("batch_failed", f"the provider refused the batch. {causes}")
-    if status == "cancelled":
-        raise CallError("batch_cancelled", "the batch was cancelled before this request ran")
-    raise CallError("batch_expired", "the batch ended without a reply to this request", "retry")
+    raise not_answered(was_cancelled=status == "cancelled")

@@ -35,11 +35,11 @@ class Live:
         """Raise EvalkitError if the request could not be sent: a key or an extra is missing, or a setting is wrong."""
         read_credentials(request.model, self._environment)
         if request.model.provider is not None:
-            self._provider_backend(request.model).check(request)
+            self.provider_backend(request.model).check(request)
 
     def backend(self, model: Model) -> Backend:
         """The backend that speaks this model's protocol."""
-        return self.chat_completions(model) if model.provider is None else self._provider_backend(model)
+        return self.chat_completions(model) if model.provider is None else self.provider_backend(model)
 
     def chat_completions(self, model: Model) -> ChatCompletions:
         endpoint = _endpoint(model)
@@ -49,7 +49,7 @@ class Live:
             self._chat_backends[endpoint] = ChatCompletions(Sdk(model, read_credentials(model, self._environment)))
         return self._chat_backends[endpoint]
 
-    def _provider_backend(self, model: Model) -> "ProviderBackend":
+    def provider_backend(self, model: Model) -> "ProviderBackend":
         endpoint = (model.provider, model.model, _endpoint(model))
         if endpoint not in self._provider_backends:
             credentials = read_credentials(model, self._environment)

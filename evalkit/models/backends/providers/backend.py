@@ -3,13 +3,15 @@
 import inspect
 import json
 import warnings
+from collections.abc import Awaitable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 from pydantic_ai import exceptions, models
 from pydantic_ai.direct import model_request
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.profiles import ModelProfile
 from pydantic_ai.providers import Provider, infer_provider_class
 
@@ -26,6 +28,7 @@ from evalkit.models.model import Model
 from evalkit.models.providers import TESTED
 from evalkit.models.request import CallError, Reply, Request
 
+T = TypeVar("T")
 _VERSION_IN_PATH = {"anthropic": "/v1", "google": "/v1beta"}  # Their SDKs add it.
 _UNFINISHED = ("queued", "in_progress", "cancelled")  # Statuses in the Responses API.
 
@@ -57,15 +60,15 @@ class ProviderBackend:
         )
         keep_alive(self._http)
         address = address.rstrip("/").removesuffix(_VERSION_IN_PATH.get(model.provider or "", ""))
-        self._model = _library_model(model, address, credentials.key, self._http)
-        self._takes_schema = bool(self._model.profile.get("supports_json_schema_output"))
-        if model.provider == "anthropic" and not self._takes_schema:
+        self.library_model = _library_model(model, address, credentials.key, self._http)
+        self.takes_schema = bool(self.library_model.profile.get("supports_json_schema_output"))
+        if model.provider == "anthropic" and not self.takes_schema:
             # pydantic-ai would refuse the user's response_schema for any name that it does not know, such as an alias.
             from pydantic_ai.models.anthropic import AnthropicModel
 
-            provider: Any = self._model.provider
+            provider: Any = self.library_model.provider
             profile = ModelProfile(supports_json_schema_output=True)
-            self._model = AnthropicModel(model.model, provider=provider, profile=profile)
+            self.library_model = AnthropicModel(model.model, provider=provider, profile=profile)
         self._reported: set[str] = set()  # The sets of parameters that have been checked for unsent ones.
         if model.provider not in TESTED:
             notify(f"Warning: evalkit reaches '{model.provider}' through pydantic-ai, and has not been tried with it.")
@@ -81,44 +84,58 @@ class ProviderBackend:
                 "Remove the provider, and give a base_url."
             )
         try:
-            self._model.prepare_request(model_settings(request), request_parameters(request, self._takes_schema))
+            self.library_model.prepare_request(model_settings(request), request_parameters(request, self.takes_schema))
         except exceptions.UserError as error:
             raise EvalkitError(f"'{request.model.model}' cannot take this request: {error}") from None
 
     async def send(self, request: Request) -> Reply:
         exchange = _Exchange()
-        send_schema = self._takes_schema
-        _EXCHANGE.set(exchange)
+        send_schema = self.takes_schema
+        call = model_request(
+            self.library_model,
+            to_library(request),
+            model_settings=model_settings(request),
+            model_request_parameters=request_parameters(request, send_schema),
+        )
         try:
-            response = await model_request(
-                self._model,
-                to_library(request),
-                model_settings=model_settings(request),
-                model_request_parameters=request_parameters(request, send_schema),
-            )
+            response = await self.observed(call, exchange)
+        except HttpError as fault:
+            if send_schema:
+                self.adapt(request, fault)
+            raise
+        reply = self.read(response, parse_json(exchange.body), exchange.headers)
+        self.report_unsent(request.model, exchange.sent)
+        return reply
+
+    async def observed(self, call: Awaitable[T], exchange: _Exchange | None = None) -> T:
+        """Await a call of the library. Raises HttpError, ConnectionFailed or BadReply."""
+        _EXCHANGE.set(exchange := exchange or _Exchange())
+        try:
+            return await call
         except Failure:
             raise
         except Exception as error:  # Each SDK has errors of its own, and an odd reply can raise any.
-            fault = self._fault(error, exchange)
-            is_about_schema = send_schema and blames_schema(request, exchange.body)
-            if isinstance(fault, HttpError) and fault.status in (400, 422) and is_about_schema:
-                self._takes_schema = False
-                fault.resend = True
-            raise fault from None
-        body = parse_json(exchange.body)
-        raise_if_error(body, exchange.headers)
+            raise self._fault(error, exchange) from None
+
+    def adapt(self, request: Request, fault: HttpError) -> None:
+        """Turn the refusal of evalkit's schema into a resend without it."""
+        if fault.status in (400, 422) and blames_schema(request, to_text(fault.body)):
+            self.takes_schema = False
+            fault.resend = True
+
+    def read(self, response: ModelResponse, body: Any, headers: Mapping[str, str]) -> Reply:
+        raise_if_error(body, headers)
+        reply = read_response(response)
         is_blank = response.finish_reason is None and not response.parts
         is_unfinished = isinstance(body, dict) and body.get("status") in _UNFINISHED
-        if response.finish_reason == "error" or is_blank or is_unfinished:
+        if reply.finish_reason == "error" or is_blank or is_unfinished:
             raise BadReply(body)
-        self._report_unsent(request.model, exchange)
-        reply = read_response(response)
         reply.text = self._scrub(reply.text)
         reply.refusal = reply.refusal and self._scrub(reply.refusal)
         reply.tool_calls = reply.tool_calls and json.loads(self._scrub(to_json(reply.tool_calls)))
         reply.cost_usd = reported_cost(body)
         reply.cost_reported = reply.cost_usd is not None
-        reply.headers = exchange.headers
+        reply.headers = headers
         return reply
 
     async def _before_sending(self, request: httpx2.Request) -> None:
@@ -142,6 +159,8 @@ class ProviderBackend:
 
     def _fault(self, error: Exception, exchange: _Exchange) -> Exception:
         """The fault as HTTP shows it, so that it means the same as in any other protocol."""
+        if type(error).__name__ == "BatchJobError":  # It comes in an HTTP 200, and its class is not public.
+            return CallError("batch_failed", f"the batch ended with no results: {error}")
         if exchange.status is not None:
             body = parse_json(exchange.body)
             is_error = exchange.status >= 300 or (isinstance(body, dict) and body.get("error"))
@@ -153,11 +172,11 @@ class ProviderBackend:
             return CallError("bad_request", f"the request could not be made: {failure}")
         return failure
 
-    def _report_unsent(self, model: Model, exchange: _Exchange) -> None:
+    def report_unsent(self, model: Model, sent: str | bytes | None) -> None:
         parameters = to_json(model.parameters())
-        if exchange.sent and parameters not in self._reported:
+        if sent and parameters not in self._reported:
             self._reported.add(parameters)
-            if unsent := unsent_keys(model, json.loads(exchange.sent)):
+            if unsent := unsent_keys(model, json.loads(sent)):
                 notify(
                     f"Warning: '{model.model}' is sent no {' or '.join(unsent)}, which {model.provider} does not take."
                 )
