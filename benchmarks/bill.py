@@ -1,11 +1,13 @@
-"""Simulations of the bill, against scripted loopback servers. No provider is called.
+"""Simulations of the bill, against scripted servers. No provider is called.
 
 python benchmarks/bill.py prefix
-python benchmarks/bill.py cap [TRIALS] [CAP]
+python benchmarks/bill.py cap [TRIALS] [CAP] [SHARE OF TIMEOUTS]
 """
 
+import asyncio
 import contextlib
 import io
+import json
 import os
 import statistics
 import sys
@@ -15,10 +17,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+import httpx2
+import openai
+
 import evalkit as ek
 
 from billing import LONG_PROMPT, HeavyTail, PromptCache
-from server import PRICE, Server
+from server import PRICE, Call, Server
 
 
 def questions(count, topic=""):
@@ -41,17 +46,28 @@ def prefix(server):
     print(f"estimated ${first:.4f} with guessed reply lengths, and ${later:.4f} with observed ones")
 
 
-def trial(server, seed, cap):
+def trial(server, seed, cap, hanging):
     """Two runs at once under one daily cap. Gives the shares of it that were billed, and that bought scored pairs."""
-    from evalkit.runner.session import Options, Session
+    from evalkit.runner.session import Options, Session, failures
     from evalkit.runner.units import make_units
 
-    server.respond = provider = HeavyTail(seed, PRICE, hanging=0.02, hang_s=1.5)
-    models = {name: {"model": name, "price": PRICE, "timeout": 1} for name in ("bot", "grader")}
+    provider = HeavyTail(seed, PRICE, hanging)
+
+    async def respond(request):
+        raw = provider(Call(json.loads(request.content)))
+        await asyncio.sleep(0.005)
+        if not raw.status:  # The timeout comes at once, so that a busy machine causes no others.
+            raise httpx2.ReadTimeout("no reply")
+        return httpx2.Response(200, json=raw.body)
+
+    client = openai.AsyncOpenAI(
+        base_url=server.url, http_client=httpx2.AsyncClient(transport=httpx2.MockTransport(respond))
+    )
+    models = {name: {"model": name, "price": PRICE, "client": client} for name in ("bot", "grader")}
 
     def run(topic):
         plan = ek.Suite(
-            cases=questions(round(cap * 200), topic),
+            cases=questions(round(cap * 120), topic),
             models=models,
             variants={"v1": {"model": "bot", "system": "One."}, "v2": {"model": "bot", "system": "Two."}},
             scorers={"quality": {"type": "judge", "model": "grader"}},
@@ -60,17 +76,17 @@ def trial(server, seed, cap):
         units = make_units(plan)
         with Session(plan.scope, plan.settings, Options(f"{seed}.db")) as session:  # A run, less its report.
             session.run_units(plan, units)
-        unscored = {row["case_id"] for row in session.rows(plan, units)["scores"] if row["status"] != "ok"}
-        used = [call for call in session.client.calls if call["case_id"] not in unscored and not call["error"]]
-        return sum(call["billed_usd"] for call in used)
+        unscored = {unit.case["case_id"] for unit in units if not unit.done or any(failures(unit))}
+        calls = [call for call in session.client.calls if call["case_id"] not in unscored and call["billed_usd"]]
+        return sum(call["billed_usd"] for call in calls if not call["error"])
 
     with ThreadPoolExecutor() as pool:
         useful = sum(pool.map(run, [" here", " there"]))
     return provider.billed / cap, useful / cap
 
 
-def cap(server, trials="200", usd="0.5"):
-    billed, useful = zip(*(trial(server, seed, float(usd)) for seed in range(int(trials))), strict=True)
+def cap(server, trials="200", usd="0.25", hanging="0.01"):
+    billed, useful = zip(*(trial(server, seed, float(usd), float(hanging)) for seed in range(int(trials))), strict=True)
     passed = sum(share > 1 for share in billed)
     print(f"{trials} trials at ${usd}: {passed} passed the cap, and the most was {max(billed):.1%}")
     print(f"scored pairs got {statistics.mean(useful):.1%} on average, and {min(useful):.1%} at the least")

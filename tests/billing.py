@@ -59,11 +59,11 @@ class PromptCache:
 
 
 class HeavyTail:
-    """Replies of log-normal length, cut at the request's limit. A share of calls hang, and are billed all the same."""
+    """Replies of log-normal length, cut at the request's limit. A share never arrive, and are still billed."""
 
-    def __init__(self, seed, price, hanging=0.0, hang_s=0.0):
+    def __init__(self, seed, price, hanging=0.0):
         self.billed = 0.0
-        self._seed, self._price, self._hanging, self._hang_s = seed, price, hanging, hang_s
+        self._seed, self._price, self._hanging = seed, price, hanging
         self._dice = random.Random(seed)
         self._lock = threading.Lock()
 
@@ -76,6 +76,7 @@ class HeavyTail:
         with self._lock:
             self.billed += (sent * self._price["input"] + written * self._price["output"]) / 1e6
             hangs = self._dice.random() < self._hanging
-        time.sleep(self._hang_s * hangs)
+        if hangs:
+            return Raw(0)
         text = verdict(9) if is_judge else f"{call.system} {call.user} " + "abc " * written
         return Raw(200, completion(text, "length" if written < wanted else "stop", tokens(sent, written)))

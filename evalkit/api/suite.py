@@ -311,7 +311,7 @@ class Suite:
         only: Selection | None = None,
         cache: bool | PathLike = True,
     ) -> Estimate:
-        """The price of coverage's first round. Each case that moves in it adds about 10 answers. Calls no model."""
+        """The price of coverage's first round. Its `range` goes up to the longest search. Calls no model."""
         from evalkit.workflows.coverage.run import Target, estimate_coverage
 
         return estimate_coverage(Target(self._plan(only), variant, scorer), Options(cache))

@@ -49,7 +49,7 @@ def coverage(
         if as_json:
             show_json(expected.to_dict())
         else:
-            show(f"{expected}\nThat is the first round. Each case that moves in it adds about 10 answers.")
+            show(repr(expected))
         return
     result = opened.coverage(variant, scorer=scorer, only=only, **shared)
     show_result(f"{result!r}\n\nReport: {result.run.folder / 'report.html'}", as_json, result.lines, result.summary)

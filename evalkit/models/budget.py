@@ -26,7 +26,7 @@ _LOWEST_LIMIT = 1024
 _FIRST_GUESS = 250  # The tokens of a usual reply.
 _OVER_LONGEST = 4
 _OVER_USUAL = 6
-_SHARE_OF_ONE_CALL = 0.1  # Of the cap. A call that times out costs its whole reserve, which is why that is kept small.
+_SHARE_OF_ONE_CALL = 0.04  # Of the cap. A call that times out costs its whole reserve, which is why that is kept small.
 _HEADROOM = 1.5  # Over the most expensive reply seen.
 _BYTES_PER_TOKEN = 5
 _POLL_S = 0.1
@@ -76,6 +76,7 @@ class Budget:
         self.on_order = 0.0  # The worst case of the batches that other runs have ordered today and not collected.
         self._limit = ""  # The cap that last had no room, in words.
         self._daily_cap_was_hit = False
+        self._has_lost_a_reserve = False
         self._spent = 0.0
         self._held = 0.0
         self._units = 0  # Units that are admitted and not yet released.
@@ -86,7 +87,10 @@ class Budget:
         self._seen: dict[str, _Seen] = defaultdict(_Seen)  # By the name of the model.
 
     def token_limit(self, request: Request) -> TokenLimit | None:
-        """None where a reply's cost is bounded without one. A cut reply is paid for in vain, so it is generous."""
+        """None where a reply's cost is bounded without one.
+
+        A cut reply is paid for in vain, so the limit is generous, until a call of unknown cost has taken its reserve.
+        """
         model = request.model
         if not self.capped or model.max_tokens or request.task != "chat" or not (price := self._token_price(request)):
             return None
@@ -94,7 +98,8 @@ class Budget:
         # A batch's limit does not fall, as each command that resumes it must reserve as much as was ordered.
         lowest = _LOWEST_LIMIT if seen.replies and model.backend == "live" else FIRST_LIMIT
         cap = min(cap for cap in (self._cap, self._daily_cap) if cap is not None)
-        modest = max(int(cap * _SHARE_OF_ONE_CALL / price), _OVER_USUAL * seen.usual)
+        generous = 0 if self._has_lost_a_reserve else int(cap * _SHARE_OF_ONE_CALL / price)
+        modest = max(generous, _OVER_USUAL * seen.usual)
         return TokenLimit(min(max(lowest, _OVER_LONGEST * seen.longest), max(modest, _FIRST_GUESS)))
 
     def _token_price(self, request: Request) -> float:
@@ -255,6 +260,7 @@ class Budget:
 
         `already_in_daily_total` says that an earlier command has already added it to the day's total.
         """
+        self._has_lost_a_reserve |= cost is None
         paid = reserved if cost is None else cost
         unused = max(reserved - paid, 0.0)
         hold.left += unused
