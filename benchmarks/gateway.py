@@ -24,7 +24,7 @@ import evalkit as ek
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from limited import Outage
 
-from server import PRICE, Server, completion, error, tokens
+from server import PRICE, Server, completion, error, tokens, verdict
 
 KEY = "sk-gateway-trial-key"
 # Without these the proxy fetches its price map and other files at start.
@@ -104,6 +104,29 @@ def trial(name, address, upstream, model, cases, provider=None, key=KEY, **setti
     )
 
 
+def tool_loop(address, upstream):
+    def respond(call):
+        if call.block("answer") is not None:
+            return verdict(9)
+        if call.body["messages"][-1]["role"] == "tool":
+            return f"Found. Reasoning came back: {'reasoning_content' in call.body['messages'][-2]}."
+        calls = [{"id": "call_1", "type": "function", "function": {"name": "find", "arguments": "{}"}}]
+        return completion(None, "tool_calls", tool_calls=calls, reasoning_content="I must look.")
+
+    upstream.respond = respond
+    os.environ["GATEWAY_KEY"] = KEY
+    for provider in (None, "anthropic", "openai-responses"):
+        model = ek.Model("plain", provider=provider, base_url=address, api_key_env="GATEWAY_KEY", price=PRICE)
+        with redirect_stderr(io.StringIO()):
+            run = ek.Suite(
+                cases=[{"input": f"Find it, {provider}.", "tool_results": {"find": "Here."}}],
+                variants={"v": ek.Prompt(model=model, tools=[{"name": "find"}], max_steps=3)},
+                scorers={"used": ek.ToolCall(name="find"), "quality": ek.Judge(model=model)},
+            ).run(budget_usd=1)
+        print(f"tool loop, {provider or 'Chat Completions'}: {run.outputs['output'][0]}", run.scores["score"].tolist())
+        print(*run.calls["error"].dropna(), sep="\n", end="", flush=True)
+
+
 def main(litellm):
     upstream, replies = Server(), iter(range(10**6))
 
@@ -121,6 +144,7 @@ def main(litellm):
         for provider in (None, "anthropic", "openai-responses"):
             name = f"its cache, {provider or 'Chat Completions'}"
             trial(name, address, upstream, "plain", 4, provider, repeats=3, concurrency=1)
+        tool_loop(address, upstream)
         upstream.respond = Outage(after=10, seconds=20, fault=error(503), respond=respond)
         trial("outage behind it", address, upstream, "plain", 40)
         upstream.respond = respond

@@ -163,7 +163,7 @@ def test_a_function_sees_no_column_of_the_goal(server):
     server.respond = lambda call: "[DONE]"
     cases = [{"input": "Hello.", "wish": "A refund.", "mood": "Angry.", "plan": "Gold"}]
     user = {"model": "grader", "goal": "{{ wish }} {{ mood }}"}
-    variants = {"v": ek.Function(lambda case: " ".join(sorted({"wish", "mood", "plan"} & set(case))))}
+    variants = {"v": ek.Function(function=lambda case: " ".join(sorted({"wish", "mood", "plan"} & set(case))))}
     assert suite(cases=cases, variants=variants, scorers=RULE, simulated_user=user).run().outputs["output"][0] == "plan"
 
 
