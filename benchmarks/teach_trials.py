@@ -15,6 +15,7 @@ from pathlib import Path
 import evalkit as ek
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+from helpers import told
 from server import PRICE, Server, verdict
 
 ANSWERS, LABELS = 600, 60
@@ -35,9 +36,9 @@ def scripted_judge(slips, learns):
     def respond(call):
         answer = call.block("answer")
         kind = answer.split()[0]
-        if answer in call.system:
+        if answer in told(call):
             return verdict(9 if kind == "good" else 2)
-        is_cured = learns and re.search(r"Answer: promise [^<]*</[^<]*<label[^>]*>\nLabel: fail", call.system)
+        is_cured = learns and re.search(r"Answer: promise [^<]*</[^<]*<label[^>]*>\nLabel: fail", told(call))
         passes = kind == "good" or (kind == "promise" and not is_cured)
         return verdict(9 if passes != (luck.random() < slips) else 2)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -56,6 +57,12 @@ def logged(outputs, scorers, **columns):
         for n, (row, output) in enumerate(zip(questions(len(outputs)), outputs, strict=True))
     ]
     return suite(cases=cases, variants={"v": {"column": "response"}}, scorers=scorers).run()
+
+
+def told(call):
+    """All that a judge is told before the case's own blocks: its system message, and what is for this case alone."""
+    text = call.user[0].get("text", "") if isinstance(call.user, list) else call.user
+    return call.system + "\n" + re.split(r"<(?:prompt|input|context|expected|answer)-[0-9a-f]{8}>", text)[0]
 
 
 def kinds(table):

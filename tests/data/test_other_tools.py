@@ -10,7 +10,7 @@ import pytest
 import evalkit as ek
 from evalkit.data.cases import read_cases
 
-from helpers import cli, suite
+from helpers import cli, suite, told
 
 FILES = Path(__file__).parent / "other_tools"
 QUESTION, PASSAGES = "How long do I have?", "Pans go back within 45 days.\n\nLids too."
@@ -196,7 +196,7 @@ def test_a_path_into_nested_data(as_cell, sent):
     columns = {"input": "request.messages", "expected": "a.b.gold[0].text", "rubric": "a.b.must"}
     model, judge = sent({"path": "c.jsonl", "columns": columns})
     assert (model.body["messages"], judge.block("expected")) == (turns, "7")
-    assert "above all: Be kind." in judge.system
+    assert "above all: Be kind." in told(judge)
     with pytest.raises(ek.EvalkitError, match=r"anything at 'request.mesages'. Did you mean 'request.messages'"):
         sent({"path": "c.jsonl", "columns": {"input": "request.mesages"}})
 

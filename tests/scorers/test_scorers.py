@@ -5,7 +5,7 @@ import pytest
 
 import evalkit as ek
 
-from helpers import kinds, logged, suite
+from helpers import kinds, logged, suite, told
 from server import completion, error, verdict
 
 
@@ -127,7 +127,7 @@ def test_each_case_brings_its_own_checks(server):
     assert scores["score"].tolist()[:4] == [1, 0, 1, 0]
     assert scores["status"][4] == "not_applicable"
     assert scores["reason"][1] == "Passed 1 of 2. length: 5 characters."
-    assert sorted("Names a city." in sent.system for sent in server.requests) == [False, True]
+    assert sorted("Names a city." in told(sent) for sent in server.requests) == [False, True]
 
 
 def test_a_check_whose_judge_fails_is_null(server):
@@ -164,5 +164,5 @@ def test_a_bad_check_is_refused_with_its_row(check, message, server):
 
 def test_a_rubric_cell_reaches_the_judge_of_that_case_alone(server):
     logged(["a", "b"], {"quality": ek.Judge(model="grader")}, rubric=["Must say {{ sorry }}.", ""])
-    told = {sent.block("answer"): "Must say {{ sorry }}." in sent.system for sent in server.requests}
-    assert told == {"a": True, "b": False}
+    was_told = {sent.block("answer"): "Must say {{ sorry }}." in told(sent) for sent in server.requests}
+    assert was_told == {"a": True, "b": False}

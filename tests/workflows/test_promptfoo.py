@@ -11,7 +11,7 @@ import yaml
 import evalkit as ek
 from evalkit.workflows.promptfoo import import_promptfoo
 
-from helpers import cli, reference
+from helpers import cli, reference, told
 from server import verdict
 
 
@@ -58,7 +58,7 @@ def test_the_factuality_example_runs(server):
     def respond(call):
         if (answer := call.block("answer")) is None:
             return call.user
-        return verdict(0 if "extra information" in call.system and answer.startswith("Tell") else 10)
+        return verdict(0 if "extra information" in told(call) and answer.startswith("Tell") else 10)
 
     server.respond = respond
     done = run(result)
@@ -67,7 +67,7 @@ def test_the_factuality_example_runs(server):
         f"{ask} the capital of Sacramento" for ask in ("Output", "Tell me about")
     ]
     assert done.scores["score"].tolist() == [1, 0]
-    assert sum("The capital of California is Sacramento" in call.system for call in server.requests) == 2
+    assert sum("The capital of California is Sacramento" in told(call) for call in server.requests) == 2
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_published_csv_tests(name, variable, scores, rubric, server):
     shutil.copy(reference(f"golden/promptfoo_{name}.csv"), "pf/tests.csv")
     done = run(imported(f"prompts: ['{{{{{variable}}}}}']\nproviders: [openai:bot]\ntests: file://tests.csv"))
     assert done.scores["score"].tolist() == scores
-    assert any(rubric in call.system for call in server.requests)
+    assert any(rubric in told(call) for call in server.requests)
     if name == "csv_metadata":
         assert json.loads(done.cases["tags"][1]) == ["physics", "advanced,theory", "quantum"]
 

@@ -9,6 +9,7 @@ import yaml
 import evalkit as ek
 from evalkit.workflows.promptfoo import import_promptfoo
 
+from helpers import told
 from server import Raw, completion
 
 WEATHER = {"name": "weather", "parameters": {"type": "object", "required": ["city"]}}
@@ -107,7 +108,7 @@ def test_a_variable_for_an_assertion_is_not_also_the_judges_reference(server):
     _, suite = imported(tests=[{"vars": {"say": "q", "expectedOutput": "a"}, "assert": [rubric]}])
     suite.run()
     assert server.requests[-1].block("expected") is None
-    assert "Says a" in server.requests[-1].system
+    assert "Says a" in told(server.requests[-1])
 
 
 SAY = {"vars": {"say": "hi"}}

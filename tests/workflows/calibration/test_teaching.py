@@ -10,7 +10,7 @@ import pytest
 
 import evalkit as ek
 
-from helpers import cli, suite
+from helpers import cli, suite, told
 from server import PRICE, error, verdict
 
 COMMENT = "Promising a date is a fail"
@@ -41,7 +41,7 @@ LABELS = [
 def biased(call):
     """It passes a promise, until an example tells it not to."""
     kind = call.block("answer").split()[0]
-    return verdict(9 if kind == "good" or (kind == "promise" and COMMENT not in call.system) else 2)
+    return verdict(9 if kind == "good" or (kind == "promise" and COMMENT not in told(call)) else 2)
 
 
 @pytest.fixture(autouse=True)
@@ -66,11 +66,11 @@ def test_a_judge_sees_every_example_but_those_of_the_case_that_it_judges(server)
     judged(examples="examples.csv")
     assert len(server.to("grader")) == 36
     for call in server.to("grader"):
-        assert ("by its id" in call.system) == (case_number(call) != 0)
-        assert ("by its input" in call.system) == (case_number(call) != 1)
-        assert "{{ third }}" in call.system
-        assert "pass, so a score of 7 or more" in call.system
-        assert "fourth" not in call.system
+        assert ("by its id" in told(call)) == (case_number(call) != 0)
+        assert ("by its input" in told(call)) == (case_number(call) != 1)
+        assert "{{ third }}" in told(call)
+        assert "pass, so a score of 7 or more" in told(call)
+        assert "fourth" not in told(call)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_bias_that_examples_cure_is_proven_on_unseen_cases_and_the_files_can_b
     tests = server.to("grader")[36:]
     assert len(tests) == 36
     for call in tests:  # No example comes from the cluster of the case.
-        shown = {int(number) // 3 for number in re.findall(r"question (\d+)\.", call.system)}
+        shown = {int(number) // 3 for number in re.findall(r"question (\d+)\.", told(call))}
         assert shown
         assert case_number(call) // 3 not in shown
 
@@ -121,8 +121,8 @@ def test_a_model_amends_the_rubric_from_the_comments_of_other_cases(server):
     proposal = judged(rubric="Answer {{ input }}").calibrate(LABELS).teach(ek.Model("writer", price=PRICE))
     assert proposal.files["rubric_file"].read_text().startswith("Answer {{ input }}\n\nAlso:\n- No { { dates }}")
     for call in server.to("grader")[36:]:
-        assert "No { { dates }}: (" in call.system
-        assert f"({case_number(call)})" not in call.system
+        assert "No { { dates }}: (" in told(call)
+        assert f"({case_number(call)})" not in told(call)
     assert proposal.cost_usd > 0
 
 
@@ -143,7 +143,7 @@ def test_a_gain_that_is_not_there_is_not_claimed(server, taught, expected, words
 
 
 def test_a_judge_that_learns_only_the_usual_label_is_not_called_improved(server):
-    server.respond = lambda call: verdict(2 if "example-1" in call.system else 9)
+    server.respond = lambda call: verdict(2 if "example-1" in told(call) else 9)
     mostly_fails = [label | {"score": "fail" if label["case_id"] != "c0" else "pass"} for label in LABELS]
     proposal = judged().calibrate(mostly_fails).teach()
     assert (proposal.verdict, proposal.summary["diff"].item() > 0.8) == ("not_proven", True)
@@ -165,7 +165,7 @@ def test_teaching_keeps_to_the_budget_and_teaches_one_criterion(server):
     assert (stopped.verdict, len(server.to("grader"))) == ("not_proven", 36)
     assert "budget" in stopped.notes[0]
     assert calibration.teach().verdict == "improved"
-    assert "Label for facts: fail" in server.to("grader")[-1].system
+    assert "Label for facts: fail" in told(server.to("grader")[-1])
 
 
 def test_no_judge_is_taught_from_held_out_cases():
@@ -177,7 +177,7 @@ def test_no_judge_is_taught_from_held_out_cases():
 
 def test_one_and_zero_under_a_header_such_as_passed_are_pass_and_fail_in_examples(server):
     judged(examples=[{"input": f"other {n}", "output": "a", "Passed?": n, "My notes": "Curt."} for n in (0, 1)])
-    assert re.findall(r"Label: (\w+).*\nComment: Curt", server.to("grader")[0].system) == ["fail", "pass"]
+    assert re.findall(r"Label: (\w+).*\nComment: Curt", told(server.to("grader")[0])) == ["fail", "pass"]
 
 
 def test_cases_that_differ_but_open_with_the_same_words_are_taught_as_different_cases(server, capsys):
@@ -192,6 +192,6 @@ def test_cases_that_differ_but_open_with_the_same_words_are_taught_as_different_
     proposal = run().calibrate([label for label in LABELS if label["variant"] == "v1"]).teach()
     assert proposal.summary["after"].item() == 1
     assert run(examples=proposal.files["examples"]).scores["score"].tolist() == [9, 2, 2] * 6
-    assert not any(call.block("answer") in call.system for call in server.to("grader"))
+    assert not any(call.block("answer") in told(call) for call in server.to("grader"))
     run(examples=[{"case_id": f"c{n}", "input": "Summarise this.", "output": "a", "score": 1} for n in range(3)])
     assert "no case with that input is shown them" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import pytest
 
 import evalkit as ek
 
-from helpers import cli, suite, write_suite
+from helpers import cli, suite, told, write_suite
 from server import error, verdict
 
 OBEYS = {"ok": {"type": "regex", "pattern": "^good"}}
@@ -177,7 +177,7 @@ def test_a_draft_is_verified_only_if_removing_its_line_breaks_it(server):
     assert drafts["tests_line"].tolist() == ["Follow rule 1."] * 3 + ["Follow rule 2."] * 3
     assert drafts["input"][drafts["verified"]].tolist() == ["needs 1", "needs 2"]
     assert set(drafts["source"]) == {"model-written by grader"}
-    assert any("Obeys rule 1" in call.system for call in server.requests)
+    assert any("Obeys rule 1" in told(call) for call in server.requests)
 
     paid = len(server.requests)
     assert ek.Suite.from_yaml().draft(model="grader", out="drafts.csv").empty and len(server.requests) == paid
