@@ -7,8 +7,10 @@ function stackTables() {
     if (innerWidth > 800 || !overflows || !headings.some((cell) => cell.tagName === "TH")) continue;
     table.classList.add("stacked");
     headings[0].parentElement.classList.add("headings");
+    // A variant's heading also holds its advice, which need not be said again for every figure.
+    const names = headings.map((cell) => (cell.querySelector(".badge") ? cell.firstChild : cell).textContent);
     for (const row of table.rows) {
-      for (const cell of row.cells) cell.dataset.heading = headings[cell.cellIndex]?.textContent ?? "";
+      for (const cell of row.cells) cell.dataset.heading = names[cell.cellIndex] ?? "";
     }
   }
 }
