@@ -20,8 +20,7 @@ COLUMNS = [
 
 def audit(data: RunData) -> pd.DataFrame:
     """One row for each cascade. `fitness` is `fit`, `unfit`, or `unknown` where the audit is too small to tell."""
-    scorers = data.info.suite.scorers
-    cascades = [name for name, scale in data.scales.items() if scorers.get(scale.scorer, {}).get("type") == "cascade"]
+    cascades = [name for name in data.scales if data.settings_of(name).get("type") == "cascade"]
     return pd.DataFrame([_row(data, name) for name in cascades], columns=COLUMNS)
 
 
@@ -35,7 +34,7 @@ def _row(data: RunData, name: str) -> dict[str, Any]:
     independence = Independence(data["cases"], data.info.suite)
     agrees = _agreement_by_case(scores[is_audit], scale, independence)
     low, high = rate_interval(agrees, independence.clusters(agrees.index)) if len(agrees) else (math.nan, math.nan)
-    min_agreement = data.info.suite.scorers[scale.scorer]["min_agreement"]
+    min_agreement = data.settings_of(name)["min_agreement"]
     paid, strong_only = _costs(judging_calls(data, scale.scorer), len(scores))
     return {
         "scorer": name,

@@ -32,7 +32,7 @@ class Classes:
         self._data = data
         self._baseline = baseline
         self._independence = independence
-        self._settings = data.info.suite.scorers[data.scales[score].scorer]
+        self._settings = data.settings_of(score)
         self._tested_ids = tested_ids
 
     @cached_property

@@ -67,11 +67,10 @@ class Paired:
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         """By name, the metrics of a whole variant. They have no scores by case, and are not in `scales`."""
-        scorers = self.data.info.suite.scorers
         metrics = [
             Classes(self.data, score, self.baseline, self.independence, self.deciding_rows(self.means[score]).index)
-            for score, scale in self.scales.items()
-            if scorers.get(scale.scorer, {}).get("type") == "classification"
+            for score in self.scales
+            if self.data.settings_of(score).get("type") == "classification"
         ]
         return {metric.name: metric for metric in metrics}
 

@@ -11,12 +11,12 @@ KEYS = ["case_id", "variant", "repeat"]
 
 
 def kind(data: RunData, scorer: str) -> str:
-    return str(data.info.suite.scorers.get(data.scales[scorer].scorer, {}).get("type"))
+    return str(data.settings_of(scorer).get("type"))
 
 
 def is_rule(data: RunData, scorer: str) -> bool:
     """A rule names no model, tier or function. A case's own checks pass or fail, so they count as one too."""
-    settings = data.info.suite.scorers.get(data.scales[scorer].scorer, {})
+    settings = data.settings_of(scorer)
     if not settings or kind(data, scorer) == "table":  # Nothing says where these scores came from.
         return False
     return kind(data, scorer) == "checks" or not settings.keys() & {"model", "strong", "function"}

@@ -12,13 +12,13 @@ from evalkit.analysis.independence import templated_columns
 from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import text_dtype
 from evalkit.core.secrets import masked_settings
+from evalkit.core.spec import Description
 from evalkit.core.text import digest, plural, some
 from evalkit.data import storage
 from evalkit.data.run_tables import ALWAYS_WRITTEN
 from evalkit.data.storage import RunData, RunInfo, SuiteInfo
 from evalkit.data.storage.case_files import add_files, files_by_case
 from evalkit.data.storage.label_file import Label
-from evalkit.data.storage.run_info import Description
 
 # Settings that change neither an answer nor a score.
 _INCIDENTAL = {"timeout", "retries", "price", "what_if", "api_key_env", "backend", "pass_at", "when", "kind"}
@@ -44,12 +44,11 @@ def settings(description: Mapping[str, Any], prefix: str = "") -> Description:
 
 def judge_of(data: RunData, scorer: str) -> Description | None:
     """The settings that decide a stored score, with the task if a model judges. None for a bare table."""
-    suite = data.info.suite
-    judge = settings(suite.scorers.get(data.scales[scorer].scorer, {}))
+    judge = settings(data.settings_of(scorer))
     if judge.get("type") == "table":
         return None
     if any(key.endswith("model") for key in judge):
-        judge["task"] = suite.task
+        judge["task"] = data.info.suite.task
     return judge
 
 

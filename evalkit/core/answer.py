@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.core.errors import Failure
 from evalkit.core.text import to_json
-from evalkit.core.transcript import Step, as_script, as_transcript, steps_of
+from evalkit.core.transcript import Call, Message, Step, as_script, as_transcript, steps_of
 
 Rows = dict[str, list[dict[str, Any]]]  # By table name. The runner adds case_id, variant, repeat and scorer.
 
@@ -38,10 +38,10 @@ class Answer:
 
     output: str = ""
     _: KW_ONLY
-    tool_calls: list[dict[str, Any]] | None = None
-    transcript: list[dict[str, Any]] = field(default_factory=list)
+    tool_calls: list[Call] | None = None
+    transcript: list[Message] = field(default_factory=list)
     context: str | list[str] | None = None
-    messages: list[dict[str, Any]] | None = None  # What was sent to the model. In a conversation, at its start.
+    messages: list[Message] | None = None  # What was sent to the model. In a conversation, at its start.
     finish_reason: str | None = None
     latency_s: float | None = None
     error: Failure | None = None  # No answer could be had, so its scores are null.

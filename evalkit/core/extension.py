@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import masked_settings
-from evalkit.core.spec import Spec, import_name
+from evalkit.core.spec import Description, Spec, import_name
 
 _CONSTANT_TYPES = (str, bytes, int, float, tuple, list, dict, set, frozenset, re.Pattern, PurePath, type(None))
 
@@ -66,7 +66,7 @@ def extension_of(function: object) -> Extension | None:
     return instance if isinstance(instance, Extension) else None
 
 
-def describe_extension(function: object) -> dict[str, Any]:
+def describe_extension(function: object) -> Description:
     """For run.json: the class and the settings behind such a method. Empty for a plain function."""
     instance = extension_of(function)
     if instance is None:

@@ -1,40 +1,23 @@
 """The range of a score, and the mark at which it is acceptable."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class Scale(NamedTuple):
-    """The range and pass mark of one score. A judge with criteria has a Scale for each criterion."""
+    """The range and pass mark of one score. A judge with criteria has a Scale for each criterion.
+
+    The field names are run.json's stored format.
+    """
 
     low: float
     high: float
     pass_at: float
     scorer: str  # Its scorer's name in the suite.
     against_baseline: bool = False  # A pairwise score: the baseline always has the middle of the scale.
-
-    def to_stored(self) -> dict[str, Any]:
-        """As run.json holds it. These keys are the stored format, whatever the fields are called."""
-        return {
-            "low": self.low,
-            "high": self.high,
-            "pass_at": self.pass_at,
-            "scorer": self.scorer,
-            "against_baseline": self.against_baseline,
-        }
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "Scale":
-        return cls(
-            low=stored["low"],
-            high=stored["high"],
-            pass_at=stored["pass_at"],
-            scorer=stored["scorer"],
-            against_baseline=stored.get("against_baseline", False),
-        )
 
     @property
     def span(self) -> float:

@@ -20,6 +20,7 @@ Given = TypeVar("Given")
 Stored = TypeVar("Stored")
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Description = dict[str, Any]  # The settings of a variant, scorer or gate rule, as run.json has them.
 
 if TYPE_CHECKING:
 
@@ -83,7 +84,7 @@ class Spec(BaseModel):
     def __repr_args__(self) -> Any:
         return [(key, value) for key, value in super().__repr_args__() if key in self.model_fields_set]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         """The settings that have a value, as plain JSON, for run.json."""
         settings = {key: getattr(self, key) for key in type(self).model_fields}
         return {key: _described(value) for key, value in settings.items() if value not in (None, {}, [])}

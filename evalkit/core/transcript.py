@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from evalkit.core.text import to_text
 
 Message = dict[str, Any]  # In Chat Completions form. It stays a dict, as providers and users add keys of their own.
+Call = dict[str, Any]  # An item of a message's `tool_calls`.
 ERROR_PREFIX = "Error"  # A tool's result that starts with this word counts as a tool error.
 
 
@@ -48,12 +49,12 @@ def as_transcript(value: Any) -> list[Message] | None:
     return messages if any(message["role"] == "assistant" for message in messages) else None
 
 
-def tool_calls_in(messages: list[Message]) -> list[dict[str, Any]]:
+def tool_calls_in(messages: list[Message]) -> list[Call]:
     lists = (message.get("tool_calls") for message in messages)
     return [call for calls in lists if isinstance(calls, list) for call in calls if isinstance(call, dict)]
 
 
-def name_and_arguments(call: dict[str, Any]) -> tuple[str, Any]:
+def name_and_arguments(call: Call) -> tuple[str, Any]:
     """A call may be whole, or just its function. The arguments are as they came: JSON text, or an object."""
     function = call["function"] if isinstance(call.get("function"), dict) else call
     return to_text(function.get("name") or ""), function.get("arguments") or "{}"

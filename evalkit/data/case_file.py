@@ -17,6 +17,7 @@ from evalkit.data.cases import KNOWN_HEADERS, Dataset, read_cases, read_dataset
 from evalkit.data.files import read_text
 from evalkit.data.files.delimited import find_layout, split_lines
 from evalkit.data.headers import USUAL_HEADERS
+from evalkit.data.storage.replacing import swap
 
 Record = dict[str, Any]
 _DELIMITED = (".csv", ".tsv")
@@ -64,13 +65,9 @@ class CaseFile:
         if not records:
             return
         text = self._with_rows(records) if self._ending in _DELIMITED else self._with_objects(records)
-        # A crash must not leave half of the user's golden set.
-        target = self.path.resolve()
-        new = target.with_name(f".{target.name}.new")
         try:
-            new.parent.mkdir(parents=True, exist_ok=True)
-            new.write_text(text, encoding="utf-8", newline="")
-            new.replace(target)
+            self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
+            swap(self.path.resolve(), text.encode())  # A crash must not leave half of the golden set.
         except OSError as error:
             raise EvalkitError(f"cannot write {self.path}: {error.strerror}.") from None
 

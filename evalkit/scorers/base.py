@@ -64,11 +64,6 @@ class ScorerAsk(Ask):
     variables: tuple[str, ...] = ()
     edit: Edit = NO_PROMPT
 
-    @classmethod
-    def about(cls, item: Item, llm: Asker, scope: Scope | None = None) -> Self:
-        baseline = item.baseline or item.answer
-        return cls(llm, scope, task=item.task, baseline=baseline, variables=item.variables, edit=item.edit)
-
     def item(self, case: Case, answer: Answer) -> Item:
         baseline = None if self.baseline is answer else self.baseline
         return Item(case, self.llm.variant, answer, self.task, baseline, self.variables, self.edit)
@@ -171,8 +166,10 @@ class BuiltInScorer(Scorer):
         return outcome
 
     async def _ask_about(self, item: Item, llm: Asker) -> Outcome:
+        baseline = item.baseline or item.answer
+        ask = ScorerAsk(llm, task=item.task, baseline=baseline, variables=item.variables, edit=item.edit)
         try:
-            outcome: Outcome = await self.score(item.case, item.answer, ScorerAsk.about(item, llm))
+            outcome: Outcome = await self.score(item.case, item.answer, ask)
         except Failure as failure:
             return failure
         return outcome

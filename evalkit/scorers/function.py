@@ -14,7 +14,7 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case, conversation
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.extension import accepts, describe_extension, extension_of, instantiate, is_built_in, takes_ask
-from evalkit.core.spec import import_name
+from evalkit.core.spec import Description, import_name
 from evalkit.core.text import digest, shorten, to_json, to_text
 from evalkit.models import Asker, Forecast, Scope
 from evalkit.models.forecast import Unwritten
@@ -48,7 +48,7 @@ class FunctionScorer(BuiltInScorer):
         bound._scope = scope if takes_ask(function) else None
         return bound
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         """With a hash of the function's own source, so that a comparison over days can tell that it changed."""
         description = super().describe() | describe_extension(self.function)
         scorer = extension_of(self.function)

@@ -11,7 +11,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
-from evalkit.core.transcript import name_and_arguments
+from evalkit.core.transcript import Call, name_and_arguments
 from evalkit.data.nested import structured
 from evalkit.scorers.rules import JsonSchema, Rule, misfit, parsed, same
 
@@ -158,7 +158,7 @@ class ToolCall(Rule):
         return misfit(given, self.json_schema)
 
 
-def _made_call(call: dict[str, Any]) -> _Call:
+def _made_call(call: Call) -> _Call:
     name, arguments = name_and_arguments(call)
     return _Call(name, parsed(arguments) if isinstance(arguments, str) else arguments)
 

@@ -125,8 +125,7 @@ class Calibrated:
                 )
 
     def _has_guessed_bounds(self, scorer: str) -> bool:
-        described = self.data.info.suite.scorers.get(self.paired.scales[scorer].scorer, {})
-        return kind(self.data, scorer) in ("function", "table") and "scale" not in described
+        return kind(self.data, scorer) in ("function", "table") and "scale" not in self.data.settings_of(scorer)
 
     def _rates_the_same(self, scorer: str, owner: str, named: str | None, labels: list[Label]) -> bool:
         """Whether labels that were given for `owner` can also be set beside the scores of `scorer`."""
@@ -137,11 +136,9 @@ class Calibrated:
         if one.range_text == other.range_text or fits_any_scale:
             return True
         # One stray score moves guessed bounds, say from 1-5 to 0-10, so there it is enough that the labels fit.
-        guessed = (
-            self._has_guessed_bounds(scorer) or self._has_guessed_bounds(owner)
-        ) and 1 / 3 < one.span / other.span < 3
+        guessed = self._has_guessed_bounds(scorer) or self._has_guessed_bounds(owner)
         fits = all(math.floor(one.low) <= label.score <= math.ceil(one.high) for label in labels)
-        return guessed and fits and one.unit == other.unit
+        return guessed and fits and one.unit == other.unit and 1 / 3 < one.span / other.span < 3
 
     def _with_scores(self, scorer: str, labels: list[Label]) -> pd.DataFrame:
         scores, scale = self.data["scores"], self.paired.scales[scorer]
@@ -187,7 +184,7 @@ class Calibrated:
 
     def _are_examples(self, scorer: str, rows: pd.DataFrame) -> list[bool]:
         """For each labelled answer, whether the judge, or a tier of it, has an example from its case."""
-        described = self.data.info.suite.scorers.get(self.paired.scales[scorer].scorer, {})
+        described = self.data.settings_of(scorer)
         parts = [described, *(part for part in described.values() if isinstance(part, dict))]
         examples = [example for part in parts if part.get("type") == "judge" for example in part.get("examples", ())]
         if not examples:

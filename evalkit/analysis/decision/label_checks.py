@@ -61,7 +61,7 @@ class _Labels:
     def _is_labelled(self, scorer: str) -> bool:
         """Labels speak for the scorer that they were given for, and for a judge that differs only in its model."""
         owner = self._calibrated.owners[scorer]
-        described = (self._data.info.suite.scorers.get(self._data.scales[name].scorer, {}) for name in (scorer, owner))
+        described = map(self._data.settings_of, (scorer, owner))
         one, other = (settings({key: value for key, value in each.items() if key != "model"}) for each in described)
         return scorer == owner or (one == other and one.get("type") in ("judge", "pairwise"))
 

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, located, suggest
-from evalkit.core.spec import Spec
+from evalkit.core.spec import Description, Spec
 
 _MARKED = ["true", "yes", "y", "1", "1.0", "x", "critical"]
 _UNMARKED = ["false", "no", "n", "0", "0.0", "-"]
@@ -80,7 +80,7 @@ class Gate(Spec):
             return float(rise.strip().removesuffix("%")) / 100
         return rise
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         return super().describe() | ({"critical": []} if self.critical == [] else {})
 
 

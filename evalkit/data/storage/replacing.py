@@ -39,10 +39,10 @@ def replace_files(root: Path, contents: Mapping[Path, bytes]) -> Path:
             copy = copies / f"{number}-{file.name}"
             shutil.copy2(file, root / copy)
             journal.append([os.path.relpath(file.resolve(), root.resolve()), str(copy), _hash(content)])
-        _swap(root / _JOURNAL, json.dumps(journal).encode())
+        swap(root / _JOURNAL, json.dumps(journal).encode())
         try:
             for file, content in contents.items():
-                _swap(file.resolve(), content)
+                swap(file.resolve(), content)
         except BaseException:
             undo_unfinished(root)
             raise
@@ -62,7 +62,7 @@ def undo_unfinished(root: Path) -> None:
             file = root / name
             _draft(file).unlink(missing_ok=True)
             if file.exists() and _hash(file.read_bytes()) == written:
-                _swap(file, (root / copy).read_bytes())
+                swap(file, (root / copy).read_bytes())
                 notify(f"Note: a promotion was cut short, so {file} is put back as it was. Promote again.")
         journal.unlink()
 
@@ -75,7 +75,7 @@ def _draft(file: Path) -> Path:
     return file.with_name(f".{file.name}.new")
 
 
-def _swap(file: Path, content: bytes) -> None:
+def swap(file: Path, content: bytes) -> None:
     """The file keeps its permissions, and no reader ever sees half of it."""
     draft = _draft(file)
     draft.write_bytes(content)

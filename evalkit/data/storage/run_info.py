@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 from evalkit.core.scale import Scale
+from evalkit.core.spec import Description
 from evalkit.data.run_tables import empty_table
 from evalkit.data.storage.label_file import Label
 
@@ -17,26 +18,8 @@ FORMAT = 1
 FINISHED = "complete"
 INCOMPLETE = "incomplete"  # Every case was tried, and failed calls left some scores missing.
 ALL_TRIED = (FINISHED, INCOMPLETE)
-Description = dict[str, Any]  # The settings of a variant, scorer or gate rule, as its `describe` gives them.
-# These keys of run.json are written only when they have a value.
-_OPTIONAL_KEYS = (
-    "early_stop",
-    "baseline",
-    "rescored_from",
-    "sources",
-    "flags",
-    "changed_judges",
-    "warnings",
-    "held_out",
-    "decided_on_held_out",
-    "is_quick_look",
-    "try",
-    "blame",
-    "proposal",
-    "advice",
-    "coverage",
-    "what_if",
-)
+# The other keys of run.json are written only when they have a value.
+_ALWAYS_WRITTEN = ("format", "status", "message", "created", "suite", "scales", "git_commit", "versions", "lengths")
 
 
 class Record(BaseModel):
@@ -134,6 +117,14 @@ class CoverageRecord(Record):
     finished: bool
 
 
+def _known_keys(scale: Any) -> Any:
+    """A later release may store more about a scale."""
+    return {key: scale[key] for key in Scale._fields if key in scale} if isinstance(scale, dict) else scale
+
+
+_StoredScale = Annotated[Scale, BeforeValidator(_known_keys), PlainSerializer(lambda scale: scale._asdict())]
+
+
 class RunInfo(Record):
     """run.json."""
 
@@ -142,7 +133,7 @@ class RunInfo(Record):
     message: str | None = None  # Why the run is not complete.
     created: str = ""  # In ISO form. Empty for a bare table of scores, and for several runs merged.
     suite: SuiteInfo
-    scales: dict[str, Scale]  # By the names in the scores table, the headline first.
+    scales: dict[str, _StoredScale]  # By the names in the scores table, the headline first.
     git_commit: str | None = None
     versions: dict[str, str] = Field(default_factory=dict)
     lengths: dict[str, dict[str, int]] = Field(default_factory=dict)  # Of the replies, for later estimates.
@@ -163,21 +154,9 @@ class RunInfo(Record):
     coverage: CoverageRecord | None = None
     what_if: dict[str, str] = Field(default_factory=dict)  # By a model of the run, the model to price its calls as.
 
-    @field_validator("scales", mode="before")
-    @classmethod
-    def _read_scales(cls, scales: Any) -> Any:
-        try:
-            return {name: Scale.from_stored(each) if isinstance(each, dict) else each for name, each in scales.items()}
-        except (AttributeError, KeyError):
-            raise ValueError("each scale needs low, high, pass_at and scorer") from None
-
-    @field_serializer("scales")
-    def _stored_scales(self, scales: dict[str, Scale]) -> dict[str, dict[str, Any]]:
-        return {name: scale.to_stored() for name, scale in scales.items()}
-
     def to_dict(self) -> dict[str, Any]:
-        keys = self.model_dump(by_alias=True)
-        stored = {key: value for key, value in keys.items() if value or key not in _OPTIONAL_KEYS}
+        always = {*_ALWAYS_WRITTEN, *(self.model_extra or ())}
+        stored = {key: value for key, value in self.model_dump(by_alias=True).items() if value or key in always}
         for key in ("gate", "cluster", "code"):
             if not stored["suite"][key]:
                 del stored["suite"][key]
@@ -224,3 +203,7 @@ class RunData:
     @property
     def scales(self) -> dict[str, Scale]:
         return self.info.scales
+
+    def settings_of(self, score: str) -> Description:
+        """Those of the scorer that gave this score."""
+        return self.info.suite.scorers.get(self.scales[score].scorer, {})

@@ -77,7 +77,7 @@ def teach(
 def _labelled_answers(calibrated: Calibrated, scorer: str) -> tuple[Judge, list[Labelled]]:
     """The judge as it was run, and the labelled answers that it was asked about."""
     data, scale = calibrated.data, calibrated.label_scale(scorer)
-    settings = {key: value for key, value in data.info.suite.scorers[scale.scorer].items() if key != "rubric_file"}
+    settings = {key: value for key, value in data.settings_of(scorer).items() if key != "rubric_file"}
     plan = stored_plan(data, {scale.scorer: settings}, None)
     judge = plan.scorers[scale.scorer]
     assert isinstance(judge, Judge)
