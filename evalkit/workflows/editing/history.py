@@ -144,4 +144,4 @@ def history(folder: str | os.PathLike[str] = "runs", *, scorer: str | None = Non
     timeline = Timeline(scored, scorer) if scored else None
     if timeline is None or not any(point.has_scores for point in timeline.points):
         raise EvalkitError(f"no answer in {folder} has a score for '{scorer}'.")
-    return History(Versions(timeline, notices), latest.suite.name)
+    return History(Versions(timeline, notices, [run for run in runs if run not in scored]), latest.suite.name)

@@ -115,7 +115,7 @@ def _overview(versions: Versions, start: Path) -> Overview:
         reasons.append("It has not been confirmed, and the best of many tries looks good partly by luck.")
     broke = len({case.case_id for point in points for case in point.breaks})
     breaks = f"; {plural(broke, 'case')} broke on {versions.scorer} along the way" if broke else ""
-    bills = pd.Series([point.billed_usd for point in points])
+    bills = pd.Series(versions.bills)
     paid = dollars(bills.sum(skipna=False))
     if bills.hasnans and bills.sum():  # The calls that a stop cut off have no known price.
         paid = f"at least {dollars(bills.sum())}"

@@ -76,6 +76,9 @@ def read_points(run: PastRun, scorer: str) -> list[Point]:
     serving = serving[serving["error"].isna()]
     outputs = run.table("outputs", ["variant", "error"])
     answered = outputs["variant"].filter(outputs["error"].is_null()).to_pylist()
+    # What a search paid for its candidates is booked to the edit that it worked on.
+    searched = run.info.proposal or run.info.blame
+    calls.loc[~calls["variant"].isin(variants), "variant"] = searched.variant if searched else variants[-1]
     points = []
     for variant, scores in zip(variants, _means(run, scorer, variants), strict=True):
         costs, answers = _amounts(serving, variant, "cost_usd"), answered.count(variant)

@@ -12,7 +12,7 @@ from evalkit.analysis.merge import differing
 from evalkit.analysis.stats import Interval
 from evalkit.core.text import plural, some
 from evalkit.data import storage
-from evalkit.workflows.editing.past import standing_hold
+from evalkit.workflows.editing.past import PastRun, standing_hold
 from evalkit.workflows.editing.points import Point
 from evalkit.workflows.editing.timeline import CaseLayout, Timeline, Version, change_interval, mean_interval
 
@@ -38,7 +38,10 @@ def _measures(judge: int, mean: Interval, baseline: str | None, difference: Inte
 
 
 class Versions:
-    def __init__(self, timeline: Timeline, notices: list[str]) -> None:
+    def __init__(self, timeline: Timeline, notices: list[str], unscored: list[PastRun]) -> None:
+        """`unscored` are the suite's runs that the timeline leaves out. They were paid for all the same."""
+        self.bills = [point.billed_usd for point in timeline.points]
+        self.bills += [run.table("calls", ["billed_usd"])["billed_usd"].to_numpy().sum() for run in unscored]
         self.timeline = timeline
         self.scorer, self.scales = timeline.scorer, timeline.scales
         self.names = list(timeline.versions)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import evalkit as ek
+from evalkit.core.text import dollars
 
 from browser import opened
 from helpers import cli, questions, suite
@@ -251,3 +252,13 @@ def test_coverage_is_no_run_of_the_history():
     both.run()
     both.coverage("v2", only=["c1", "c2"])
     assert list(ek.history().runs["version"]) == ["v1", "v2"]
+
+
+def test_the_total_counts_searches_and_tries_in_which_nothing_was_scored(server):
+    edits = {"v1": {"model": "bot", "system": "Plain."}, "v2": {"model": "bot", "system": "Plain.\nKind.\nspoil 1 2"}}
+    suite(4, variants=edits).blame()
+    assert ek.history().versions["billed_usd"].sum() == pytest.approx(server.billed)
+    steady = server.respond
+    server.respond = lambda call: "no verdict " * 30 if call.block("answer") else steady(call)
+    suite(4, variants=edits).try_edit(system="other")
+    assert f"Paid in all: {dollars(server.billed)}." in repr(ek.history())
