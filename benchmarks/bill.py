@@ -47,7 +47,7 @@ def prefix(server):
 
 
 def trial(server, seed, cap, hanging):
-    """Two runs at once under one daily cap. Gives the shares of it that were billed, and that bought scored pairs."""
+    """Two runs at once under one daily cap. Gives its shares: billed, for scored pairs, and for uncut replies."""
     from evalkit.runner.session import Options, Session, failures
     from evalkit.runner.units import make_units
 
@@ -78,19 +78,24 @@ def trial(server, seed, cap, hanging):
             session.run_units(plan, units)
         unscored = {unit.case["case_id"] for unit in units if not unit.done or any(failures(unit))}
         calls = [call for call in session.client.calls if call["case_id"] not in unscored and call["billed_usd"]]
-        return sum(call["billed_usd"] for call in calls if not call["error"])
+        return calls
 
     with ThreadPoolExecutor() as pool:
-        useful = sum(pool.map(run, [" here", " there"]))
-    return provider.billed / cap, useful / cap
+        calls = [call for calls in pool.map(run, [" here", " there"]) for call in calls]
+    used = [call for call in calls if not call["error"]]
+    return provider.billed / cap, *(sum(call["billed_usd"] for call in some) / cap for some in (calls, used))
 
 
 def cap(server, trials="200", usd="0.25", hanging="0.01"):
-    billed, useful = zip(*(trial(server, seed, float(usd), float(hanging)) for seed in range(int(trials))), strict=True)
-    passed = sum(share > 1 for share in billed)
-    print(f"{trials} trials at ${usd}: {passed} passed the cap, and the most was {max(billed):.1%}")
-    print(f"scored pairs got {statistics.mean(useful):.1%} on average, and {min(useful):.1%} at the least")
-    print(f"{sum(share >= 0.85 for share in useful)} trials reached 85%")
+    report([trial(server, seed, float(usd), float(hanging)) for seed in range(int(trials))])
+
+
+def report(trials):
+    billed, scored, uncut = zip(*trials, strict=True)
+    print(f"{len(trials)} trials: {sum(share > 1 for share in billed)} passed the cap; the most was {max(billed):.1%}")
+    for name, shares in (("scored pairs", scored), ("their uncut replies", uncut)):
+        enough = sum(share >= 0.85 for share in shares)
+        print(f"{name}: mean {statistics.mean(shares):.1%}, least {min(shares):.1%}, 85% or more in {enough} trials")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from evalkit.models.request import Reply
 T = TypeVar("T")
 FORMAT = 1
 BATCH_NOTE = "batch:"  # How the name of a batch order's note starts.
+CLAIM_NOTE = "asking:"  # With a cache key, the name of a note that holds the run which is asking.
 _CHECKSUM = ', "crc32": '
 _TABLES = f"""
     CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL, owed INTEGER NOT NULL);
@@ -144,7 +145,11 @@ class Cache:
             return None
 
     def put(self, key: str, reply: Reply, owed: bool = False) -> None:
-        self._one("REPLACE INTO replies VALUES (?, ?, ?)", key, _pack(reply), owed)
+        def work(db: sqlite3.Connection) -> None:
+            db.execute("REPLACE INTO replies VALUES (?, ?, ?)", (key, _pack(reply), owed))
+            db.execute("DELETE FROM notes WHERE name = ?", (CLAIM_NOTE + key,))  # In one commit, which is faster.
+
+        self._transact(work)
         if not self.reuse:
             self._written.add(key)
 

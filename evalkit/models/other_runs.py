@@ -12,9 +12,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from evalkit.core.errors import NotRun
 from evalkit.core.text import dollars, notify
-from evalkit.models.cache import Cache
+from evalkit.models.cache import CLAIM_NOTE, Cache
 
-_CLAIM = "asking:"  # With a cache key, the name of a note that holds the run which is asking.
 _IN_FLIGHT = "in-flight:"  # With a run, the name of a note that holds the most that its calls in flight can cost.
 _POLL_S = 0.1
 _TIME_TO_ORDER_S = 5  # A run that holds a batch's request for longer is waiting for its result.
@@ -65,12 +64,12 @@ class OtherRuns:
         if not self._cache.reuse:
             yield
             return
-        while not self._cache.add_note(_CLAIM + key, self._cache.run):
+        while not self._cache.add_note(CLAIM_NOTE + key, self._cache.run):
             await self._wait_for(key, None if wait else _TIME_TO_ORDER_S)
         try:
             yield
         finally:
-            self._cache.set_note(_CLAIM + key, None)
+            self._cache.drop_note(CLAIM_NOTE + key, self._cache.run)
 
     async def _wait_for(self, key: str, seconds: float | None) -> None:
         """Until the run that has claimed the key has its reply, has given up, or has died."""
@@ -89,11 +88,11 @@ class OtherRuns:
         """One look at the cache serves all the requests that wait."""
         try:
             while self._waiting:
-                claims = self._cache.notes(_CLAIM)
+                claims = self._cache.notes(CLAIM_NOTE)
                 living = {run for run in set(claims.values()) if run != self._cache.run and self._is_alive(run)}
                 for key, is_free in self._waiting.items():
-                    if (run := claims.get(_CLAIM + key)) not in living:
-                        self._cache.drop_note(_CLAIM + key, run)
+                    if (run := claims.get(CLAIM_NOTE + key)) not in living:
+                        self._cache.drop_note(CLAIM_NOTE + key, run)
                         is_free.set()
                 await asyncio.sleep(_POLL_S)
         finally:

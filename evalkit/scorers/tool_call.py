@@ -110,7 +110,7 @@ class ToolCall(Rule):
         if invalid := next(filter(None, (self._invalid(call, forbidden) for call in calls)), None):
             return False, shorten(invalid, 400)
         if calls and not wanted and not self.forbid:
-            return False, f"Called {calls[0].get('name')}, and no call was expected."
+            return False, f"Called {calls[0].name}, and no call was expected."
         # For each wanted call, the positions of the calls that fit it.
         fits = [[position for position, call in enumerate(calls) if self._fits(call, one)] for one in wanted]
         for one, positions in zip(wanted, fits, strict=True):

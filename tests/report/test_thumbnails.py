@@ -31,7 +31,7 @@ def short_answers(server):
 def test_thumbnails_are_shown_and_redaction_hides_them_and_their_names():
     png("<b>patient.png", size=(1280, 960))
     pdf("patient.pdf")
-    Path("damaged.png").write_bytes(png("damaged.png")[:20])
+    Path("damaged.png").write_bytes(png("damaged.png")[:20] + b"IEND")  # One that is cut short is refused.
     inline = base64.b64encode(png("inline.png", "blue")).decode()
     part = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{inline}"}}
     cases = [{"input": f"Case {n}", "files": ["<b>patient.png", "patient.pdf", "damaged.png"]} for n in range(2)]

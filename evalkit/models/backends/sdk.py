@@ -18,6 +18,19 @@ from evalkit.models.credentials import NO_KEY, Credentials, has_key_header
 from evalkit.models.model import Model
 
 _AZURE_DEPLOYMENT = re.compile("(?<=/openai)/deployments/[^/]+$")
+# Headers that tell OpenAI about this machine. Handling them takes a good part of each call's time.
+_ABOUT_US = (
+    "lang",
+    "package-version",
+    "os",
+    "arch",
+    "runtime",
+    "runtime-version",
+    "async",
+    "retry-count",
+    "read-timeout",
+)
+_STATISTICS = [f"x-stainless-{name}" for name in _ABOUT_US]
 Response = tuple[str, Mapping[str, str]]  # The text and the headers.
 
 
@@ -38,7 +51,7 @@ class Sdk:
         address, _, query = base_url.partition("?")
         self._model_root = address.rstrip("/")
         self._account_root = _AZURE_DEPLOYMENT.sub("", self._model_root)
-        headers: dict[str, str | openai.Omit] = dict.fromkeys(credentials.withheld, openai.omit)
+        headers: dict[str, str | openai.Omit] = dict.fromkeys([*_STATISTICS, *credentials.withheld], openai.omit)
         if credentials.key or not has_key_header(credentials.headers):
             headers["authorization"] = f"Bearer {credentials.key or NO_KEY}"
         else:
