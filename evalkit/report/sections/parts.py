@@ -26,7 +26,6 @@ TEMPLATES = jinja2.Environment(
 class View(NamedTuple):
     paired: Paired
     answers_per_day: float = ANSWERS_PER_DAY  # The traffic of the monthly projection.
-    redact: bool = False
 
 
 class Section(NamedTuple):

@@ -114,7 +114,9 @@ def _tell(
     if skipped:
         lines.append(f"Skipped {plural(skipped, 'kind')} of request that the file already covers.")
     if pool.rate < 1:
-        lines.append(f"They were picked from a random {pool.rate * 100:.2g}% of the lines, so `count` is an estimate.")
+        lines.append(
+            f"They were picked from a random {pool.rate * 100:.2g}% of the lines, so the counts are estimates."
+        )
     if cut := [case["case_id"] for case in cases if CUT_SHORT in to_json(case)]:
         lines.append(f"Warning: LiteLLM cut text out of {some(cut)} when it logged them. Look for '{CUT_SHORT}'.")
     if left_out:

@@ -6,8 +6,8 @@ from typing import Any
 
 from evalkit.core.text import digest, to_json
 from evalkit.data.nested import structured
-from evalkit.workflows.collect.conversation import Turn
-from evalkit.workflows.collect.private_values import Found, Kind, kind_of_field, private_values
+from evalkit.workflows.collect.conversation import Turn, first_of
+from evalkit.workflows.collect.private_values import Found, Kind, is_order_number, kind_of_field, private_values
 
 PLACEHOLDER = re.compile(r"\[(email|phone|card|id|ip|key|password)-[0-9a-f]{1,5}\]")
 _WORDS = {
@@ -21,6 +21,7 @@ _WORDS = {
 }
 _GUESSABLE = 20  # A shorter secret could be found by trying guesses against its hash, so it is numbered instead.
 _SHORTEST_ECHO = 6  # A shorter value may stand elsewhere by chance.
+_LAST_DIGITS = 4  # So many of a number are often shown on purpose.
 _FILE = re.compile(r"data:[\w.+/-]+;base64,[\w+/=]*")
 
 
@@ -62,15 +63,7 @@ class Masker:
         if isinstance(value, dict):
             if value.get("type") == "input_audio":
                 return value
-            # A form or a list of headers has pairs, such as {"name": "password", "value": "..."}.
-            names = {"value": str(value.get("name") or value.get("key") or value.get("field"))}
-            inherited = kind if kind == "key" else None  # A card's object also holds its brand and the like.
-            return {
-                self.text(key): self._value(
-                    cell, kind_of_field(names.get(key) or key) or (kind if key == "number" else inherited)
-                )
-                for key, cell in value.items()
-            }
+            return {self.text(key): self._member(value, key, kind) for key in value}
         if isinstance(value, list):
             return [self._value(item, kind) for item in value]
         text = str(value)
@@ -81,9 +74,20 @@ class Masker:
             return value if masked == parsed else to_json(masked)
         masked = self.text(text)
         rest = PLACEHOLDER.sub("", masked).removeprefix("Bearer").strip()
-        if kind and (rest if kind == "key" else sum(map(str.isdigit, rest)) > 4):
+        is_bare_number = text.isdigit() and len(text) > _LAST_DIGITS
+        if kind and (rest if kind == "key" else is_bare_number or sum(map(str.isdigit, rest)) > _LAST_DIGITS):
             return self._placeholder(kind, text)
         return value if masked == text else masked
+
+    def _member(self, fields: dict[str, Any], key: str, kind: Kind | None) -> Any:
+        # A form or a list of headers has pairs, such as {"name": "password", "value": "..."}.
+        name = str(first_of(fields, "name", "key", "field")) if key == "value" else key
+        cell = fields[key]
+        text = str(cell) if isinstance(cell, str | int) else ""
+        if is_order_number(name, text):
+            return cell
+        inherited = kind if kind == "key" or key == "number" else None  # A card's object also holds its brand.
+        return self._value(cell, kind_of_field(name, text) or inherited)
 
     def _placeholder(self, kind: Kind, value: str) -> str:
         """The hash is short, so that many values share it and it does not give the value away."""

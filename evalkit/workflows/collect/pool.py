@@ -22,6 +22,7 @@ from evalkit.workflows.collect.turns import gist, reply_points
 _MOST_CHARACTERS = 100_000_000  # Of the conversations in the pool.
 _THINNING = 0.7
 _NO_USER = "has no whole message with the role user"
+_THIN = 0.05  # Under this rate, only the sample is looked at, and an unusable line in it stands for many.
 _FIRST_RECORDS = 100  # These show which column holds the text.
 _INCIDENTAL = re.compile(rf"(?a){PLACEHOLDER.pattern}|(?<![\w.+-])[\w.+-]++@[\w.-]+|[0-9]+")
 _PUNCTUATION = re.compile(r"(?:[ \t\r!-/:-@\[-`{-~\xa0¡¿‘-‟…、。！，？]|0\b)+")
@@ -72,15 +73,19 @@ class Pool:
             if isinstance(record, Unusable):
                 self._skip(record.cause, place, number)
                 continue
+            is_drawn, is_thin = self._random() < self.rate, self.rate < _THIN
+            if is_thin and not is_drawn:
+                continue
+            lines = round(1 / self.rate) if is_thin else 1
             is_object = isinstance(record, dict)
             if is_object and "call_type" in record and exchanges.is_other_call(record):
-                self._skip("is a call for something other than chat", place, number)
+                self._skip("is a call for something other than chat", place, number, lines)
                 continue
             request = exchanges.request_in(exchanges.column_named(record, column) if column and is_object else record)
             if not request:
-                self._skip(_NO_USER if "role" in str(record) else "holds no request", place, number)
-            elif self._random() < self.rate and not self._add(request, record):
-                self._skip(_NO_USER, place, number)
+                self._skip(_NO_USER if "role" in str(record) else "holds no request", place, number, lines)
+            elif is_drawn and not self._add(request, record):
+                self._skip(_NO_USER, place, number, round(1 / self.rate))
 
     def _text_column(self, place: str, records: list[dict[str, Any]]) -> str | None:
         """None if the records keep their requests under the usual names."""
@@ -100,10 +105,10 @@ class Pool:
         notify(f"Note: the requests of {log} are taken from its column '{column}'. --column names another.")
         return column
 
-    def _skip(self, cause: str, place: str, number: int) -> None:
+    def _skip(self, cause: str, place: str, number: int, lines: int = 1) -> None:
         if cause not in self.unusable:
             self.first_places[cause] = f"{place} {number}"
-        self.unusable[cause] += 1
+        self.unusable[cause] += lines
 
     def _add(self, request: exchanges.Request, record: Any) -> bool:
         """False if it turns out to hold no request."""

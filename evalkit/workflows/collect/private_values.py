@@ -52,16 +52,17 @@ class Found(NamedTuple):
 # Names, with a space wherever there may be one, or a hyphen, an underscore or nothing.
 _PASSWORDS = "passwords?|passwd|pwd|pass phrase|pass code|passwort|kennwort|contraseña|senha|mot de passe|密码"
 _KEYS = (
-    "(?:api|access|secret|private|auth|client|account|license|licence|signing|encryption|master|subscription) keys?"
+    "(?:api|access|secret|private|auth|client|account|license|licence|signing|encryption|master|subscription)"
+    " keys?(?: id)?"
     "|secrets?|token|credentials?|authorization|cookies?|session id|connection string|webhook(?: url)?"
     "|(?:seed|recovery) phrase|mnemonic|security answer|(?:db|user|smtp|admin) pass"
 )
 _CODES = "pin(?: code| number)?|otp|cvv2?|cvc|(?:security|verification|recovery|backup|one time|2fa|mfa) codes?"
 _NUMBERS: dict[Kind, str] = {
     "phone": "(?:tele|cell)?phone|ph|tel|mobile|cell|whatsapp|fax|电话|手机|電話",
-    "card": "(?:credit|debit) card|card (?:number|no)|cc number",
+    "card": "^card$|(?:credit|debit) card|card (?:number|no)|cc number",
     "id": "ssn|social security|passport|driv(?:er'?s?|ing) licen[cs]e|national (?:id|insurance)|tax(?:payer)? id|itin"
-    "|ein|nino|nhs|bsn|pesel|aadhaar|cpf|dni|tfn|steuer id|social insurance|medicare|medical record|mrn|iban"
+    "|^sin$|ein|nino|nhs|bsn|pesel|aadhaar|cpf|dni|tfn|steuer id|social insurance|medicare|medical record|mrn|iban"
     "|bank account|(?:account|routing|insurance|sin) (?:number|no)|sort code",
 }
 
@@ -77,11 +78,12 @@ def _names(names: str) -> str:
 _PASSWORD = _spaced(_PASSWORDS)  # It may end a longer word, as in PGPASSWORD.
 _SECRET = f"(?:{_PASSWORD}|{_names(_KEYS)}|{_names(_CODES)})"
 _FIELDS: dict[Kind, re.Pattern[str]] = {
-    "key": re.compile(rf"^(?:pass|auth)$|{_SECRET}(?:_?(?:hash|confirm\w*|value|\d))?$"),
+    "key": re.compile(rf"^(?:pass|auth|pw|jwt|bearer)$|(?:{_SECRET}|secret|token)(?:_?(?:hash|confirm\w*|value|\d))?$"),
     **{kind: re.compile(rf"{_names(names)}(?:_?(?:numbers?|num|no|id))?s?$") for kind, names in _NUMBERS.items()},
 }
 
-_IS = r"""\\*["'`*\]]{0,2}(?: ?(?:=>|[:=：>])| (?:is|was|ist|es|est)\b:?)\*{0,2}\s{0,2}"""
+_COLON = r"""\\*["'`*\]]{0,2} ?(?:=>|[:=：>])\*{0,2}(?:[ \t]{0,2}|\s{1,9}(?=\S{0,40}\d))"""
+_IS = rf"(?:{_COLON}|(?:'s| is| was| ist| est?):?\s)"
 _QUOTED = r"""\\*["'`“‘](?P<quoted>[^"'`”’\n]{3,200}?)\\*["'`”’]"""
 _WORD = r"""[^\s"'`<>\[{\\](?:(?![;&][\w ]{1,30}=)[^\s"'`<\\])*[^\s"'`<>\\.,;:?&)\]}]"""
 _HAS_DIGIT = r"(?=[^\s\"']{0,40}\d)"
@@ -89,22 +91,26 @@ _HAS_DIGIT = r"(?=[^\s\"']{0,40}\d)"
 _REMARK = (
     r"(?:not|now|no|the|still|too|also|very|just|that|what|this|for|and|you|your|our|wrong|in(?:correct|valid)|correct"
     r"|valid|right|weak|strong|secure|safe|long|short|empty|blank|lost|stolen|forgotten|broken|reset|set|same|case|about"
-    r"|different|fine|good|bad|old|new|due|being|please|how|can|null|none|true|false|string|[a-z]{2,}(?:ed|ing|ly|able))"
+    r"|different|fine|good|bad|old|new|due|being|please|how|can|null|none|true|false|string|required|expired)"
     r"(?![^\s.,;:!?)'-])"
 )
+_VERB = r"[a-z]{2,}(?:ed|ing|ly|able)(?![^\s.,;:!?)'-])"  # As in "my password is blocked".
 _NAMED_SECRETS = [
     # "token": "any words"
     rf"{_SECRET}{_IS}{_QUOTED}",
     # My passphrase is several words
-    rf"{_names('pass phrase|(?:seed|recovery) phrase|mnemonic')}{_IS}(?!{_REMARK})(?P<value>\w[^\n.,;]{{5,300}})",
+    rf"{_names('pass phrase|(?:seed|recovery) phrase|mnemonic')}{_IS}(?!{_REMARK}|{_VERB})(?P<value>\w[^\n.,;]{{5,300}})",
     # My password is swordfish
-    rf"{_PASSWORD}{_IS}(?!{_REMARK})(?P<value>(?=\S{{3}}){_WORD})",
+    rf"(?:{_PASSWORD}|api[ _-]?key){_IS}(?!{_REMARK}|{_VERB}|http)(?P<value>(?=\S{{3}}){_WORD})",
+    # secret: swordfish
+    rf"(?:{_SECRET}|(?<![a-z] )\bpass|\bpw){_COLON}(?!{_REMARK}|http|bearer|basic|token )"
+    rf"(?P<value>(?=\S{{4}}){_WORD})",
     # I changed my password to hunter2
     rf"{_PASSWORD}(?: to| is now| for \S+(?: \S+)? is)? (?P<value>{_HAS_DIGIT}(?=\S{{6}}){_WORD})",
-    # ?token=abcd, --password abcd, curl -u ann:abcd
-    rf"(?:{_SECRET}=|--password |curl [^\n]{{0,200}}?-u [^\s:]{{1,64}}:)(?P<value>(?=\S{{4}}){_WORD})",
-    # The API key is opensesameplease
-    rf"(?:api[ _-]?key|{_names(_KEYS)}){_IS}(?!{_REMARK})(?P<value>(?:{_HAS_DIGIT}(?=\S{{6}})|(?=\S{{10}})){_WORD})",
+    # --password abcd, curl -u ann:abcd
+    rf"(?:--password |curl [^\n]{{0,200}}?-u [^\s:]{{1,64}}:)(?P<value>(?=\S{{4}}){_WORD})",
+    # The token is opensesameplease
+    rf"{_names(_KEYS)}{_IS}(?!{_REMARK}|{_VERB})(?P<value>(?:{_HAS_DIGIT}(?=\S{{6}})|(?=\S{{10}})){_WORD})",
     # PIN 1234
     rf"{_names(_CODES + '|pass code')}(?:{_IS}| to | )(?P<value>\d{{3,8}}(?:[ -]\d{{3,5}})?)(?!\w)",
     # Authorization: Basic YW5uOmFiY2Q=
@@ -118,9 +124,10 @@ _NAMED_SECRETS = [
     r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----(?s:.{0,9000}?-----END [A-Z ]{0,40}-----|[\w+/=\s\\]*)",
     # A webhook's address, which lets anyone post. One with no digit or capital is a page about webhooks.
     rf"https?://[^\s\"']{{0,80}}?\b(?:web)?hooks?(?:b2)?[./](?=[^\s\"']{{0,200}}(?-i:[A-Z\d])){_WORD}",
+    rf"https?://hooks\.{_WORD}",
 ]
 _SECRETS = [re.compile(pattern, re.IGNORECASE) for pattern in _NAMED_SECRETS]
-_SPEAKS_OF_A_SECRET = re.compile(f"{_PASSWORDS}|{_KEYS}|{_CODES}|key|sig|bearer|://|curl".replace(" ", ".?"))
+_SPEAKS_OF_A_SECRET = re.compile(f"{_PASSWORDS}|{_KEYS}|{_CODES}|key|pass|pw|sig|bearer|://|curl".replace(" ", ".?"))
 
 _DETECTORS = (
     aws.AWSKeyDetector,
@@ -210,16 +217,32 @@ _GROUPED_IDS = (cpf, sin, aadhaar, nir, personnummer, ssn, rrn, nn, rut, ric)
 _PHONE_REGIONS = ("CN", "IN", "BR", "MX", "FR", "ES", "IT", "RU")
 
 
-def kind_of_field(name: str) -> Kind | None:
+_ORDER = re.compile(r"(?i)(?:order|invoice|ticket|tracking|booking)[ _-]?(?:id|number|no)?(?: is|\W{0,4}) ?#?\Z")
+
+
+def is_order_number(before: str, value: str) -> bool:
+    """Whether the words or the field's name before some digits say that they are nobody's own number."""
+    return bool(_ORDER.search(before) and re.fullmatch(r"[\d-]+", value))
+
+
+def kind_of_field(name: str, value: str) -> Kind | None:
     """What a field such as `apiKey` or `customer_ssn` holds, whatever the form of its value."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+    if words.endswith("key") and re.fullmatch(r"[\w.+/=-]{20,}", value):  # A short one may be a word to sort by.
+        return "key"
     return next((kind for kind, names in _FIELDS.items() if names.search(words)), None)
 
 
 def private_values(text: str) -> list[Found]:
     """In the order of the text. Of those that overlap, the first and longest takes in the others."""
     secrets = list(_secrets(text))
-    found = [*(_numbers(text.translate(_PLAIN_GAPS)) if re.search(r"\d\d", text) else ()), *secrets]
+    numbers = _numbers(text.translate(_PLAIN_GAPS)) if re.search(r"\d\d", text) else ()
+    found = [
+        each
+        for each in numbers
+        if not is_order_number(text[max(each.start - 30, 0) : each.start], text[each.start : each.end])
+    ]
+    found += secrets
     if re.search(_AT, text):
         ends = {secret.end for secret in secrets}  # In `user:password@host`, no e-mail address begins.
         emails = [match for match in _EMAIL.finditer(text) if match.start() + match[0].find("@") not in ends]
@@ -258,6 +281,7 @@ def _numbers(text: str) -> Iterator[Found]:
         # The pattern may have taken in the next short words.
         ends = [group.end() for group in re.finditer(r"\S+", match[0]) if iban.is_valid(match[0][: group.end()], False)]
         yield from (Found(match.start(), match.start() + end, "id") for end in ends)
+    yield from _named_numbers(text, "id")  # Before the forms, as one may look like a phone number.
     for kind, form in _FORMS.items():
         yield from (Found(*match.span(), kind) for match in form.finditer(text))
     if re.search(r"\+ ?\d", text):
@@ -267,10 +291,14 @@ def _numbers(text: str) -> Iterator[Found]:
     for match in _CODE.finditer(text):
         if 9 <= len(match[0]) <= 24 and (checked := _checked_kind(match[0])):
             yield Found(*match.span(), checked)
-    for kind, named in _NAMED_NUMBERS.items():
-        yield from (Found(*match.span("value"), kind) for match in named.finditer(text))
+    yield from _named_numbers(text, "card")
+    yield from _named_numbers(text, "phone")
     for pattern in ip_public.IPPublicDetector.denylist:
         yield from (Found(*match.span(), "ip") for match in pattern.finditer(text) if len(match[0]) > len("1.2.3.10"))
+
+
+def _named_numbers(text: str, kind: Kind) -> Iterator[Found]:
+    return (Found(*match.span("value"), kind) for match in _NAMED_NUMBERS[kind].finditer(text))
 
 
 def _checked_kind(code: str) -> Kind | None:

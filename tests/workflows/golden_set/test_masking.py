@@ -135,6 +135,8 @@ def test_each_kind_gets_one_mask_in_text_in_a_field_and_in_nested_json(kind, mon
     [
         'It fails with {"user": "ann", "password": "VALUE"} every time',
         r"The log says {\"apiKey\": \"VALUE\"} and stops",
+        "secret: VALUE",
+        "user ann, pw: VALUE",
         "<password>VALUE</password>",
         "export PGPASSWORD=VALUE",
         "Server=db;Uid=ann;Pwd=VALUE;Encrypt=yes",
@@ -163,11 +165,12 @@ def test_orders_dates_and_talk_of_passwords_stay():
     text = (
         "My password is not working, my PIN is blocked and the token is expired. The secret is patience. "
         "See https://docs.shop.test/webhooks/signing for order 112-1234567-1234567, ORD-2024-001234 or #10023456, "
+        "order 0123456789, invoice no. 123-456-7890, "
         "parcel 1Z999AA10123456784, id 123e4567-e89b-12d3-a456-426614174000, on 01.02.2024 or 03/04/2024 at 10:30, "
         "in version 1.2.3.4, for 1 250 000 or 12.345.678 euros."
     )
     fields = {
-        "order_id": "123456789",
+        "order_id": "0123456789",
         "max_tokens": 1000,
         "key": "colour",
         "boarding_pass": "yes",
