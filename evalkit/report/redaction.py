@@ -126,7 +126,7 @@ class _Copier:
         tables = {name: self._table(name) for name in _OWN_TEXT if name in data.tables}
         tables |= {"cases": self._case_table(), "effort": effort(data)}
         changes = shareable(self._real)
-        tables["changes"] = changes.assign(case_ids=[self._named(ids) for ids in changes["case_ids"]])
+        tables["changes"] = changes.assign(case_ids=changes["case_ids"].map(self._named))
         fault = data.labels_fault and f"the cause is {_HIDDEN}."
         columns = f"the column{'s' * (len(self._kept) > 1)} {', '.join(self._kept)}" if self._kept else "no column"
         redaction = f"Redacted: kept the figures, the prompts and {columns} of the cases."
@@ -187,12 +187,12 @@ class _Copier:
 
     def _patterns(self, scores: pd.DataFrame) -> "pd.Series[Any]":
         """In place of each reason, the number of the pattern that it belongs to."""
-        names = {}
+        names: dict[tuple[str | None, ...], str] = {}
         for number, pattern in enumerate(find_patterns(self._real)[0], 1):
             for variant, case_ids in pattern.cases.items():
                 names |= {(pattern.scorer, variant, case_id): f"Pattern {number}" for case_id in case_ids}
         keys = tuples(scores, "scorer", "variant", "case_id")
-        return pd.Series([names.get(key) for key in keys], scores.index, dtype=object)
+        return pd.Series(list(map(names.get, keys)), scores.index, dtype=object)
 
     def _case_table(self) -> pd.DataFrame:
         cases, suite, independence = self._cases, self._data.info.suite, self._real.independence
@@ -302,7 +302,7 @@ class _Copier:
 
     def _rule(self, rule: Gate) -> Gate:
         """The rule with the cases that it names, by id or by their cells, as a list of their new ids."""
-        accept = {}
+        accept: dict[str, str] = {}
         for name in rule.accept:
             is_slice = "=" in name and fold(name.partition("=")[0]) in map(fold, self._cases.columns)
             accept |= dict.fromkeys(self._named(cases_in(self._cases, name) if is_slice else [name]), "reason left out")

@@ -99,7 +99,8 @@ _NAMED_SECRETS = [
     # "token": "any words"
     rf"{_SECRET}{_IS}{_QUOTED}",
     # My passphrase is several words
-    rf"{_names('pass phrase|(?:seed|recovery) phrase|mnemonic')}{_IS}(?!{_REMARK}|{_VERB})(?P<value>\w[^\n.,;]{{5,300}})",
+    rf"{_names('pass phrase|(?:seed|recovery) phrase|mnemonic')}{_IS}(?!{_REMARK}|{_VERB})"
+    rf"(?P<value>\w[^\n.,;]{{5,300}})",
     # My password is swordfish
     rf"(?:{_PASSWORD}|api[ _-]?key){_IS}(?!{_REMARK}|{_VERB}|http)(?P<value>(?=\S{{3}}){_WORD})",
     # secret: swordfish
