@@ -199,3 +199,11 @@ def test_init_in_a_subfolder_says_where_the_workflow_must_go(capsys):
     write_starter(Path("evals"), local=False)
     assert 'suite: "evals/suite.yaml"' in Path("evals/.github/workflows/evalkit.yml").read_text()
     assert "repository's root" in capsys.readouterr().err
+
+
+def test_propose_in_the_action_keeps_the_gates_exit_code_and_blames(repository, github, server):
+    commit({"my evals/bot.md": "Be brief.\nBe warm.\nBe BAD.\n"})
+    code, log, summary = job(propose="true", **{"propose-model": "grader"})
+    assert code == 1, log
+    assert "Be BAD." in summary
+    assert "only run" not in log
