@@ -18,7 +18,7 @@ from evalkit.core.secrets import has_mask, masked_address, masked_settings, prot
 from evalkit.core.spec import Spec, default
 from evalkit.data.files import read_text
 from evalkit.models.providers import OTHER_NAMES, TESTED, provider_named
-from evalkit.models.user_code import load
+from evalkit.models.user_code import load, read_prompt
 
 if TYPE_CHECKING:
     from evalkit.core.spec import Converted
@@ -190,7 +190,7 @@ class Scope:
     models: Mapping[str, Model] = field(default_factory=dict)
     variants: Mapping[str, Any] = field(default_factory=dict)
     scorers: Mapping[str, Any] = field(default_factory=dict)
-    read: Callable[[Path], str] = read_text
+    read: Callable[[Path], str] = read_prompt
 
     @functools.cached_property
     def environment(self) -> dict[str, str]:

@@ -19,7 +19,6 @@ from evalkit.data.attachments import attach_files, files_note
 from evalkit.data.cases import read_dataset
 from evalkit.data.holdout import Holdout, held_out_ids
 from evalkit.models import Model, Scope
-from evalkit.models.user_code import read_prompt
 from evalkit.runner.baseline import resolve_same_as
 from evalkit.runner.code_changes import code_changes
 from evalkit.runner.column_notes import check_guesses, column_notes
@@ -155,7 +154,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
     """Read the suite's files and look up its names. With no `path`, files lie in the working directory."""
     root = Path() if path is None else path.parent
     unbound, suite_at_ref = resolve_same_as(suite, path)
-    scope = Scope(root, suite.models, unbound, suite.scorers, read_prompt)
+    scope = Scope(root, suite.models, unbound, suite.scorers)
     variants = {}
     for name, variant in unbound.items():
         with located(f"variants.{name}"):
