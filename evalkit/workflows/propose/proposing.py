@@ -70,6 +70,8 @@ class Proposing:
 
     def _improve(self) -> Ending:
         """Work on what a lone prompt gets wrong."""
+        if not self.plan.held_out:
+            return "nothing", f"{_NOTHING}: there are too few cases to set some aside and prove a gain on them."
         failed = [case_id for fault in _failures(self._seen, self.variant) for case_id in fault.cases[self.variant]]
         if not failed:
             return "nothing", f"{_NOTHING}: {self.variant} fails none of the cases that the search may see."

@@ -221,3 +221,8 @@ def test_a_lone_prompt_is_shown_its_broken_instructions(server, judged, edits):
 def test_seeded_trials_with_noisy_scores(server, seed):
     assert propose_trials.is_repaired(server, seed)
     assert not propose_trials.claims_a_gain(server, seed)
+
+
+def test_no_gain_is_sought_where_no_case_can_be_set_aside(server, edits):
+    assert "too few cases to set some aside" in repr(lone(BASE, 1).propose(model="grader"))
+    assert not server.to("grader")
