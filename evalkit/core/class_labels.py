@@ -4,7 +4,8 @@ import re
 import unicodedata
 
 USUAL_NAMES = ("label", "intent", "category", "class", "classification", "route", "sentiment", "topic", "answer")
-_CAPTION = re.compile(rf"\A(?:final |predicted )?(?:{'|'.join(USUAL_NAMES)}|output)[*\"]*: *", re.IGNORECASE)
+_REASONS = r"(?s:.*)(?:[.!?] |\n)[ *\"#]{,8}"  # A model may give them first, and then its label with a caption.
+_CAPTION = re.compile(rf"\A(?:{_REASONS})?(?:final |predicted )?(?:{'|'.join(USUAL_NAMES)}|output)[*\"]*: *")
 _MARKDOWN = re.compile(r"\A(?:[-•>]|#{1,6}) +(?=[^\W\d])")  # A bullet, a quote or a heading.
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 # A sign that can tell labels apart, as in C++, C#, A- and -1, is in neither of these.

@@ -43,4 +43,5 @@ def was_cut(reply: Reply) -> bool:
     """Whether the budget's limit ended the reply. One that ended far short of it met a limit of the server's own."""
     if reply.limit is None or reply.finish_reason not in ("length", "malformed"):
         return False
-    return reply.usage is None or reply.usage.output >= reply.limit / 2
+    most_tokens = reply.usage.output if reply.usage else len(reply.text.encode()) or reply.limit
+    return most_tokens >= reply.limit / 2

@@ -11,7 +11,7 @@ from PIL import Image
 
 import evalkit as ek
 
-from helpers import kinds, suite
+from helpers import kinds, logged, suite
 from protocols import PROVIDERS, Turn, response, speak
 from server import PRICE, completion, error, tokens
 
@@ -173,3 +173,12 @@ def test_flex_costs_half_where_the_reply_was_served_so(server, model, price):
     server.respond = lambda call: completion("fine", usage=tokens(1000, 100)) | {"service_tier": next(tiers)}
     flex, usual = answers(2, model=model, price=price, params={"service_tier": "flex"}).calls["cost_usd"]
     assert flex == pytest.approx(usual / 2)
+
+
+@pytest.mark.parametrize("reasons", ["They want their money back. ", "Topic: money\nNo delay.\n\n**"])
+def test_a_label_may_come_after_reasons(reasons):
+    outputs = [f"{reasons}Label: refund", f"{reasons}Label: delay"]
+    assert logged(outputs, {"right": {"type": "classification"}}, expected=["refund"] * 2).scores["score"].tolist() == [
+        1,
+        0,
+    ]

@@ -102,7 +102,8 @@ def test_sentences_are_removed_one_by_one_and_the_template_still_works(server):
 
 def test_the_budget_holds_and_leaves_lines_without_a_status_until_a_rerun(server):
     opened = suite(**keys(rules(12), ["needs 1", "needs 7"] + ["plain"] * 8))
-    assert opened.estimate_coverage().calls == 10 * 5 and not server.requests
+    expected = opened.estimate_coverage()
+    assert expected.calls == 10 * 5 and not server.requests
     cut_short = opened.coverage(budget_usd=0.004)
     assert server.billed <= 0.004 and cut_short.exit_code == 2
     assert "untested" not in set(cut_short.lines["status"]) and "did not finish" in cut_short.summary
@@ -110,6 +111,7 @@ def test_the_budget_holds_and_leaves_lines_without_a_status_until_a_rerun(server
     sent = [json.dumps(call.body) for call in server.requests]
     opened.coverage()
     assert len(server.requests) == len(sent) == len(set(sent))
+    assert expected.range.fewest_calls < len(sent) <= expected.range.most_calls
 
 
 def test_a_long_prompt_fits_a_budget_that_could_not_hold_all_its_versions_at_their_longest():
