@@ -24,6 +24,7 @@ from evalkit.report.summary import Summary, summarise
 _MOST_SCORERS = 4
 _MOST_WARNINGS = 2
 _MOST_LINES = 3  # Under one heading.
+_MOST_LINES_ABOVE, _LINES_PER_CASE = 17, 4  # The changes, warnings and scores share their room with the cases.
 _WORST_FIRST = ("worse", "better", "inconclusive", "")
 _EDIT_WIDTH = 520
 _AROUND_A_CHANGE = 45
@@ -128,7 +129,9 @@ def render_brief(view: View, title: str | None = None, note: str | None = None) 
         **what_if.brief(view),
         "Why cases fail": _main_problems(view, summary),
     }
-    room_for_cases = 1 if summary.objections[1:] or summary.changed[1:] else 2
+    warnings = [fit(warning, 230) for warning in (*summary.objections, *summary.alerts[:_MOST_WARNINGS])]
+    lines_above = len(summary.changed) + 2 * (len(warnings) + len(scores[:_MOST_SCORERS]))
+    room_for_cases = max(min((_MOST_LINES_ABOVE - lines_above) // _LINES_PER_CASE, 2), 0)
     page = fill(
         "page/brief",
         fit=fit,
@@ -136,7 +139,7 @@ def render_brief(view: View, title: str | None = None, note: str | None = None) 
         date=(paired.data.info.created or "")[:10],
         summary=summary,
         note=fit(note or "", 240),
-        warnings=[fit(warning, 230) for warning in (*summary.objections, *summary.alerts[:_MOST_WARNINGS])],
+        warnings=warnings,
         more_warnings=len(summary.alerts[_MOST_WARNINGS:]),
         baseline=fit(paired.baseline, 24) if paired.variants else "",
         variant=fit(summary.leader.variant, 24),

@@ -123,7 +123,7 @@ def test_fixed_broken_and_refusals_are_counted_and_shown(server):
         ["quality", True, 1, 1, 1],
         ["facts", False, 2, 0, 1],
     ]
-    with opened(run.report()) as page:
+    with opened(run.report(), "#claims") as page:
         assert "The only scorer" not in page.inner_text("body")
         assert sorted(page.locator("#claims mark.claim-unverifiable").all_text_contents()) == [MARS, markup]
         assert page.locator("#claims .card:has(mark.claim-contradicted) q").all_text_contents() == [GOOD]

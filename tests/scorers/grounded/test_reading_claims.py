@@ -21,7 +21,7 @@ def test_every_claim_is_listed_and_links_to_its_case(server, browser):
     server.respond = script()
     long_answer = " ".join(f"We ship to planet {number}." for number in range(230))
     run = logged(["A label costs $6.", long_answer], FACTS, context=[SOURCE] * 2)
-    with opened(run.report(), browser=browser) as page:
+    with opened(run.report(), "#claims", browser) as page:
         card = page.locator("#claims .claim-card").first
         assert (card.locator("mark").count(), card.locator("li").count()) == (230, 230)
         card.get_by_role("link", name="c1").click()
@@ -38,7 +38,7 @@ def test_a_correction_shows_its_added_note_and_the_whole_of_a_long_change(server
     corrector = ek.Model("fixer", max_tokens=5000)
     variants = {"plain": {"model": "bot"}, "checked": {"correct": "plain", "check": "facts", "model": corrector}}
     run = suite(cases=cases, variants=variants, scorers=FACTS).run()
-    with opened(run.report(), browser=browser) as page:
+    with opened(run.report(), "#corrections", browser) as page:
         added = " ".join(page.locator("#corrections ins").all_inner_texts())
     assert added.count("store credit") == 60
     assert "Could not be verified" in added
