@@ -113,7 +113,8 @@ def test_the_released_cache_answers_every_call_but_the_judges(step, server):
     shutil.copytree("stored/.evalkit", ".evalkit")
     assert_gives_the_released_result(step, server)
     assert [body for body in shop_models.bodies_sent(server) if not is_a_judges(body)] == []
-    assert {path.name for path in Path().glob("answered-*")} <= {"answered-c6"}  # That one fails, so it is not cached.
+    # A function answers once more: its released key did not hold its code, so that answer may be of other code.
+    assert len(list(Path().glob("answered-*"))) == (6 if step is program.every_scorer else 0)
 
 
 @each([program.gate_blame_and_labels])
