@@ -11,7 +11,7 @@ from scipy import sparse
 from evalkit.analysis.compare import FURTHER_FAMILIES, Paired
 from evalkit.analysis.stats import ALPHA, JUST_PAST_ZERO, Interval, padded_t, paired_test
 from evalkit.analysis.stats.max_t import loss_limit, standardised
-from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.case import column_named
 from evalkit.core.frames import text_dtype
 from evalkit.core.text import fold, nfc
 from evalkit.data.storage import RunData
@@ -52,11 +52,8 @@ def _labels(cells: "pd.Series[str]") -> "pd.Series[Any] | None":
 
 def cases_in(cases: pd.DataFrame, name: str) -> list[str]:
     """The ids of the cases in the slice that is written `column=value`, in any letter case."""
-    wanted_column, _, value = name.partition("=")
-    column = next((column for column in cases if fold(str(column)) == fold(wanted_column)), None)
-    if column is None:
-        raise EvalkitError(f"no column '{wanted_column}'. {suggest(wanted_column, cases.columns)}")
-    cells = cases[column].astype(text_dtype())
+    column, _, value = name.partition("=")
+    cells = cases[column_named(column, cases)].astype(text_dtype())
     is_member = pd.Series(False, cases.index)
     for labels in (cells, _labels(cells)):  # The value is a cell's own, or a label such as "1 to 5" or "(empty)".
         if labels is not None:
@@ -68,12 +65,10 @@ def groups(data: RunData, column: str | None = None) -> Groups:
     """One column, where free text is grouped by its length; or else every column that sorts cases into groups."""
     cases = data["cases"].set_index("case_id")
     if column is not None:
-        name = next((name for name in cases if fold(str(name)) == fold(column)), None)
-        if name is None:
-            raise EvalkitError(f"the cases have no column '{column}'. {suggest(column, cases.columns)}")
+        name = column_named(column, cases)
         cells = cases[name].astype(text_dtype())
         labels = _labels(cells)
-        return {str(name): _quarters(cells.str.len(), " characters") if labels is None else labels}
+        return {name: _quarters(cells.str.len(), " characters") if labels is None else labels}
     answer_columns = {fold(str(variant.get("column"))) for variant in data.info.suite.variants.values()}
     by_column: Groups = {}
     for name in cases.columns:

@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from evalkit.api.keys import takes_keys_of
 from evalkit.core.errors import located
-from evalkit.core.spec import suggests_keys
+from evalkit.core.spec import suggests_keys, takes_keys_of
 from evalkit.core.text import notify, some
 from evalkit.data import storage
 from evalkit.data.cases import Selection, as_record, choose

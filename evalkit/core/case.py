@@ -70,6 +70,15 @@ class Case(dict[str, Any]):
             return default
 
 
+def column_named(name: str, columns: Iterable[Any]) -> str:
+    """The cases' column that a user means, in any letter case."""
+    names = list(map(str, columns))
+    for column in names:
+        if fold(column) == fold(name):
+            return column
+    raise EvalkitError(f"the cases have no column '{name}'. {suggest(name, names)}")
+
+
 def texts(cell: Any) -> list[str]:
     """The passages of a context, or the acceptable answers of `expected`."""
     items = cell if isinstance(cell, list) else [cell]

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from inspect import Parameter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
@@ -140,3 +140,17 @@ def suggests_keys(method: Callable[Arguments, Result]) -> Callable[Arguments, Re
         return method(*arguments, **keys)
 
     return checked
+
+
+def takes_keys_of(
+    kind: Callable[Arguments, object],
+) -> Callable[[Callable[..., Result]], Callable[Concatenate[Any, Arguments], Result]]:
+    """Editors, type checkers and `help` show the keys of `kind` for the method, and any other key is refused."""
+
+    def with_signature(method: Any) -> Any:
+        own = inspect.signature(method)
+        keys = inspect.signature(kind).parameters.values()
+        method.__signature__ = own.replace(parameters=[own.parameters["self"], *keys])
+        return suggests_keys(method)
+
+    return with_signature

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Self
 
 from evalkit.core.answer import Answer
-from evalkit.core.case import Case
+from evalkit.core.case import Case, column_named
 from evalkit.core.errors import EvalkitError, Failure, located, suggest
 from evalkit.core.spec import default
 from evalkit.data.files import parse_yaml
@@ -46,10 +46,7 @@ class Checks(BuiltInScorer):
         return super().applies(case) and bool(self._checks(case))
 
     def _checks(self, case: Case) -> list[BuiltInScorer]:
-        try:
-            cell = structured(case[self.column])
-        except KeyError:
-            raise EvalkitError(f"the cases have no column '{self.column}'. {suggest(self.column, case)}") from None
+        cell = structured(case[column_named(self.column, case)])
         with located(case.place):
             if isinstance(cell, str):
                 cell = parse_yaml(cell, f"'{self.column}'")

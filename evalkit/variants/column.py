@@ -3,8 +3,7 @@
 from typing import ClassVar
 
 from evalkit.core.answer import Answer, failed_answer
-from evalkit.core.case import Case, conversation
-from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.case import Case, column_named, conversation
 from evalkit.core.text import fold, to_text
 from evalkit.core.transcript import as_transcript, tool_calls_in
 from evalkit.models.ask import Ask
@@ -21,10 +20,7 @@ class Column(BuiltInVariant):
     async def generate(self, case: Case, ask: Ask) -> Answer:
         # A log's `messages` column has been read as the input.
         is_the_input = fold(self.column) == "messages" and "messages" not in map(fold, case) and conversation(case)
-        try:
-            cell = case["input" if is_the_input else self.column]
-        except KeyError:
-            raise EvalkitError(f"the cases have no column '{self.column}'. {suggest(self.column, case)}") from None
+        cell = case["input" if is_the_input else column_named(self.column, case)]
         if cell is None or not to_text(cell).strip():
             return Answer(failure=failed_answer("empty"))
         transcript = as_transcript(cell) or []

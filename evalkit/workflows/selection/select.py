@@ -9,7 +9,8 @@ import pandas as pd
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.sources import ScoreSource, open_sources
-from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.case import column_named
+from evalkit.core.errors import EvalkitError
 from evalkit.core.frames import text_dtype
 from evalkit.core.text import fold, plural, some
 from evalkit.workflows.selection import sampling
@@ -48,11 +49,9 @@ class Selection:
 
 
 def _groups(cases: pd.DataFrame, by: str | None, ids: pd.Index) -> "pd.Series[str] | None":
-    column = next((name for name in cases if fold(str(name)) == fold(by or "category")), None)
-    if column is None and by is not None:
-        raise EvalkitError(f"the cases have no column '{by}'. {suggest(by, map(str, cases))}")
-    if column is None:
+    if by is None and "category" not in map(fold, cases.columns):
         return None
+    column = column_named(by or "category", cases)
     return cases[column].set_axis(cases["case_id"]).reindex(ids).astype(text_dtype()).str.strip().fillna("")
 
 
