@@ -14,6 +14,7 @@ import pytest
 from browser import chromium, opened
 from helpers import questions, suite
 from media import png
+from server import default
 
 pytest.importorskip("jupyterlab")
 TOKEN = "only-for-this-test"
@@ -66,8 +67,9 @@ def test_the_report_works_when_opened_from_the_file_browser(lab):
     assert ',"pass","quality",' in report.locator("#lab-csv").input_value()
 
 
-def test_the_cards_read_well_in_the_default_export(lab):
+def test_the_cards_read_well_in_the_default_export(lab, server):
     root, page = lab
+    server.respond = lambda call: default(call) if call.model == "grader" else call.system
     png("scan.png")
     cases = [case | {"files": "scan.png"} for case in questions(8)]
     variants = {"v1": {"model": "bot", "system": "Be very good."}, "v2": {"model": "bot", "system": "Be very BAD."}}
@@ -83,7 +85,7 @@ def test_the_cards_read_well_in_the_default_export(lab):
     Path("cards.html").write_text(re.sub(r"(?s)<script.*?</script>", "", exported), "utf-8")
     with opened("cards.html", browser=page.context.browser) as export:
         text = export.inner_text("body")
-        assert not re.search(r"</?\w+[ >]|base64", text)
+        assert re.findall(r".{0,60}(?:</?\w+[ >]|base64).{0,60}", text) == []
         assert run.decision.sentence in text
         assert re.search(r"Be very \[-good\.?-\]\[\+BAD\.?\+\]", text)
         assert export.locator(".scoreboard tr").first.locator("td").count() == 3
