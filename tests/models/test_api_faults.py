@@ -63,7 +63,7 @@ def test_a_hopeless_error_stops_at_once(server, capsys, reply, kind, cure):
 
 def test_a_server_that_is_down_is_reported_at_once_and_stops_the_run(server, capsys):
     server.close()
-    run = answers(50, run={"max_wait_s": 1}, retries=1)
+    run = answers(50, retries=1)
     assert kinds(run.scores) == ["unreachable"] * 50
     assert set(run.calls["cost_usd"]) == {0}
     assert "Warning: cannot reach" in capsys.readouterr().err

@@ -12,7 +12,7 @@ from evalkit.core.secrets import scrub
 from evalkit.models.backends.interface import ConnectionFailed
 
 # The model's own timeout covers the whole call, and is kept above the backends.
-TIMEOUT = httpx2.Timeout(86_400, connect=5)
+TIMEOUT = httpx2.Timeout(86_400, connect=10)
 # A reasoning model can be silent for minutes, and routers drop a connection that stays idle for so long.
 _KEEPALIVE = [
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),

@@ -107,4 +107,4 @@ class Sdk:
                 raise connection_failure(error) from None
             # Most likely the client's token provider cannot sign in.
             raise HttpError(401, scrub(f"the client raised {type(error).__name__}: {error}")) from None
-        return self._credentials.scrub(response.text), dict(response.headers.multi_items())
+        return self._credentials.scrub(response.content.decode(errors="replace")), dict(response.headers.multi_items())
