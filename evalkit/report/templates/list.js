@@ -186,7 +186,7 @@ function render() {
     DATA.total > CASES.id.length ? ` Only the worst ${thousands(CASES.id.length)} of ${thousands(DATA.total)} cases are listed; scores.parquet holds them all.` : "",
   ];
   byId("case-status").replaceChildren(status.join(""), view.filterNames.length ? el("a", { href: fragment({ ...kept(), show: "all" }) }, "Clear") : "");
-  byId("case-list").replaceChildren(...onPage.map((c, position) => caseCard(c, view, position < OPEN_AT_FIRST && DATA.has_answers)));
+  byId("case-list").replaceChildren(...onPage.map((c, position) => caseCard(c, view, position < OPEN_AT_FIRST && (DATA.has_answers || Boolean(state.case)))));
   byId("case-pager").hidden = pages === 1;
   byId("case-pager").replaceChildren(
     button("previous", "Previous", { page: page - 1 }, page === 1 ? { disabled: "" } : {}),
