@@ -2,6 +2,8 @@
 
 from evalkit.core.list_prices import STANDARD_TIER, listed_rates
 from evalkit.models.model import Model, Price
+from evalkit.models.prefixes import is_claude
+from evalkit.models.providers import is_recent_gpt
 from evalkit.models.request import Usage
 
 BATCH_DISCOUNT = 0.5
@@ -57,6 +59,8 @@ def ceiling(model: Model, input_tokens: int, output_tokens: int) -> float | None
     batch = model.backend == "batch"
     tier = STANDARD_TIER if _tier_asked_for(model) == "flex" else None  # The discount may be refused.
     plain = cost(model, Usage(input_tokens, output_tokens), batch, tier)
+    if model.price and model.price.cache_write is None and not (is_claude(model) or is_recent_gpt(model.model)):
+        return plain  # Nothing says that this model charges for writes.
     caches_for_an_hour = model.provider is not None and "'1h'" in str(model.params)
     for_an_hour = input_tokens if caches_for_an_hour else 0
     written = cost(model, Usage(input_tokens, output_tokens, 0, input_tokens, for_an_hour), batch, tier)
