@@ -10,7 +10,7 @@ from evalkit.report.sections.parts import Section, View, fill
 def sentences(record: ProposalRecord) -> list[str]:
     """What follows the summary."""
     effort = f"{plural(record.candidates, 'candidate')} tried. Cost: {dollars(record.cost_usd)}."
-    return [f"Reason: {record.reason}", effort] if record.reason else [effort]
+    return [effort, f"Reason: {record.reason}"] if record.reason else [effort]
 
 
 def section(view: View) -> Section | None:
