@@ -186,6 +186,7 @@ class Sender:
 
     async def _send_live(self, call: Call, request: Request, health: Health) -> Reply:
         pacer = self._pacer(request.model)
+        self._live.backend(request.model)  # The pacer would take the time that it needs to load for time between calls.
         with self._bulk.busy():
             async with self._slots:
                 await health.wait_turn()
