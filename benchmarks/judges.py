@@ -1,4 +1,4 @@
-"""The figures in docs/explanation/judges.md: python benchmarks/judges.py DATA_FOLDER
+"""The figures in docs/measurements.md: python benchmarks/judges.py DATA_FOLDER
 
 The folder holds likert_hanna.csv (HANNA) and scores_prompt_variants.csv (AlpacaEval). Every draw is seeded.
 """

@@ -1,4 +1,4 @@
-"""The figures in docs/how-to/choose-cases.md: python benchmarks/selection.py DATA_FOLDER
+"""The figures in docs/measurements.md: python benchmarks/selection.py DATA_FOLDER
 
 The folder holds scores_model_matrix.csv (AlpacaEval) and likert_hanna.csv (HANNA). Every split is seeded.
 """

@@ -1,4 +1,4 @@
-"""Confidence intervals and the paired test. docs/explanation/statistics.md gives the methods and error rates."""
+"""Confidence intervals and the paired test. docs/explanation/decision.md gives the methods."""
 
 import math
 from typing import NamedTuple
