@@ -1,35 +1,41 @@
-"""The figures in docs/explanation/local-verifier.md: python benchmarks/ragtruth.py DATA_FOLDER [--model NAME]
+"""The figures in docs/explanation/local-verifier.md: python benchmarks/ragtruth.py DATA_FOLDER [--fit FILE]
 
-The folder holds hallucination_ragtruth_qa.jsonl and hallucination_ragtruth_summary.jsonl (RAGTruth), and
-claims_wice.jsonl (WiCE). Every answer goes through the `grounded` scorer. For the local verifier, the weights and
-the threshold are then fitted again, and each RAGTruth answer is scored by a fit that never saw its source.
+The folder holds RAGTruth as hallucination_ragtruth_{qa,summary,data2txt}.jsonl, and WiCE as claims_wice.jsonl.
+Every answer goes through the `grounded` scorer. With --fit, the local verifier is fitted again instead, and each
+RAGTruth answer is scored by a fit that never saw its source.
 """
 
 import argparse
+import asyncio
 import json
 import math
-import re
+import shelve
 import tempfile
-from contextlib import closing
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
-from sklearn.model_selection import GroupKFold
 
 import evalkit as ek
-from evalkit.models.cache import Cache
+from evalkit.models.backends import local
 from evalkit.scorers.grounded import embedded
 from evalkit.scorers.grounded.checker import pooled
 from evalkit.scorers.grounded.claims import find_claims
-from evalkit.scorers.grounded.evidence import Passage
+from evalkit.scorers.grounded.facts import Passage
 
 CACHE = Path(".evalkit/ragtruth.db").resolve()
-FITTED_ON = ["qa", "summary"]
-RECALL = 0.8  # The threshold with the best F1 is about here, but jumps from fold to fold.
-SIGNALS = [name for name in embedded.WEIGHTS if name != "bias"]
+FITTED_ON = ["qa", "summary", "data2txt"]
+FOLDS = 5
+FALSE_ALARMS = 0.26  # The share of sound answers that the threshold flags.
+SHRINKAGE = 0.3  # The probe's ridge penalty, as a share of the tokens' total variance in one dimension.
+OF_ANSWER = ["claims", "claims_on_record"]
+OF_CLAIM = [
+    *("entailment", "contradiction", "probe", "absent_words", "absent_pairs", "absent_number", "absent_names"),
+    *("denied_field", "unknown_field", "wrong_hours", "claims"),
+]
 
 
 def read(folder, limit):
@@ -56,52 +62,125 @@ def scored(answers, model, budget):
     return answers.assign(score=run.scores.set_index("case_id")["score"], seconds=seconds)
 
 
-def signals(answers):
-    """A row for each claim that the run verified: its signals, and whether it overlaps a labelled span."""
+def model_outputs(pairs, store):
+    """For each pair: its labels' probabilities, and its claim's tokens as vectors and as spans. Kept on disk."""
+    if new := [pair for pair in dict.fromkeys(pairs) if json.dumps(pair) not in store]:
+        import torch
+
+        tokenizer, model = local.load(embedded.MODEL.model, "nli")
+        with torch.inference_mode():
+            for index, shares, vectors in local.read_pairs(tokenizer, model, new):
+                spans = tokenizer(new[index][1], add_special_tokens=False, return_offsets_mapping=True).offset_mapping
+                store[json.dumps(new[index])] = shares, vectors.astype("float16"), spans[: len(vectors)]
+    return [store[json.dumps(pair)] for pair in pairs]
+
+
+async def read_claims(answer, store):
+    """A row for each claim: its signals, its tokens at each look, and what of it lies in a labelled span."""
+    claims = find_claims(answer.response)
+    if not claims:
+        return []
+    reading = embedded.Reading(claims, [Passage(answer.source, "context")], answer.question or "-")
+    seen = {}
+
+    async def look(pairs):
+        outputs = model_outputs(pairs, store)
+        for (_, statement), output in zip(pairs, outputs, strict=True):
+            seen.setdefault(statement, []).append(output)
+        return [embedded.Look(shares["entailment"], shares["contradiction"], []) for shares, _, _ in outputs]
+
+    labelled = np.zeros(len(answer.response), bool)
+    for span in answer.spans:
+        labelled[span["start"] : span["end"]] = True
     rows = []
-    with closing(Cache(CACHE)) as cache:
-        for answer in answers.itertuples():
-            if claims := find_claims(answer.response):
-                reading = embedded.Reading(claims, [Passage(answer.source, "context")], answer.question or "-")
-                reply, _ = cache.get(reading.request().key("0"))
-                for claim, claim_signals in zip(claims, reading.signals(reply), strict=True):
-                    wrong = any(span["start"] < claim.end and span["end"] > claim.start for span in answer.spans)
-                    rows.append({"answer": answer.Index, "signals": claim_signals, "wrong": wrong})
-    return pd.DataFrame(rows)
+    for claim, statement, signals in zip(claims, reading.statements, await reading.signals(look), strict=True):
+        in_claim, in_statement = labelled[claim.start : claim.end], np.zeros(len(statement), bool)
+        if in_claim.any():
+            for at, to, size in SequenceMatcher(None, claim.text, statement, autojunk=False).get_matching_blocks():
+                in_statement[to : to + size] = in_claim[at : at + size]
+        tokens = [in_statement[start:end].any() for start, end in seen[statement][0][2]]
+        looks = [vectors for _, vectors, _ in seen[statement]]
+        row = {"answer": answer.Index, "task": answer.task, "fold": answer.fold, "wrong": in_claim.any()}
+        rows.append(row | signals | {"looks": looks, "wrong_tokens": tokens})
+    return rows
 
 
-def rescored(answers, claims, weights):
-    supports = claims["signals"].map(lambda claim_signals: embedded.support(claim_signals, weights))
-    return (
-        supports.groupby(claims["answer"])
-        .agg(lambda of_answer: pooled(list(of_answer)))
-        .reindex(answers.index, fill_value=1)
-    )
+def moments(claims):
+    """What a ridge regression of tokens' labels on their vectors needs. It is not to learn each task's base rate."""
+    vectors = np.concatenate([looks[0] for looks in claims["looks"]], dtype="float32")
+    vectors -= vectors.mean(0)
+    labels = claims.explode("wrong_tokens").astype({"wrong_tokens": "float32"})
+    centred = labels["wrong_tokens"] - labels.groupby("task")["wrong_tokens"].transform("mean")
+    return (vectors.T @ vectors).astype(float), vectors.T @ centred.to_numpy()
 
 
-def fit(answers, claims):
-    """Weights for the claims' labels. The bias then moves until RECALL of the hallucinated answers fail."""
-    claims = claims[claims["answer"].isin(answers.index)]
-    table = pd.DataFrame(list(claims["signals"]))[SIGNALS].astype(float)
+def fit_probe(by_fold, folds):
+    gram, products = (sum(by_fold[fold][part] for fold in folds) for part in (0, 1))
+    penalty = SHRINKAGE * np.trace(gram) / len(gram) * np.eye(len(gram))
+    return np.linalg.solve(gram + penalty, products).round(6).astype("float32")
+
+
+def probed(claims, probes):
+    """The claims with the signal of a probe that did not see them. `probes` has one for each fold."""
+    values = [
+        np.mean([embedded.worst_tokens((vectors @ probes[fold]).tolist()) for vectors in looks])
+        for fold, looks in zip(claims["fold"], claims["looks"], strict=True)
+    ]
+    return claims.drop(columns=["looks", "wrong_tokens"]).assign(probe=values)
+
+
+def by_answer(claims):
+    grouped = {}
+    for row in claims.to_dict("records"):
+        grouped.setdefault(row["answer"], []).append(row)
+    return grouped
+
+
+def rescored(answers, grouped, weights):
+    scores = [pooled(embedded.supports(grouped[name], weights)) if name in grouped else 1 for name in answers.index]
+    return pd.Series(scores, answers.index)
+
+
+def fit_weights(answers, claims):
+    """First the signals' weights, from the claims' labels. Then what length is worth, from the answers' labels."""
+    table = claims[OF_CLAIM].astype(float)
     spread = table.std().replace(0, 1)
-    model = LogisticRegression(C=0.01, max_iter=1000).fit(table / spread, claims["wrong"])
-    weights = (model.coef_[0] / spread).round(3).to_dict()
-    wrong = answers[answers["hallucinated"]]
-    options = ({"bias": round(float(bias), 2)} | weights for bias in np.arange(-4, 4, 0.02))
-    claims = claims[claims["answer"].isin(wrong.index)]
-    return next(each for each in options if (rescored(wrong, claims, each) < 0.5).mean() >= RECALL)
+    of_claim = LogisticRegression(C=0.03, max_iter=1000).fit((table - table.mean()) / spread, claims["wrong"])
+    weights = (of_claim.coef_[0] / spread).to_dict() | {"claims_on_record": 0}
+    grouped = by_answer(claims)
+    risks = [embedded.joint_risk([embedded.risk(row, weights) for row in rows]) for rows in grouped.values()]
+    lengths = [[rows[0][name] for name in OF_ANSWER] for rows in grouped.values()]
+    labels = answers.loc[list(grouped), ["task", "hallucinated"]]
+    balance = len(labels) / 6 / labels.groupby(["task", "hallucinated"]).transform("size")
+    of_answer = LogisticRegression(max_iter=1000).fit(np.c_[risks, lengths], labels["hallucinated"], balance)
+    for name, weight in zip(OF_ANSWER, of_answer.coef_[0][1:] / of_answer.coef_[0][0], strict=True):
+        weights[name] += weight
+    weights = {name: round(float(weight), 3) for name, weight in weights.items()}
+    sound, low, high = answers[~answers["hallucinated"]], -15, 15
+    while high - low > 0.01:
+        bias = (low + high) / 2
+        too_many = (rescored(sound, grouped, weights | {"bias": bias}) < 0.5).mean() > FALSE_ALARMS
+        low, high = (low, bias) if too_many else (bias, high)
+    return {"bias": round(low, 2)} | weights
 
 
-def out_of_fold(answers, claims):
+async def fit(answers):
+    """The answers with their scores out of fold, and the fit on all of them."""
+    answers = answers.assign(fold=answers.groupby(["task", "source_id"]).ngroup() % FOLDS)
+    CACHE.parent.mkdir(exist_ok=True)
+    with shelve.open(CACHE.with_name("ragtruth-tokens")) as store:
+        claims = pd.DataFrame([row for answer in answers.itertuples() for row in await read_claims(answer, store)])
+    by_fold = {fold: moments(rows) for fold, rows in claims.groupby("fold")}
     scores = []
-    for train, test in GroupKFold(5).split(answers, groups=answers["source_id"]):
-        scores.append(rescored(answers.iloc[test], claims, fit(answers.iloc[train], claims)))
-    return pd.concat(scores)
-
-
-def absent_words(answer):
-    known = set(re.findall(r"\w+", answer.source.lower()))
-    return len(set(re.findall(r"\w+", answer.response.lower())) - known)
+    for held_out in by_fold:
+        probes = {fold: fit_probe(by_fold, by_fold.keys() - {held_out, fold}) for fold in by_fold}
+        rows, is_held_out = probed(claims, probes), answers["fold"] == held_out
+        weights = fit_weights(answers[~is_held_out], rows[rows["fold"] != held_out])
+        scores.append(rescored(answers[is_held_out], by_answer(rows[rows["fold"] == held_out]), weights))
+    probes = {fold: fit_probe(by_fold, by_fold.keys() - {fold}) for fold in by_fold}
+    probe = [round(float(number), 6) for number in fit_probe(by_fold, by_fold)]
+    fitted = {"weights": fit_weights(answers, probed(claims, probes)), "probe": probe}
+    return answers.assign(score=pd.concat(scores), seconds=math.nan), fitted
 
 
 def figures(answers):
@@ -120,17 +199,16 @@ def figures(answers):
         "auroc": roc_auc_score(wrong, risk),
         "low": np.nanquantile(areas, 0.025),
         "high": np.nanquantile(areas, 0.975),
-        "length": roc_auc_score(wrong, answers["response"].str.len()),
-        "absent_words": roc_auc_score(wrong, [absent_words(answer) for answer in answers.itertuples()]),
         "precision": (flagged & wrong).sum() / max(flagged.sum(), 1),
         "recall": flagged[wrong].mean(),
         "f1": f1_score(wrong, flagged),
+        "sound_flagged": flagged[~wrong].mean(),
         "seconds": answers["seconds"].mean(),
     }
 
 
 def show(title, answers):
-    parts = dict(list(answers.groupby("task"))) | {"qa and summary": answers[answers["task"].isin(FITTED_ON)]}
+    parts = dict(list(answers.groupby("task"))) | {"ragtruth": answers[answers["task"].isin(FITTED_ON)]}
     table = pd.DataFrame.from_dict({task: figures(part) for task, part in parts.items()}, orient="index")
     print(f"{title}\n{table.round(3).to_string()}\n")
 
@@ -141,13 +219,15 @@ def main():
     parser.add_argument("--model", default="local", help="the verifier; an API model is sought at OPENAI_BASE_URL")
     parser.add_argument("--limit", type=int, help="only the first so many answers of each file")
     parser.add_argument("--budget", type=float, help="the most dollars to spend")
+    parser.add_argument("--fit", type=Path, metavar="FILE", help=f"write a new {embedded.FITTED.name} to this file")
     options = parser.parse_args()
-    answers = scored(read(options.folder, options.limit), options.model, options.budget)
-    show(f"'{options.model}' as shipped:", answers)
-    if options.model == "local":
-        claims, ragtruth = signals(answers), answers[answers["task"].isin(FITTED_ON)]
-        show("Out of fold, by source:", ragtruth.assign(score=out_of_fold(ragtruth, claims)))
-        print("WEIGHTS =", json.dumps(fit(ragtruth, claims), indent=4))
+    answers = read(options.folder, options.limit)
+    if options.fit:
+        answers, fitted = asyncio.run(fit(answers[answers["task"].isin(FITTED_ON)]))
+        show("Out of fold, by source:", answers)
+        options.fit.write_text(json.dumps(fitted) + "\n")
+    else:
+        show(f"'{options.model}' as shipped:", scored(answers, options.model, options.budget))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Hugging Face models in this process, in padded batches, on a GPU when there is one."""
 
 import functools
+import itertools
 import threading
 import time
 from collections import Counter, defaultdict
@@ -15,6 +16,7 @@ from evalkit.models.request import Reply, Request, Usage
 
 OnTokens = Callable[[int], None]  # Told how many tokens a chat model has just read or written, from its own thread.
 BATCH_SIZE = 16
+_MOST_PADDING = 32  # Tokens, in a batch of pairs.
 _FEWEST_SHARING = 8  # With fewer requests, a system prompt does not earn a batch of its own.
 _LOADERS = {"chat": "AutoModelForCausalLM", "nli": "AutoModelForSequenceClassification", "embedding": "AutoModel"}
 _ONE_AT_A_TIME = threading.Lock()  # An interrupted batch may still be ending when the next run starts.
@@ -51,7 +53,7 @@ def _batches(requests: list[Request]) -> Iterator[list[int]]:
 
 
 @functools.lru_cache(maxsize=4)
-def _load(name: str, task: str) -> tuple[Any, Any]:
+def load(name: str, task: str) -> tuple[Any, Any]:
     try:
         import torch
         import transformers
@@ -62,7 +64,7 @@ def _load(name: str, task: str) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    cpu_dtype = local_cpu.best_dtype() if task == "chat" else torch.float32
+    cpu_dtype = torch.float32 if task == "embedding" else local_cpu.best_dtype()
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         loader = getattr(transformers, _LOADERS[task])
@@ -77,7 +79,7 @@ def _load(name: str, task: str) -> tuple[Any, Any]:
 def _run_batch(requests: list[Request], after_step: local_cpu.AfterStep) -> list[Reply | Failure]:
     first = requests[0]
     with _ONE_AT_A_TIME:
-        tokenizer, model = _load(first.model.model, first.task)
+        tokenizer, model = load(first.model.model, first.task)
         import torch
 
         start = time.perf_counter()
@@ -94,28 +96,46 @@ def _run_batch(requests: list[Request], after_step: local_cpu.AfterStep) -> list
     return outcomes
 
 
-def _classify(tokenizer: Any, model: Any, requests: list[Request]) -> list[Reply | Failure]:
-    """Each message is a `premise` and a `hypothesis`; the reply lists the probabilities of their labels."""
-    pairs = [pair for request in requests for pair in request.messages]
+def read_pairs(tokenizer: Any, model: Any, pairs: list[tuple[str, str]]) -> Iterator[tuple[int, dict[str, Any], Any]]:
+    """For each premise and hypothesis: its index, its labels' probabilities, and the hypothesis's tokens as vectors.
+
+    They come shortest first, in batches of similar lengths, as a processor pays for padding in full.
+    """
     longest = min(tokenizer.model_max_length, 512)
-    encoded = [tokenizer(p["premise"], p["hypothesis"], truncation=True, max_length=longest) for p in pairs]
+    encoded = [tokenizer(*pair, truncation=True, max_length=longest) for pair in pairs]
     labels = [model.config.id2label[index].lower() for index in range(model.config.num_labels)]
     if "entailment" not in labels:
-        raise EvalkitError(f"'{requests[0].model.model}' is not an NLI model: it has no entailment label.")
-    order = sorted(range(len(pairs)), key=lambda index: len(encoded[index]["input_ids"]))
-    shares: dict[int, dict[str, float]] = {}
-    for start in range(0, len(order), BATCH_SIZE):
-        indexes = order[start : start + BATCH_SIZE]
-        batch = tokenizer.pad([encoded[index] for index in indexes], return_tensors="pt").to(model.device)
-        for index, row in zip(indexes, model(**batch).logits.float().softmax(-1).tolist(), strict=True):
-            shares[index] = {label: round(share, 6) for label, share in zip(labels, row, strict=True)}
+        raise EvalkitError(f"'{model.name_or_path}' is not an NLI model: it has no entailment label.")
+    lengths = [len(each["input_ids"]) for each in encoded]
+    order = sorted(range(len(pairs)), key=lengths.__getitem__)
+    for _, alike in itertools.groupby(order, lambda index: lengths[index] // _MOST_PADDING):
+        while indexes := list(itertools.islice(alike, BATCH_SIZE)):
+            batch = tokenizer.pad([encoded[index] for index in indexes], return_tensors="pt").to(model.device)
+            output = model(**batch, output_hidden_states=True)
+            last_layer = (output.get("hidden_states") or output.decoder_hidden_states)[-1]
+            for index, shares, vectors in zip(indexes, output.logits.float().softmax(-1), last_layer, strict=True):
+                hypothesis = [at for at, part in enumerate(encoded[index].sequence_ids()) if part == 1]
+                by_label = {label: round(share, 6) for label, share in zip(labels, shares.tolist(), strict=True)}
+                yield index, by_label, vectors[hypothesis].float().cpu().numpy()
+
+
+def _classify(tokenizer: Any, model: Any, requests: list[Request]) -> list[Reply | Failure]:
+    """Each message is a `premise` and a `hypothesis`; the reply lists the probabilities of their labels.
+
+    If the request has a `probe`, which is a vector, `tokens` gives its product with each token of the hypothesis.
+    """
+    pairs = [(pair["premise"], pair["hypothesis"]) for request in requests for pair in request.messages]
+    probes = [request.extra.get("probe") for request in requests for _ in request.messages]
+    results = {}
+    for index, shares, vectors in read_pairs(tokenizer, model, pairs):
+        results[index] = shares | ({"tokens": (vectors @ probes[index]).round(3).tolist()} if probes[index] else {})
     replies: list[Reply | Failure] = []
     start = 0
     for request in requests:
-        pair_indexes = range(start, start + len(request.messages))
-        start = pair_indexes.stop
-        usage = Usage(sum(len(encoded[index]["input_ids"]) for index in pair_indexes), 0)
-        replies.append(Reply(to_json([shares[index] for index in pair_indexes]), finish_reason="stop", usage=usage))
+        indexes = range(start, start + len(request.messages))
+        start = indexes.stop
+        usage = Usage(sum(len(tokenizer(*pairs[index])["input_ids"]) for index in indexes), 0)
+        replies.append(Reply(to_json([results[index] for index in indexes]), finish_reason="stop", usage=usage))
     return replies
 
 

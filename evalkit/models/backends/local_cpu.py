@@ -10,7 +10,7 @@ _FEW_ROWS = 256
 
 
 def best_dtype() -> Any:
-    """A chat model runs over twice as fast in 16 bits on a processor that has them. On any other it runs far slower."""
+    """A model runs over twice as fast in 16 bits on a processor that has them. On any other it runs far slower."""
     import torch
 
     capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()

@@ -150,9 +150,14 @@ class Checker:
         reading = embedded.Reading(claims, passages, self.question)
         if not reading.sources.facts:
             return _unverifiable(claims)
-        return await self.ask.send(
-            reading.request(), reading.judge, lambda _: _unverifiable(claims), stage="verify", round=round
-        )
+
+        async def look(pairs: list[embedded.Pair]) -> list[embedded.Look]:
+            guess = [embedded.Look(0, 0, [1])] * len(pairs)
+            request = embedded.request(pairs)
+            return await self.ask.send(request, embedded.read_looks, lambda _: guess, stage="verify", round=round)
+
+        signals = await reading.signals(look)
+        return _unverifiable(claims) if self.ask.guessed else reading.judge(signals)
 
     async def _verify_with_llm(
         self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int

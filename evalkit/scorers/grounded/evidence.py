@@ -1,5 +1,6 @@
 """The facts of the sources that bear most on one claim."""
 
+import functools
 import itertools
 import math
 import re
@@ -7,14 +8,14 @@ from collections import Counter, defaultdict
 
 from evalkit.core.text import nfc
 from evalkit.core.words import split, stem, terms
-from evalkit.scorers.grounded.facts import Passage, facts
-from evalkit.scorers.grounded.values import days, spelled
+from evalkit.scorers.grounded.facts import Fact, Passage, facts
+from evalkit.scorers.grounded.values import days, numbers, spelled
 
 _MOST_SENTENCES = 4
 _MOST_NAMED = 12
 # In bytes, which follow a model's tokens better than characters do.
 _ENOUGH = 250  # Under this, a premise takes further sentences even if they add no word.
-_ROOM = 750
+_ROOM, _WIDE_ROOM = 750, 1300
 _SOURCE = r"(?:passages?|context|documents?|articles?|sources?|texts?|information|evidence|policy)"
 _NUMBERS = r"(?: \d{1,2}(?:(?:,| and| &|, and) (?:passage )?\d{1,2})*\b)?"
 _NAMED = rf"(?:the |our )?(?:(?:given|provided|above|retrieved) )?{_SOURCE}{_NUMBERS}(?: (?:provided|given|above))?"
@@ -24,6 +25,7 @@ _ATTRIBUTION = re.compile(
     rf"|^{_NAMED} (?:also )?(?:states?|says?|mentions?|notes?|explains?|suggests?|indicates?) that\b"
     rf"| ?[(\[](?:see |from )?{_SOURCE}{_NUMBERS}[)\]]| ?\[\d{{1,3}}\]|^step \d+[:.]|\*\*|`"
 )
+_VAGUE_ENDING = re.compile(r" (?:number|date|time|id|code|name|at|on|available|enabled|allowed|included|required)$")
 _LABEL = re.compile(rf"(?i)^{_SOURCE} ?\d+ ?:\s*")
 
 
@@ -52,6 +54,23 @@ class Sources:
         for index, keys in enumerate(self._keys):
             for term in keys:
                 self.facts_with[term].append(index)
+        self._rows: dict[str, set[str]] = defaultdict(set)  # The headings that have a field, by its name.
+        for fact in self.facts:
+            if fact.name:
+                self._rows[fact.name].add(fact.heading)
+
+    def rows_named(self, text: str) -> dict[str, set[str]]:
+        """For each field that several rows have, the headings of the rows that the text names, such as by their id."""
+        said = {term for term in terms(text) if len(term) > 1}
+        shared = functools.cache(lambda heading: said.intersection(_heading_terms(heading)))
+        named = {}
+        for name, headings in self._rows.items():
+            if len(headings) > 1:
+                # "The red pan" names that row, and not also the blue pan's.
+                ways = {frozenset(shared(heading)) for heading in headings}
+                fullest = {way for way in ways if len(ways) > 1 and not any(way < other for other in ways)}
+                named[name] = {heading for heading in headings if frozenset(shared(heading)) in fullest}
+        return named
 
     def _matches(self, wanted: set[str]) -> Counter[int]:
         """Each fact's share in these terms, a rare term counting for more."""
@@ -83,16 +102,42 @@ class Sources:
             chosen.append(best)
             size += self._size(best)
             wanted -= self._keys[best]
-        return chosen + self._named_fields(claim, matches, chosen)
+        return self._whole_rows(claim, chosen + self._named_fields(claim, matches, chosen))
+
+    def _whole_rows(self, claim: str, chosen: list[int]) -> list[int]:
+        """Adds the rest of a small record or a named row, as "costs" does not find `price`. Other rows only mislead."""
+        if not self.has_fields:
+            return chosen
+        named = self.rows_named(claim)
+        is_small = sum(map(self._size, range(len(self.facts)))) <= _ROOM
+        rest = [at for at, fact in enumerate(self.facts) if is_small or fact.heading in named.get(fact.name, ())]
+        kept: list[int] = []
+        for index in dict.fromkeys([*chosen, *rest]):
+            fact = self.facts[index]
+            is_of_another_row = named.get(fact.name) and fact.heading not in named[fact.name]
+            if not is_of_another_row and (index in chosen or sum(map(self._size, [*kept, index])) <= _ROOM):
+                kept.append(index)
+        return kept or chosen
 
     def _named_fields(self, claim: str, matches: Counter[int], chosen: list[int]) -> list[int]:
         """A sentence that shares a word with the claim must not hide the field of that name. Of rows, the nearest."""
         said = search_terms(claim)
         by_name = {self.facts[index].name: index for index in chosen}
         for index, _ in matches.most_common():
-            if self.facts[index].name and said & last_words(self.facts[index].name):
+            if self.facts[index].name and said & naming_terms(self.facts[index]):
                 by_name.setdefault(self.facts[index].name, index)
         return [index for index in by_name.values() if index not in chosen][:_MOST_NAMED]
+
+    def wider(self, claim: str, chosen: list[int]) -> list[int]:
+        """Adds the sentence before each, which says who "he" or "it" is, and then those that match next best."""
+        ranked = [index for index, _ in self._matches(set(terms(claim))).most_common(2 * _MOST_SENTENCES)]
+        before = [index - 1 for index in chosen[:2] if index]
+        after = [index + 1 for index in chosen[:1] if index + 1 < len(self.facts)]
+        wider = list(chosen)
+        for index in (*before, *ranked[:_MOST_SENTENCES], *after, *ranked, 0):
+            if index not in wider and sum(map(self._size, [*wider, index])) <= _WIDE_ROOM:
+                wider.append(index)
+        return wider
 
     def premise(self, chosen: list[int]) -> str:
         parts = []
@@ -101,6 +146,27 @@ class Sources:
         return " ".join(nfc(" ".join(parts)).split())
 
 
-def last_words(name: str) -> set[str]:
+def cited_facts(claim: str, evidence: list[Fact]) -> list[Fact]:
+    """What a person is shown: the best sentence, or each field that accounts for more of the claim."""
+    if not evidence[0].key:
+        return evidence[:1]
+    unexplained, cited = search_terms(spelled(claim)), []
+    for fact in evidence:
+        if fact.key and unexplained & search_terms(fact.text):
+            cited.append(fact)
+            unexplained -= search_terms(fact.text)
+    if numbers(claim) & unexplained:  # The number is in none of them, so show those that the row does have.
+        row = [fact for fact in evidence if fact.key and fact.heading == evidence[0].heading]
+        cited += [fact for fact in row if numbers(fact.text) and fact not in cited]
+    return cited or evidence[:1]
+
+
+@functools.lru_cache(maxsize=2**14)
+def _heading_terms(heading: str) -> list[str]:
+    return terms(heading)
+
+
+def naming_terms(field: Fact) -> set[str]:
     """The terms by which a claim names a field: its last word, alone or joined to the one before."""
-    return search_terms(" ".join(split(name)[-2:])) - set(terms(" ".join(split(name)[-2:-1])))
+    words = split(_VAGUE_ENDING.sub("", field.name) if field.state else field.name)
+    return search_terms(" ".join(words[-2:])) - set(terms(" ".join(words[-2:-1])))

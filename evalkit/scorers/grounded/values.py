@@ -2,6 +2,8 @@
 
 import re
 
+from evalkit.core.words import terms
+
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY = rf"({'|'.join(DAYS)})s?"
@@ -26,6 +28,11 @@ def spelled(text: str) -> str:
 
 def times(text: str) -> set[str]:
     return {_clock(time) for time in _TIME.finditer(text)}
+
+
+def numbers(text: str) -> set[str]:
+    """Numbers and times of day, as values."""
+    return times(text) | {term for term in terms(_TIME.sub("", spelled(text))) if term[0].isdigit()}
 
 
 def _clock(time: re.Match[str]) -> str:
