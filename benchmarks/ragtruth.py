@@ -22,7 +22,6 @@ from sklearn.metrics import f1_score, roc_auc_score
 import evalkit as ek
 from evalkit.models.backends import local
 from evalkit.scorers.grounded import embedded
-from evalkit.scorers.grounded.checker import pooled
 from evalkit.scorers.grounded.claims import find_claims
 from evalkit.scorers.grounded.facts import Passage
 
@@ -137,7 +136,7 @@ def by_answer(claims):
 
 
 def rescored(answers, grouped, weights):
-    scores = [pooled(embedded.supports(grouped[name], weights)) if name in grouped else 1 for name in answers.index]
+    scores = [min(embedded.supports(grouped[name], weights)) if name in grouped else 1 for name in answers.index]
     return pd.Series(scores, answers.index)
 
 

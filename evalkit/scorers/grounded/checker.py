@@ -29,6 +29,7 @@ class Draft:
     text: str
     claims: list[Claim]
     passages: list[Passage] | None
+    embedded: bool = False  # That verifier's weakest claim already stands for the whole answer.
 
     @property
     def failed(self) -> list[Claim]:
@@ -49,7 +50,8 @@ class Draft:
 
     @property
     def score(self) -> float:
-        return pooled([claim.support for claim in self.claims if claim.verdict != "skipped"])
+        supports = [claim.support for claim in self.claims if claim.verdict != "skipped"]
+        return min(supports, default=1.0) if self.embedded else pooled(supports)
 
     @property
     def reason(self) -> str:
@@ -103,7 +105,8 @@ class Checker:
         await self._excuse(claims, ("unverifiable",), Passage(self.new_sentences, NEW_SENTENCES), answer, round)
         # A corrector is shown these, and must not copy the prompt into an answer.
         passages = passages and [passage for passage in passages if passage.source != "prompt"]
-        return Draft(answer, [claim for claim in claims if claim.verdict != llm_verifier.NO_CLAIM], passages)
+        asserted = [claim for claim in claims if claim.verdict != llm_verifier.NO_CLAIM]
+        return Draft(answer, asserted, passages, self.embedded)
 
     async def _excuse(
         self, claims: list[Claim], verdicts: tuple[str, ...], source: Passage, answer: str, round: int
