@@ -1,4 +1,4 @@
-"""The figures in docs/explanation/local-verifier.md: python benchmarks/ragtruth.py DATA_FOLDER [--fit FILE]
+"""The figures in docs/measurements.md: python benchmarks/ragtruth.py DATA_FOLDER [--fit FILE]
 
 The folder holds RAGTruth as hallucination_ragtruth_{qa,summary,data2txt}.jsonl, and WiCE as claims_wice.jsonl.
 Every answer goes through the `grounded` scorer. With --fit, the local verifier is fitted again instead, and each
