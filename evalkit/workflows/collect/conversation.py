@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +10,7 @@ from evalkit.core.content import Part
 from evalkit.core.text import to_text
 from evalkit.core.transcript import Message
 from evalkit.data.messages import messages_in, standard_role
+from evalkit.data.nested import structured
 
 Role = Literal["system", "user", "assistant", "tool", "unknown"]
 _NAMES_OF_ROLES: dict[Role, str] = {
@@ -90,7 +91,7 @@ def _split(logged: dict[str, Any]) -> Iterator[Turn]:
     role = role_named(speaker)
     if role == "tool" and isinstance(content, dict) and content.get("type") == "function":
         return  # Langfuse lists a LangChain model's tools among its messages.
-    listed = logged.get("tool_calls") or [logged.get("function_call")]
+    listed = structured(logged.get("tool_calls")) or [logged.get("function_call")]
     calls = [_call(call) for call in listed if isinstance(call, dict)] if isinstance(listed, list) else []
     parts = list(map(_opened, content)) if isinstance(content, list) else []
     yield from (_result(part) for part in parts if part["type"] in _RESULTS)
@@ -99,6 +100,7 @@ def _split(logged: dict[str, Any]) -> Iterator[Turn]:
         if not any(part["type"] in _RESULTS for part in parts):
             yield _result(logged | {"content": content, "id": None})
         return
+    calls = calls if role == "assistant" else []
     said = _content(parts) if isinstance(content, list) else to_text("" if content is None else content)
     if said or calls:
         yield Turn(role, said, tuple(calls), name=speaker if role == "unknown" else to_text(logged.get("name") or ""))
@@ -133,15 +135,15 @@ def _content(parts: list[Part]) -> str | list[Part]:
     """One text, unless there is an image or the like among the parts."""
     shown = [_chat_part(part) for part in parts if part["type"] not in _ITEMS]
     is_text = all(part["type"] == "text" for part in shown)
-    return "\n".join(part["text"] for part in shown) if is_text else shown
+    return "\n".join(part["text"] for part in shown) if is_text else [part for part in shown if part.get("text") != ""]
 
 
 def _chat_part(part: Part) -> Part:
     kind = str(part["type"])
     if kind.endswith(("text", "refusal")) and (keys := [key for key in ("text", "content", "refusal") if key in part]):
         return {"type": "text", "text": to_text(part[keys[0]] or "")}
-    if kind == "input_audio":
-        return {"type": kind, kind: part.get(kind)}
+    if kind == "input_audio" and part.get(kind):
+        return {"type": kind, kind: part[kind]}
     media_type = str(first_of(part, "media_type", "mime_type", "mimeType") or "")
     url = first_of(part, "url", "uri", "fileUri", "file_uri", "image_url", "file_data", "image")
     if media_type and (data := first_of(part, "data", "base64", "content")):
@@ -182,7 +184,12 @@ def history(turns: list[Turn]) -> tuple[list[Message], Counter[str]]:
             ]
             left_out["a part that cannot be sent, such as a video or a stored file"] += len(turn.content) - len(content)
         message: Message = {"role": turn.role, "content": content or None} | _named(turn)
-        calls, results = chat_calls(turn, index), results_of(turns, index)
+        taken = [message["tool_call_id"] for message in messages if message["role"] == "tool"] if turn.calls else []
+        calls, results = chat_calls(turn, index, taken), results_of(turns, index)
+        for function in (calls[position]["function"] for position in results):
+            if not isinstance(structured(function["arguments"]), dict):
+                left_out["a call's arguments that are no JSON object"] += 1
+                function["arguments"] = "{}"
         left_out["a call to a tool with no result after it"] += len(calls) - len(results)
         if results:
             message["tool_calls"] = [calls[position] for position in sorted(results)]
@@ -199,9 +206,9 @@ def history(turns: list[Turn]) -> tuple[list[Message], Counter[str]]:
     return messages, +left_out
 
 
-def chat_calls(turn: Turn, index: int) -> list[dict[str, Any]]:
+def chat_calls(turn: Turn, index: int, taken: Iterable[str] = ()) -> list[dict[str, Any]]:
     """The calls of the turn at that index. An id that is missing, repeated or too long is replaced."""
-    ids = Counter(call.id for call in turn.calls)
+    ids = Counter([*taken, *(call.id for call in turn.calls)])
     return [
         {
             "id": call.id if 0 < len(call.id) <= _LONGEST_ID and ids[call.id] == 1 else f"call_{index}_{position}",

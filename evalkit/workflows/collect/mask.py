@@ -7,9 +7,16 @@ from typing import Any
 from evalkit.core.text import digest, to_json
 from evalkit.data.nested import structured
 from evalkit.workflows.collect.conversation import Turn, first_of
-from evalkit.workflows.collect.private_values import Found, Kind, is_order_number, kind_of_field, private_values
+from evalkit.workflows.collect.private_values import (
+    Found,
+    Kind,
+    is_order_number,
+    kind_asked_for,
+    kind_of_field,
+    private_values,
+)
 
-PLACEHOLDER = re.compile(r"\[(email|phone|card|id|ip|key|password)-[0-9a-f]{1,5}\]")
+PLACEHOLDER = re.compile(r"\[(email|phone|card|id|ip|key|password|birth)-[0-9a-f]{1,5}\]")
 _WORDS = {
     "key": "keys and tokens",
     "password": "passwords and codes",
@@ -18,10 +25,12 @@ _WORDS = {
     "card": "card numbers",
     "id": "identity and account numbers",
     "ip": "IP addresses",
+    "birth": "dates of birth",
 }
 _GUESSABLE = 20  # A shorter secret could be found by trying guesses against its hash, so it is numbered instead.
 _SHORTEST_ECHO = 6  # A shorter value may stand elsewhere by chance.
 _LAST_DIGITS = 4  # So many of a number are often shown on purpose.
+_BARE_CODE = re.compile(r"(?=\S*\d)\S{4,64}")
 _FILE = re.compile(r"data:[\w.+/-]+;base64,[\w+/=]*")
 
 
@@ -36,16 +45,20 @@ class Masker:
     def conversation(self, turns: list[Turn]) -> list[Turn]:
         """A value that a name gave away in one place, as a password is, is also masked where it stands bare."""
         self._seen, self._echoes = {}, None
-        masked = list(map(self._turn, turns))
+        before = [Turn("system"), *turns]
+        masked = list(map(self._turn, turns, before))
         values = sorted((value for value in self._seen if len(value) >= _SHORTEST_ECHO), key=len, reverse=True)
         if not values:
             return masked
         self._echoes = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, values))})(?!\w)", re.ASCII)
-        return list(map(self._turn, turns))
+        return list(map(self._turn, turns, before))
 
-    def _turn(self, turn: Turn) -> Turn:
+    def _turn(self, turn: Turn, before: Turn) -> Turn:
+        """A bare code is known by the question before it."""
+        is_bare = turn.role == "user" and isinstance(turn.content, str) and _BARE_CODE.fullmatch(turn.content.strip())
+        kind = kind_asked_for(before.words) if is_bare and before.role == "assistant" else None
         calls = tuple(call._replace(arguments=self._value(call.arguments)) for call in turn.calls)
-        return turn._replace(content=self._value(turn.content), calls=calls, name=self.text(turn.name))
+        return turn._replace(content=self._value(turn.content, kind), calls=calls, name=self.text(turn.name))
 
     def text(self, text: str) -> str:
         found = private_values(text)
@@ -66,8 +79,9 @@ class Masker:
             return {self.text(key): self._member(value, key, kind) for key in value}
         if isinstance(value, list):
             return [self._value(item, kind) for item in value]
-        text = str(value)
-        if value is None or isinstance(value, bool | float) or _FILE.fullmatch(text) or PLACEHOLDER.fullmatch(text):
+        text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+        is_figure = isinstance(value, bool) or (isinstance(value, float) and kind is None)
+        if value is None or is_figure or _FILE.fullmatch(text) or PLACEHOLDER.fullmatch(text):
             return value
         if (parsed := structured(value)) is not value:
             masked = self._value(parsed, kind)
@@ -92,8 +106,9 @@ class Masker:
     def _placeholder(self, kind: Kind, value: str) -> str:
         """The hash is short, so that many values share it and it does not give the value away."""
         self._seen.setdefault(value, kind)
-        if kind == "key" and len(value) < _GUESSABLE:
-            return f"[password-{self._numbered.setdefault(value, len(self._numbered) + 1)}]"
+        if kind == "birth" or (kind == "key" and len(value) < _GUESSABLE):
+            number = self._numbered.setdefault(value, len(self._numbered) + 1)
+            return f"[{'password' if kind == 'key' else kind}-{number}]"
         if kind == "email":
             value = re.sub(r" ?[\[(]at[\])] ?|%40|＠| @ ", "@", re.sub(r" ?[\[(]dot[\])] ?", ".", value))
             value = value.replace("\\", "").lower()  # Markdown escapes an underscore.

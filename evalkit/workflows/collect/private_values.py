@@ -3,8 +3,10 @@
 Only the libraries' patterns and check digits are used, so nothing is ever verified over the network.
 """
 
+import ipaddress
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import phonenumbers
@@ -40,7 +42,7 @@ from stdnum.kr import rrn
 from stdnum.mx import curp
 from stdnum.se import personnummer
 
-Kind = Literal["email", "phone", "card", "id", "ip", "key"]
+Kind = Literal["email", "phone", "card", "id", "ip", "key", "birth"]
 
 
 class Found(NamedTuple):
@@ -58,6 +60,7 @@ _KEYS = (
     "|(?:seed|recovery) phrase|mnemonic|security answer|(?:db|user|smtp|admin) pass"
 )
 _CODES = "pin(?: code| number)?|otp|cvv2?|cvc|(?:security|verification|recovery|backup|one time|2fa|mfa) codes?"
+_BIRTH = r"date of birth|birth date|birthday|d\.?o\.?b|born(?: on)?|geburtsdatum|date de naissance|fecha de nacimiento"
 _NUMBERS: dict[Kind, str] = {
     "phone": "(?:tele|cell)?phone|ph|tel|mobile|cell|whatsapp|fax|电话|手机|電話",
     "card": "^card$|(?:credit|debit) card|card (?:number|no)|cc number",
@@ -79,6 +82,7 @@ _PASSWORD = _spaced(_PASSWORDS)  # It may end a longer word, as in PGPASSWORD.
 _SECRET = f"(?:{_PASSWORD}|{_names(_KEYS)}|{_names(_CODES)})"
 _FIELDS: dict[Kind, re.Pattern[str]] = {
     "key": re.compile(rf"^(?:pass|auth|pw|jwt|bearer)$|(?:{_SECRET}|secret|token)(?:_?(?:hash|confirm\w*|value|\d))?$"),
+    "birth": re.compile(rf"{_names(_BIRTH)}$"),
     **{kind: re.compile(rf"{_names(names)}(?:_?(?:numbers?|num|no|id))?s?$") for kind, names in _NUMBERS.items()},
 }
 
@@ -87,14 +91,19 @@ _IS = rf"(?:{_COLON}|(?:'s| is| was| ist| est?):?\s)"
 _QUOTED = r"""\\*["'`“‘](?P<quoted>[^"'`”’\n]{3,200}?)\\*["'`”’]"""
 _WORD = r"""[^\s"'`<>\[{\\](?:(?![;&][\w ]{1,30}=)[^\s"'`<\\])*[^\s"'`<>\\.,;:?&)\]}]"""
 _HAS_DIGIT = r"(?=[^\s\"']{0,40}\d)"
+_WORD_ENDS = r"""(?=(?:'s|-sensitive)?[.,;:!?)}'\\]*(?:[\s"]|\Z))"""  # As "new" does not in "new-york-2020".
 # What people say about a password, in the place where they might give it.
 _REMARK = (
     r"(?:not|now|no|the|still|too|also|very|just|that|what|this|for|and|you|your|our|wrong|in(?:correct|valid)|correct"
     r"|valid|right|weak|strong|secure|safe|long|short|empty|blank|lost|stolen|forgotten|broken|reset|set|same|case|about"
     r"|different|fine|good|bad|old|new|due|being|please|how|can|null|none|true|false|string|required|expired)"
-    r"(?![^\s.,;:!?)'-])"
+    + _WORD_ENDS
 )
-_VERB = r"[a-z]{2,}(?:ed|ing|ly|able)(?![^\s.,;:!?)'-])"  # As in "my password is blocked".
+# As in "my password is blocked" and "is definitely right". Other words with such endings are common passwords.
+_VERB = (
+    rf"(?:(?:[a-z]{{3,}}ed|used|(?:work|miss|expir|fail|show|gett|say|giv|caus|chang)ing|(?:un)?(?:accept|avail|us)able)"
+    rf"{_WORD_ENDS}|[a-z]{{2,}}ly (?!and |but |so |i )(?=[a-z]))"
+)
 _NAMED_SECRETS = [
     # "token": "any words"
     rf"{_SECRET}{_IS}{_QUOTED}",
@@ -107,7 +116,7 @@ _NAMED_SECRETS = [
     rf"(?:{_SECRET}|(?<![a-z] )\bpass|\bpw){_COLON}(?!{_REMARK}|http|bearer|basic|token )"
     rf"(?P<value>(?=\S{{4}}){_WORD})",
     # I changed my password to hunter2
-    rf"{_PASSWORD}(?: to| is now| for \S+(?: \S+)? is)? (?P<value>{_HAS_DIGIT}(?=\S{{6}}){_WORD})",
+    rf"(?:{_PASSWORD}|\bpw)(?: to| -| is now| for \S+(?: \S+)? is)? (?P<value>{_HAS_DIGIT}(?=\S{{6}}){_WORD})",
     # --password abcd, curl -u ann:abcd
     rf"(?:--password |curl [^\n]{{0,200}}?-u [^\s:]{{1,64}}:)(?P<value>(?=\S{{4}}){_WORD})",
     # The token is opensesameplease
@@ -216,6 +225,11 @@ _CODE = re.compile(rf"{_START}(?:{_DIGIT_GROUPS}|[A-Z\d]++(?:[.-][A-Z\d]++){{0,5
 _LETTERED_IDS = (dni, nie, codicefiscale, pan, curp, hetu, ric)
 _GROUPED_IDS = (cpf, sin, aadhaar, nir, personnummer, ssn, rrn, nn, rut, ric)
 _PHONE_REGIONS = ("CN", "IN", "BR", "MX", "FR", "ES", "IT", "RU")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_DATE = rf"\d{{1,4}}[./-]\d\d?[./-]\d{{2,4}}|(?:{_DAY}[ -](?:of )?{_MONTH}|{_MONTH} {_DAY}),?[ -]\d{{4}}"
+_BIRTH_DATE = re.compile(rf"(?i){_names(_BIRTH)}\b\W{{1,6}}(?:(?:is|was|on|the)\W{{1,3}}){{0,3}}(?P<value>{_DATE})")
+_IPV6 = re.compile(r"(?i)(?<![\w:])[\da-f]{4}(?::[\da-f]{0,4}){2,7}(?<!:)(?!\w)")
 
 
 _ORDER = re.compile(r"(?i)(?:order|invoice|ticket|tracking|booking)[ _-]?(?:id|number|no)?(?: is|\W{0,4}) ?#?\Z")
@@ -232,6 +246,13 @@ def kind_of_field(name: str, value: str) -> Kind | None:
     if words.endswith("key") and re.fullmatch(r"[\w.+/=-]{20,}", value):  # A short one may be a word to sort by.
         return "key"
     return next((kind for kind, names in _FIELDS.items() if names.search(words)), None)
+
+
+def kind_asked_for(question: str) -> Kind | None:
+    """The last private thing that these words name, as in "What is your password?"."""
+    words = [] if re.search("(?i)order|invoice|booking", question) else re.findall(r"[\w']+", question)[-40:]
+    named = (kind_of_field(" ".join(words[max(end - 4, 0) : end]), "") for end in range(len(words), 0, -1))
+    return next(filter(None, named), None)
 
 
 def private_values(text: str) -> list[Found]:
@@ -282,6 +303,11 @@ def _numbers(text: str) -> Iterator[Found]:
         # The pattern may have taken in the next short words.
         ends = [group.end() for group in re.finditer(r"\S+", match[0]) if iban.is_valid(match[0][: group.end()], False)]
         yield from (Found(match.start(), match.start() + end, "id") for end in ends)
+    yield from (Found(*match.span("value"), "birth") for match in _BIRTH_DATE.finditer(text))
+    for match in _IPV6.finditer(text):
+        with suppress(ValueError):
+            ipaddress.IPv6Address(match[0])
+            yield Found(*match.span(), "ip")
     yield from _named_numbers(text, "id")  # Before the forms, as one may look like a phone number.
     for kind, form in _FORMS.items():
         yield from (Found(*match.span(), kind) for match in form.finditer(text))

@@ -144,10 +144,10 @@ def _from_otlp(typed: Any) -> Any:
     if not isinstance(typed, dict):
         return typed
     if "kvlistValue" in typed:
-        pairs = typed["kvlistValue"].get("values", [])
+        pairs = follow(typed, ["kvlistValue", "values"]) or []
         return {str(pair.get("key")): _from_otlp(pair.get("value")) for pair in pairs if isinstance(pair, dict)}
     if "arrayValue" in typed:
-        return list(map(_from_otlp, typed["arrayValue"].get("values", [])))
+        return list(map(_from_otlp, follow(typed, ["arrayValue", "values"]) or []))
     return next(iter(typed.values()), None)
 
 

@@ -249,3 +249,18 @@ def test_a_typed_line_is_read_and_one_without_a_user_is_counted(capsys):
     Path("log.jsonl").write_text("\n".join([*lines, f'{{"text":\xa0"{Q}",}}']), "utf-8")
     assert ek.collect("log.jsonl")[["input", "logged_output", "count"]].values.tolist() == [[Q, A, 2]]
     assert "2 like log.jsonl, line 2, which has no whole message with the role user" in capsys.readouterr().err
+
+
+def test_calls_that_a_server_would_refuse_are_mended(capsys):
+    def step(role, arguments):
+        call = {"id": "1", "type": "function", "function": {"name": "find", "arguments": arguments}}
+        return [{"role": role, "content": "So.", "tool_calls": json.dumps([call])}, {"role": "tool", "content": "x"}]
+
+    messages = [*step("user", "{}"), *step("assistant", '{"order": '), *step("assistant", '{"order": 1}')]
+    sent = ek.collect([{"messages": messages}, {"spanId": "1", "attributes": [{"value": {"kvlistValue": None}}]}])
+    asked, first, _, second, _ = sent["input"][0]
+    calls = first["tool_calls"] + second["tool_calls"]
+    assert asked == {"role": "user", "content": "So."}
+    assert [call["function"]["arguments"] for call in calls] == ["{}", '{"order": 1}']
+    assert calls[0]["id"] != calls[1]["id"]
+    assert "arguments that are no JSON object (1)" in capsys.readouterr().err

@@ -181,3 +181,30 @@ def test_orders_dates_and_talk_of_passwords_stay():
         fields,
         {"date": "2024-05-15", "token": ""},
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("My password is VALUE and it fails.", "darling"),
+        ("My password is VALUE.", "butterfly"),
+        ("my password is VALUE", "new-york-2020"),
+        ("password=VALUE", "secure!23"),
+        ("Password - VALUE", "Summer2024"),
+        ("DOB: VALUE, thanks", "03/14/1985"),
+        ("I was born on VALUE.", "14 March 1985"),
+        ("From VALUE at 12:30:45, my password is definitely case-sensitive.", "2001:db8:85a3::8a2e:370:7334"),
+    ],
+)
+def test_a_value_that_looks_like_an_ordinary_word_or_date_is_masked_where_its_name_gives_it_away(text, value):
+    masked = ek.collect([{"text": text.replace("VALUE", value)}])["input"][0]
+    assert re.sub(PLACEHOLDER, "VALUE", masked) == text
+
+
+def test_a_field_or_the_question_before_it_gives_a_bare_value_away():
+    fields = collected("Save it.", {"dateOfBirth": "1985-03-14", "phone": 4155550132.0, "total": 4155550132.5}, {})[1]
+    assert [bool(re.fullmatch(PLACEHOLDER, str(value))) for value in fields.values()] == [True, True, False]
+    said = ["Help.", "What is your password?", "Tr0ub4dor&3", "Your SSN, please?", "078051120", "The order?", "1002345"]
+    messages = [{"role": ["user", "assistant"][n % 2], "content": words} for n, words in enumerate(said)]
+    replies = [message["content"] for message in ek.collect([{"messages": messages}])["input"][0][2::2]]
+    assert re.sub(r"-\w+", "", " ".join(replies)) == "[password] [id] 1002345"
