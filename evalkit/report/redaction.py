@@ -7,6 +7,7 @@ left out. Where a figure depends on which cells are alike, they become neutral o
 import json
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -27,6 +28,7 @@ from evalkit.core.case import Case, is_of_case, texts
 from evalkit.core.class_labels import label_key
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records, text_dtype, tuples
+from evalkit.core.scale import is_part
 from evalkit.core.text import fold, plural, to_json
 from evalkit.data.cases import from_record
 from evalkit.data.run_tables import SCHEMAS
@@ -48,7 +50,18 @@ _OWN_INFO = {"format", "status", "created", "scales", "versions", "warnings", "e
 _OWN_INFO |= {"git_commit", "decided_on_held_out", "is_quick_look"}
 # The settings of variants and scorers that are a prompt, or name a kind of thing.
 _OWN_SETTINGS = {"system", "user", "messages", "examples", "tools", "instructions", "response_format"}
-_OWN_SETTINGS |= {"kind", "type", "model", "backend", "reasoning_effort", "function", "column", "wraps", "premium"}
+_OWN_SETTINGS |= {
+    "kind",
+    "type",
+    "model",
+    "backend",
+    "reasoning_effort",
+    "function",
+    "code",
+    "column",
+    "wraps",
+    "premium",
+}
 # How those of a run's warnings begin that are worth keeping. The rest of one may list cases.
 _OWN_WARNING = re.compile(
     r"THE JUDGE CHANGED|[\d,]+ cases? changed between the runs|This branch (removes [\d,]+ cases?|loosens the gate)"
@@ -87,9 +100,40 @@ def kept_columns(cases: pd.DataFrame, keep: Sequence[str]) -> list[str]:
 
 
 def redacted(real: Paired, kept: Sequence[str]) -> Paired:
+    real = _with_neutral_names(real, kept)
     copy = Paired(_Copier(real, kept).copy(), real.baseline, real.variants)
     _never_greener(real, copy)
     return copy
+
+
+def _with_neutral_names(real: Paired, kept: Sequence[str]) -> Paired:
+    """Two kinds of name come from the data: a field's, from `expected`, and `NAME@FOLDER` in merged runs."""
+    data, fields = real.data, _Neutral("field ")
+    runs = {f"@{label}": f"@run {number}" for number, label in enumerate(data.info.sources, 1)}
+    names = {
+        name: name.removesuffix(label) + runs[label]
+        for name in (*data.variants, *data.scales)
+        for label in runs
+        if name.endswith(label)
+    }
+    for name, scale in data.scales.items():
+        if kind(data, name) == "fields" and is_part(name, data.scales) and "expected" not in kept:
+            names[name] = f"{scale.scorer}.{fields[name]}"
+    if not names:
+        return real
+    # Sentences and rules hold these names too.
+    written = {to_json(name)[1:-1]: to_json(new)[1:-1] for name, new in names.items()}
+    any_name = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, sorted(written, key=len, reverse=True)))})(?!\w)")
+    info = RunInfo.model_validate_json(any_name.sub(lambda found: written[found[0]], to_json(data.info.to_dict())))
+    tables = {name: rows.replace({"variant": names, "scorer": names}) for name, rows in data.tables.items()}
+    labels = [
+        label._replace(
+            variant=names.get(label.variant, label.variant), scorer=names.get(label.scorer or "", label.scorer)
+        )
+        for label in data.labels
+    ]
+    baseline, *variants = (names.get(name, name) for name in (real.baseline, *real.variants))
+    return Paired(replace(data, info=info, tables=tables, labels=labels), baseline, variants)
 
 
 def _never_greener(real: Paired, copy: Paired) -> None:

@@ -184,3 +184,28 @@ def test_a_finding_that_the_copy_cannot_repeat_still_holds_the_edit(monkeypatch)
     monkeypatch.setattr("evalkit.report.redaction.groups", lambda data: {})
     assert run.decision.advice == "hold"
     assert "hold v2" in readable(run.report(redact=True, brief=True))
+
+
+def test_pairwise_cascade_and_fields_hide_their_words_and_so_do_the_folders_of_compared_runs(server):
+    def respond(call):
+        if call.block("answer-a"):
+            return json.dumps({"reason": CANARY, "winner": "B" if "BAD" in call.block("answer-a") else "A"})
+        return verdict(2 if "BAD" in call.block("answer") else 9, CANARY)
+
+    server.respond = respond
+    right = json.dumps({CANARY: CANARY})
+    cases = [row | {"expected": right, "old": right, "new": f"- {CANARY} BAD\n- no\n- {{}}"} for row in questions(10)]
+    cheap = {"model": "grader", "examples": [{"input": CANARY, "answer": CANARY, "score": 2, "reason": CANARY}]}
+    scorers = {
+        "duel": {"type": "pairwise", "model": "grader", "rubric": CANARY},
+        "tiers": {"type": "cascade", "cheap": cheap, "strong": "grader", "route": {"expected": right}},
+        "pay": {"type": "fields"},
+    }
+    variants = {"v1": {"column": "old"}, "v2": {"column": "new"}}
+    both = suite(cases=cases, variants=variants, scorers=scorers, gate={"scorer": f"pay.{CANARY}"})
+    run = both.run(out=f"{CANARY}-1")
+    merged = ek.compare(run, both.run(out=f"{CANARY}-2", limit=8))
+    for result, brief in ((merged, True), (run, False)):
+        page = readable(result.report("page.html", redact=True, brief=brief))
+        assert leaks(page) == [] and "hold v2" in page and "details are left out" not in page
+    assert "field 1" in page and "have a list" in page
