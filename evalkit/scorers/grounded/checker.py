@@ -77,6 +77,7 @@ class Checker:
     question: str
     context: list[str]
     ask: Ask
+    tool_results: tuple[Passage, ...] = ()  # Each is cited by its tool's name.
     prompt: str = ""  # The baseline's, which counts as a source.
     new_sentences: str = ""  # What an edit adds to that.
 
@@ -133,6 +134,7 @@ class Checker:
             for n, text in enumerate(self.context, 1)
             if text.strip()
         ]
+        from_context += self.tool_results
         if self.prompt and (from_context or self.knowledge or self.embedded):
             from_context.append(Passage(self.prompt, "prompt"))
         if self.knowledge is None:

@@ -15,7 +15,7 @@ _STATES: dict[str, State] = {"true": "yes", "yes": "yes", "false": "no", "no": "
 _LONGEST_FIELD = 100  # Characters. A longer value is prose, and is split into sentences.
 _DEEPEST = 50  # What is nested deeper than this is read as text.
 _JSON_START = re.compile(r"""(?m)(?:^[ \t]*|(?<=: ))(?=\{\s*["']|\[\s*[{\["'])""")
-_PIPE_TABLE = re.compile(r"(?m)^.*\|.*\n(?=.*\|)[ \t|:]*-[-| \t:]*\r?(?:\n.*\|.*)+")
+_PIPE_TABLE = re.compile(r"(?m)^(?=.*\|).*+\n(?=.*\|)[ \t|:]*-[-| \t:]*\r?(?:\n.*\|.*)+")
 _LABEL = re.compile(r"(?m)^(.+): \Z")
 _WORD_BREAK = re.compile(r"[_\s]+|(?<=[a-z]{2})(?=[A-Z])")
 

@@ -23,6 +23,7 @@ from evalkit.scorers.grounded.check_answer import Checked, checked
 from evalkit.scorers.grounded.checker import Checker
 from evalkit.scorers.grounded.claims import RISKY
 from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
+from evalkit.scorers.grounded.facts import Passage
 from evalkit.scorers.grounded.knowledge import Library, open_library
 from evalkit.scorers.scorer import Score
 
@@ -80,8 +81,10 @@ class Grounded(BuiltInScorer):
         # A logged conversation is checked as one text, which holds its tool results itself.
         steps = [] if as_transcript(item.answer.output) else steps_of(item.answer.transcript)
         questions = questions or [step.text for step in steps if step.kind == "user"]
-        tool_results = [f"{step.tool}: {step.text}" for step in steps if step.kind in ("result", "error")]
-        checker = self._checker("\n".join(texts(questions)), [*texts(item.context), *tool_results], ask)
+        results = [step for step in steps if step.kind in ("result", "error")]
+        tool_results = tuple(Passage(f"{step.tool}: {step.text}", step.tool or "tool") for step in results)
+        checker = self._checker("\n".join(texts(questions)), item.context, ask)
+        checker = replace(checker, tool_results=tool_results)
         if not self.sees_prompt:
             return checker
         prompt = "\n".join(item.edit.background(item.case)).strip()

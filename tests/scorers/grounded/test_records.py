@@ -9,7 +9,7 @@ from verifier import SOURCE, numbered, verdicts, verify
 
 import evalkit as ek
 
-from helpers import logged
+from helpers import logged, suite
 
 ORDER = {
     "orderId": "A-17",
@@ -93,3 +93,16 @@ def test_a_long_answers_groups_are_asked_at_once_and_start_with_the_same_sources
     checked = CHAT.check(" ".join(f"A label costs ${n}." for n in range(30)), context=SOURCE)
     assert len(checked.unverified) == 29
     assert len({call.user[: call.user.index(SOURCE)] for call in server.requests}) == 1
+
+
+def test_a_tools_result_is_cited_by_the_tools_name(server):
+    call = {"id": "1", "type": "function", "function": {"name": "find_order", "arguments": "{}"}}
+    transcript = [
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": json.dumps(ORDER)},
+        {"role": "assistant", "content": "It is not express."},
+    ]
+    server.respond = lambda call: verdicts(("supported", "express: false"))
+    variants = {"agent": lambda case: ek.Answer("It is not express.", transcript=transcript)}
+    run = suite(1, variants=variants, scorers={"facts": CHAT}).run()
+    assert list(run.claims["source"]) == ["find_order.shipping.express"]
