@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.check import Check
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import plural
@@ -62,7 +63,10 @@ def choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[s
         raise EvalkitError(f"'{variant}' is not a variant to compare with '{baseline}'. {suggest(variant, others)}")
     variants = [name for name in others if variant in (None, name) and isinstance(plan.variants[name], Prompt)]
     if not variants or not isinstance(plan.variants[baseline], Prompt):
-        raise EvalkitError("blame reverts parts of a prompt, so it needs two prompt variants: a baseline and an edit.")
+        raise EvalkitError(
+            "blame reverts parts of a prompt, so it needs two prompt variants: a baseline and an edit. "
+            "A prompt that your code holds can be one, with system_file: FILE.py:NAME."
+        )
     for name in variants:
         if (changed := len(_lines(plan.variants[baseline]) ^ _lines(plan.variants[name]))) > _MOST_LINES:
             raise EvalkitError(
@@ -150,7 +154,7 @@ def search(plan: Plan, data: RunData, session: Session, variant: str, scorer: st
             raise CutShort(data.info.message)
         if differences.empty:
             cause = f"no case has a score on {scorer} with both {baseline} and {variant}. {_HOW_TO_GET_SCORES}"
-        elif len(edit.hunks) == 1 and drops:
+        elif len(edit.hunks) == 1 and drops and not _may_be_chance(paired, variant, scorer):
             finding = _whole_edit(paired, variant, scorer, drops)
         elif edit.hunks:
             finding = Search(sample, len(edit.hunks), scale.span).run(drops)
@@ -162,13 +166,27 @@ def search(plan: Plan, data: RunData, session: Session, variant: str, scorer: st
     return edit, finding, measure
 
 
+def _checks(paired: Paired, variant: str, scorer: str) -> list[Check]:
+    standing = next(each for each in decision_of(paired).candidates if each.variant == variant)
+    return [check for check in standing.checks if check.scorer == scorer]
+
+
+def _is_proven(paired: Paired, variant: str, scorer: str) -> bool:
+    has_failed = any(check.status == "failed" for check in _checks(paired, variant, scorer))
+    return has_failed or paired.test(scorer, variant).verdict == "worse"
+
+
+def _may_be_chance(paired: Paired, variant: str, scorer: str) -> bool:
+    """Whether the only sign of harm is a break that no gate has rechecked, so that it needs fresh samples."""
+    has_open_break = any(check.not_rechecked for check in _checks(paired, variant, scorer))
+    return has_open_break and not _is_proven(paired, variant, scorer)
+
+
 def _whole_edit(paired: Paired, variant: str, scorer: str, drops: dict[str, float]) -> Finding:
     """Reverting the only hunk gives the baseline, so the run has already measured it."""
     test = paired.test(scorer, variant)
     finding = Finding("whole", recoveries={0: Recovery(-test.mean, -test.high, -test.low)})
-    standing = next(each for each in decision_of(paired).candidates if each.variant == variant)
-    objections = [check for check in standing.checks if check.status == "failed" or check.not_rechecked]
-    if test.verdict == "worse" or any(check.scorer == scorer for check in objections):
+    if _is_proven(paired, variant, scorer):
         ranked = sorted(drops, key=lambda case: (-drops[case], case))
         finding.cases = [case for case in ranked[:WORST_CASES] if drops[case] >= drops[ranked[0]] / 2]
         finding.drop, finding.blamed = float(np.mean([drops[case] for case in finding.cases])), [0]
