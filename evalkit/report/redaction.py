@@ -49,19 +49,8 @@ _OWN_TEXT = {
 _OWN_INFO = {"format", "status", "created", "scales", "versions", "warnings", "early_stop", "changed_judges", "what_if"}
 _OWN_INFO |= {"git_commit", "decided_on_held_out", "is_quick_look"}
 # The settings of variants and scorers that are a prompt, or name a kind of thing.
-_OWN_SETTINGS = {"system", "user", "messages", "examples", "tools", "instructions", "response_format"}
-_OWN_SETTINGS |= {
-    "kind",
-    "type",
-    "model",
-    "backend",
-    "reasoning_effort",
-    "function",
-    "code",
-    "column",
-    "wraps",
-    "premium",
-}
+_OWN_SETTINGS = {"system", "user", "messages", "examples", "tools", "instructions", "response_format", "code"}
+_OWN_SETTINGS |= {"kind", "type", "model", "backend", "reasoning_effort", "function", "column", "wraps", "premium"}
 # How those of a run's warnings begin that are worth keeping. The rest of one may list cases.
 _OWN_WARNING = re.compile(
     r"THE JUDGE CHANGED|[\d,]+ cases? changed between the runs|This branch (removes [\d,]+ cases?|loosens the gate)"
