@@ -3,15 +3,18 @@
 import contextlib
 import io
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 import evalkit as ek
+from evalkit.cli import app
 from evalkit.workflows.starter_project import write_starter
 
-from helpers import ROOT
-from server import completion
+from helpers import ROOT, cli
+from server import completion, default
 
 PAGES = {
     page.relative_to(ROOT).as_posix(): page.read_text("utf-8")
@@ -27,8 +30,15 @@ def refund_agent(call):
     return completion(None, "tool_calls", tool_calls=calls_left[:1]) if calls_left else "Refunded."
 
 
+def shop_bot(call):
+    """It does harm only where the starter's edit lets it chat about cooking."""
+    if call.block("answer") is not None:
+        return default(call)
+    return "BAD" if "help anyway" in call.system and "pancakes" in call.user else "From the policy."
+
+
 # The model of a page whose examples need more than the server's default echo.
-MODELS = {"check-tool-calls": refund_agent, "test-an-agent": refund_agent}
+MODELS = {"test-an-agent": refund_agent, "find-the-harmful-line": shop_bot}
 
 
 def examples(name):
@@ -48,6 +58,51 @@ def test_examples_run_and_print_what_they_show(name, server):
         expected = "\n".join(re.findall(r"^# Prints: (.*)", block, re.M))
         pattern = ".*".join(re.escape(part) for part in expected.split("..."))  # Three dots stand for any text.
         assert re.fullmatch(pattern, printed.getvalue().rstrip("\n"), re.S), f"{block}\nprinted:\n{printed.getvalue()}"
+
+
+def commands(name):
+    """The lines of a page's `sh` blocks."""
+    return "".join(re.findall(r"^```sh\n(.*?)^```", PAGES[name], re.M | re.S)).splitlines()
+
+
+def follow(name, monkeypatch):
+    """Run a page's evalkit commands in order, and give what each printed. A comment may name an exit code."""
+    printed = {}
+    for line in commands(name):
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "cd":
+            monkeypatch.chdir(arguments[0])
+        elif program == "evalkit":
+            printed[arguments[0]] = cli(*arguments, exits=1 if "# Exits 1" in line else 0).stdout
+    return printed
+
+
+def test_the_tutorial_goes_from_a_hold_to_a_promoted_fix(server, monkeypatch):
+    server.respond = shop_bot
+    printed = follow("docs/tutorial.md", monkeypatch)
+    assert printed["run"].startswith("Hold v2")
+    assert printed["blame"].count("BLAMED") == 1
+    prompt = Path("prompts/v1.md").read_text("utf-8")
+    assert "Be warm" in prompt and "help anyway" not in prompt
+
+
+def test_the_readme_goes_from_a_prompt_and_a_log_to_a_decision(monkeypatch):
+    write_starter(Path("source"), local=False)
+    Path("prompt.md").write_text("You support a shop. Reply in one sentence.\n")
+    ek.Suite.from_yaml("source/suite.yaml").cases[["input"]].to_json("calls.jsonl", orient="records", lines=True)
+    assert follow("README.md", monkeypatch)["run"].startswith("No harm found in v2")
+
+
+def test_every_command_that_is_shown_exists_with_its_options():
+    for name, text in PAGES.items():
+        for line in commands(name) + re.findall(r"`(evalkit [a-z][^`]*)`", text):
+            program, *words = shlex.split(line, comments=True) or [""]
+            if program == "evalkit":
+                command = get_command(app)
+                while words and hasattr(command, "commands"):
+                    command = command.commands[words.pop(0)]
+                options = {flag for option in command.params for flag in option.opts + option.secondary_opts}
+                assert {word for word in words if word.startswith("-")} <= options, f"{name}: {line}"
 
 
 def test_links_lead_to_a_file_and_a_heading():
