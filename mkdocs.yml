@@ -13,6 +13,7 @@ nav:
   - How to: how-to/
   - Explanation: explanation/
   - Reference: reference/
+  - measurements.md
   - glossary.md
   - architecture.md
 
