@@ -2,7 +2,6 @@ import pytest
 
 import evalkit as ek
 from evalkit.core.text import dollars
-from evalkit.models.backends import batch
 
 from batch_api import BatchApi
 from helpers import cli, kinds, suite, write_suite
@@ -108,7 +107,7 @@ def test_a_batch_whose_confirmation_was_lost_is_found_by_its_tag(api):
 
 
 def test_a_wave_is_split_at_the_providers_limit(api, monkeypatch):
-    monkeypatch.setattr(batch, "MOST_LINES", 3)
+    monkeypatch.setattr("evalkit.models.backends.batch_order.MOST_LINES", 3)
     assert until_done(suite(models=MODELS)).scores["score"].count() == 8
     assert len(api.batches) == 6
 

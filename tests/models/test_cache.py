@@ -46,7 +46,8 @@ def test_the_key_holds_all_that_shapes_a_reply(server, monkeypatch):
     assert new_calls() == 2
     for model in ({"model": "n"}, {"base_url": other.url}, {"temperature": 0}, {"max_tokens": 9}, {"seed": 1}):
         assert new_calls(model) == 1, model
-    for prompt in ({"system": "s"}, {"tools": [{"name": "t"}]}, {"response_schema": {"type": "object"}}):
+    assert new_calls(system="s") == 2  # The judge is shown the prompt.
+    for prompt in ({"tools": [{"name": "t"}]}, {"response_schema": {"type": "object"}}):
         assert new_calls(**prompt) == 1, prompt
     assert new_calls(rubric="Be harsh") == 1
     assert server.requests[-1].model == "grader"

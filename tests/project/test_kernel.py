@@ -1,5 +1,6 @@
 """The product inside a real Jupyter kernel."""
 
+import shutil
 import threading
 
 import pytest
@@ -35,6 +36,7 @@ def test_two_runs_and_one_after_an_interrupt(server, kernel):
         assert "scored 20" in shown
         assert "10/10 cases, 0 errors, $" in shown
 
+    shutil.rmtree(".evalkit")  # Those runs stored their replies.
     server.requests.clear()
     answered, gate, lock = [], threading.Event(), threading.Lock()
 

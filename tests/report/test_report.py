@@ -45,7 +45,10 @@ def test_the_first_screen_reads_without_javascript(server, browser):
     path = shop(server).report("page.html", title="Friendlier tone", note="Hold this back.")
     with opened(path, browser=browser, java_script_enabled=False) as page:
         sentence = page.locator("#verdict").text_content()
-        assert sentence == "Hold v2: it is worse than v1 on quality (18 of 30 acceptable, down from 30)."
+        assert sentence == (
+            "Hold v2: it is worse than v1 on quality (18 of 30 acceptable, down from 30), "
+            "and it is worse on quality for topic=recipes."
+        )
         reasons = page.locator(".reasons").text_content()
         assert re.search(r"the mean is 2\.8 lower, and the true change likely lies from -4\.\d to -1\.\d", reasons)
         assert "Serving 1,000 answers costs" in reasons

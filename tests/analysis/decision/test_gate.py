@@ -274,7 +274,7 @@ def test_model_text_is_inert_in_the_comment_and_junit():
     assert "confirmed break" in cli("gate", "out", "--junit", "junit.xml", exits=1).stdout
     tests = ElementTree.parse("junit.xml").getroot()[0]
     assert (tests.get("tests"), tests.get("failures")) == ("3", "2")
-    assert r"\u001b[1m\u0000]]>\uffff" in tests[-1].find("failure").text
+    assert r"\u001b[1m\u0000]]>\uffff" in tests.findall("testcase")[-1].find("failure").text
 
 
 @pytest.mark.parametrize("text", ["x" * 200, "雪*" * 2000], ids=["short", "long"])
