@@ -320,8 +320,9 @@ def _numbers(text: str) -> Iterator[Found]:
             yield Found(*match.span(), checked)
     yield from _named_numbers(text, "card")
     yield from _named_numbers(text, "phone")
+    spaced = re.sub(r"\.(?!\w)", " ", text)  # The detector misses an address that a full stop follows.
     for pattern in ip_public.IPPublicDetector.denylist:
-        yield from (Found(*match.span(), "ip") for match in pattern.finditer(text) if len(match[0]) > len("1.2.3.10"))
+        yield from (Found(*match.span(), "ip") for match in pattern.finditer(spaced) if len(match[0]) > len("1.2.3.10"))
 
 
 def _named_numbers(text: str, kind: Kind) -> Iterator[Found]:

@@ -161,6 +161,11 @@ def test_a_named_secret_is_masked_where_it_is_repeated_and_the_command_says_what
     assert "Masked passwords and codes (3), identity and account numbers (1)." in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("kind", BY_FORM)
+def test_a_value_that_ends_a_sentence_is_masked(kind):
+    assert BY_FORM[kind] not in collected(f"It came from {BY_FORM[kind]}. Why?", {}, {})[0]
+
+
 def test_orders_dates_and_talk_of_passwords_stay():
     text = (
         "My password is not working, my PIN is blocked and the token is expired. The secret is patience. "
