@@ -2,18 +2,18 @@
 
 import re
 
-_THINKING_TAG = re.compile("</?(?:think|thinking|thought)>")
+_THINKING_TAG = re.compile(r"</?(?:think|thinking|thought)>|\[/?THINK\]")
 
 
 def without_thinking(text: str) -> str:
     """The answer alone, from a server that leaves a model's thinking in it.
 
-    The thinking is in <think>, <thinking> or <thought> tags at the start. Where the chat template has written the
-    opening tag, only the closing one comes. A tag that the answer merely mentions stays.
+    The thinking is in <think>, <thinking>, <thought> or [THINK] tags at the start. Where the chat template has written
+    the opening tag, only the closing one comes. A tag that the answer merely mentions stays.
     """
     answer_start, is_open = 0, False
     for tag in _THINKING_TAG.finditer(text):
-        if tag[0].startswith("</"):
+        if "/" in tag[0]:
             if not is_open and _is_mention(text[answer_start : tag.start()], text[tag.end() : tag.end() + 1]):
                 break
             answer_start, is_open = tag.end(), False

@@ -30,6 +30,7 @@ _SHARE_OF_ONE_CALL = 0.04  # Of the cap. A call that times out costs its whole r
 _HEADROOM = 1.5  # Over the most expensive reply seen.
 _BYTES_PER_TOKEN = 5
 _POLL_S = 0.1
+_TOPPING_UP = "topping-up:"  # With a run, the name of a note that is there while one of its calls waits for money.
 _FRAME_TOKENS = 16  # What a chat template adds beyond the request's own bytes.
 
 
@@ -203,12 +204,12 @@ class Budget:
         """Wait until a unit's worst case fits. Raises NotRun when it never will."""
         while True:
             amount, least = self._needs(rehearse, sample)
-            must_give_way = amount > 0 and self._topping_up  # Units that have started get the money first.
+            must_give_way = amount > 0 and self._a_call_is_waiting()  # Units that have started get the money first.
             if not must_give_way and self._take(amount):
                 break
             if self._units:
                 await self._wait_for_change()
-            elif self._daily_cap_was_hit and self._others.holders():
+            elif must_give_way or (self._daily_cap_was_hit and self._others.holders()):
                 await asyncio.sleep(_POLL_S)  # They will give back what they do not use.
             elif self._take(amount := least):
                 break
@@ -216,6 +217,15 @@ class Budget:
                 raise self._refuse(amount)
         self._units += 1
         return Hold(amount)
+
+    def _a_call_is_waiting(self) -> bool:
+        others = self._others.holders() if self._daily_cap is not None else []
+        return self._topping_up > 0 or any(self._cache.note(_TOPPING_UP + run) for run in others)
+
+    def _count_topping_up(self, calls: int) -> None:
+        self._topping_up += calls
+        if self._daily_cap is not None:
+            self._cache.set_note(_TOPPING_UP + self._cache.run, self._topping_up or None)
 
     def release(self, hold: Hold) -> None:
         self._units -= 1
@@ -227,21 +237,23 @@ class Budget:
     async def begin_call(self, hold: Hold, request: Request, limit: TokenLimit | None) -> Reserve:
         """Wait until the call's worst case fits. If no more money can come back, its limit shrinks to fit."""
         tokens = limit.wanted if limit else request.model.max_tokens or 0
-        had_to_wait = False
-        self._topping_up += 1
+        had_to_wait = was_quiet = False
         try:
             while not self._take((amount := self.worst(request, tokens)) - hold.left):
-                had_to_wait = True
-                if self._calls:
-                    await self._wait_for_change()
-                elif self._daily_cap_was_hit and self._others.are_calling():
-                    await asyncio.sleep(_POLL_S)
+                if not had_to_wait:
+                    had_to_wait = True
+                    self._count_topping_up(1)
+                is_quiet = not (self._calls or (self._daily_cap_was_hit and self._others.are_calling()))
+                if not (is_quiet and was_quiet):  # At one look, other units may only be between two calls.
+                    was_quiet = is_quiet
+                    await (self._wait_for_change() if self._calls else asyncio.sleep(_POLL_S))
                 elif limit and (affordable := self._affordable(hold, request)) >= limit.fewest:
                     tokens = min(affordable, tokens - 1)
                 else:
                     raise self._refuse(self.worst(request, limit.fewest) if limit else amount)
         finally:
-            self._topping_up -= 1
+            if had_to_wait:
+                self._count_topping_up(-1)
         hold.left = max(hold.left - amount, 0.0)
         self._count_in_flight(1, amount)
         return Reserve(amount, tokens if limit else None, had_to_wait)

@@ -5,7 +5,7 @@ import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import protect_header, scrub
@@ -71,9 +71,17 @@ def _is_trusted(model: Model, environment: Mapping[str, str]) -> bool:
     if f"{named}/".lower().startswith(f"{address.scheme}://{address.netloc}/".lower()):
         return True
     try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+        is_loopback = host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+    return is_loopback and not _goes_to_proxy(address)
+
+
+def _goes_to_proxy(address: SplitResult) -> bool:
+    """Unless NO_PROXY lists it, even a call to this machine does, and its key with it."""
+    from urllib.request import getproxies, proxy_bypass
+
+    return bool(getproxies().keys() & {address.scheme, "all"}) and not proxy_bypass(address.netloc)
 
 
 def read_credentials(model: Model, environment: Mapping[str, str]) -> Credentials:

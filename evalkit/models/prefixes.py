@@ -15,7 +15,7 @@ from evalkit.core.text import to_json
 from evalkit.core.transcript import Message
 from evalkit.models.model import Model
 from evalkit.models.providers import is_recent_gpt
-from evalkit.models.request import Reply, Request
+from evalkit.models.request import CallError, Reply, Request
 
 FEWEST_CACHED_TOKENS = 1024
 CLAUDE_MARK = {"cache_control": {"type": "ephemeral"}}
@@ -69,6 +69,12 @@ def with_mark(messages: list[Message], shared: int, mark: dict[str, Any]) -> lis
         if messages[place].get("role") != "assistant" and isinstance(last, dict) and last.get("type") == "text":
             return [*messages[:place], messages[place] | {"content": [*parts, mark | last]}, *messages[place + 1 :]]
     return messages
+
+
+def may_refuse_marks(error: CallError) -> bool:
+    """Servers word this in any way, and some crash. A reply to the same request without the marks will prove it."""
+    names_a_mark = "prompt_cache" in error.message or "cache_control" in error.message
+    return error.action != "resend" and (error.kind == "bad_request" or names_a_mark)
 
 
 class Prefixes:

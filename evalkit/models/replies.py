@@ -10,6 +10,7 @@ from evalkit.models.request import Reply, Request
 
 _MOST_TOKENS = 10**9
 _TOKENS_OF_NOTHING = 10  # An empty answer is billed for a few tokens too.
+_EXPLAIN_NO_TEXT = ("length", "content_filter", "malformed")  # Finish reasons.
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 # The finish reasons of Gemini and Claude for output that the model got wrong. It is the answer's fault.
 _MALFORMED = re.compile("malformed_|unexpected_tool_call|too_many_tool_calls|schema_enforcement_failed", re.IGNORECASE)
@@ -28,11 +29,11 @@ def flaw(reply: Reply) -> str | None:
     calls = reply.tool_calls
     if calls is not None and not (isinstance(calls, list) and all(map(_is_tool_call, calls))):
         return f"its tool_calls are {shorten(to_json(calls), 100)}"
-    if reply.text or calls or reply.refusal or reply.finish_reason != "stop":
+    if reply.text.strip() or calls or reply.refusal or reply.finish_reason in _EXPLAIN_NO_TEXT:
         return None
     if field := next(filter(reply.other_fields.get, _REASONING_FIELDS), None):
         return f"it has no content, and all its text is under {field}. Check the server's reasoning parser"
-    if reply.visible_tokens > _TOKENS_OF_NOTHING:
+    if reply.visible_tokens > _TOKENS_OF_NOTHING + len(reply.text):
         return f"it has no content, though {reply.visible_tokens:,} tokens of output were billed"
     return None
 

@@ -8,8 +8,9 @@ from evalkit.models.request import CallError, Reply
 FEWEST_TOKENS = 16  # The Responses API takes no lower limit.
 _GROWTH = 4
 _NAMES_THE_LIMIT = re.compile("max_?(completion_|output_?|new_)?tokens")
-_TOO_LOW = re.compile("could not finish|must be greater than|minimum|at least")
-_TOO_HIGH = re.compile(r"too (large|high|big)|at most|less than|exceed|greater than|maximum|range|\d+ > \d+|<=")
+_TOO_LOW = re.compile("could not finish|must be greater than (?!or equal)")
+_TOO_HIGH = re.compile(r"too (large|high|big)|at most|less than|exceed|greater than|maximum|range|between|> \d|<=")
+_OUT_OF_TOKENS = re.compile("length|max.*tokens|malformed", re.IGNORECASE)  # Finish reasons, as servers spell them.
 
 
 @dataclass
@@ -41,7 +42,9 @@ class TokenLimit:
 
 def was_cut(reply: Reply) -> bool:
     """Whether the budget's limit ended the reply. One that ended far short of it met a limit of the server's own."""
-    if reply.limit is None or reply.finish_reason not in ("length", "malformed"):
+    if reply.limit is None:
         return False
+    if reply.usage and reply.usage.output == reply.limit:  # Some servers then say `stop` or `tool_calls`, or nothing.
+        return True
     most_tokens = reply.usage.output if reply.usage else len(reply.text.encode()) or reply.limit
-    return most_tokens >= reply.limit / 2
+    return most_tokens >= reply.limit / 2 and bool(_OUT_OF_TOKENS.search(str(reply.finish_reason)))

@@ -110,6 +110,15 @@ def test_the_usual_key_goes_to_the_address_of_the_environment(proxied, monkeypat
     assert proxied[0]["authorization"] == "Bearer fake-key-5150"
 
 
+def test_the_usual_key_does_not_go_to_loopback_by_way_of_a_proxy(server, proxied, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    answer(base_url=server.url)
+    assert len(proxied) == 1 and "5150" not in str(proxied)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    answer(base_url=server.url)
+    assert server.requests[0].headers["authorization"] == "Bearer fake-key-5150"
+
+
 def test_a_proxy_never_sees_the_key_of_an_encrypted_call(proxied):
     answer(base_url="https://other.invalid/v1", api_key_env="OPENAI_API_KEY", retries=0)
     assert [headers["host"] for headers in proxied] == ["other.invalid"]

@@ -1,5 +1,6 @@
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,7 +12,7 @@ from batch_api import BatchApi
 from billing import HeavyTail
 from helpers import command, kinds, suite, write_suite
 from protocols import PROVIDERS, Turn, speak
-from server import PRICE, default, error
+from server import PRICE, completion, default, error, tokens, verdict
 
 UNLIMITED = {name: {"model": name, "price": PRICE} for name in ("bot", "grader")}
 BOT = {"model": "unlimited", "price": PRICE}
@@ -44,8 +45,41 @@ def test_a_reply_that_the_budget_cannot_pay_for_is_neither_scored_nor_cached(ser
     assert "max_tokens" not in server.requests[-1].body
 
 
-def test_a_limit_above_the_models_own_is_left_out(server):
-    refusal = error(400, "max_tokens is too large: 4096. This model supports at most 2048 completion tokens")
+@pytest.mark.parametrize(("ending", "written"), [("MAX_TOKENS", 4000), ("stop", 4096)])
+def test_a_cut_is_seen_whatever_the_server_calls_it(server, ending, written):
+    replies = iter([completion("cut", ending, tokens(9, written)), "whole"])
+    server.respond = lambda call: next(replies)
+    assert answers(options={"budget_usd": 1}, **BOT).outputs["output"][0] == "whole"
+
+
+def test_a_gateways_timeout_counts_against_the_cap(server):
+    server.respond = lambda call: error(504)
+    run = answers(options={"budget_usd": 0.01}, **BOT, max_tokens=1000)
+    assert (run.status, len(server.requests)) == ("partial", 1)
+
+
+def test_a_call_waits_for_the_money_that_another_unit_is_about_to_give_back(server):
+    def respond(call):
+        """The first unit runs alone. Of the next two, one is cut, and needs what the other holds."""
+        first, second = [*server.to("bot"), None][:2]
+        if call is second:
+            return completion("cut", "length", tokens(9, call.body["max_tokens"]))
+        if call.model == "grader":
+            return completion(verdict(9), usage=tokens(9, 1))
+        time.sleep(0.1)
+        return completion("whole", usage=tokens(9, 400 if call is first else 1))
+
+    server.respond = respond
+    models = UNLIMITED | {"grader": {"model": "grader", "price": PRICE | {"output": 0.1}, "max_tokens": 10}}
+    run = suite(3, models=models, variants={"v": {"model": "bot"}}).run(budget_usd=0.05)
+    assert run.status == "complete"
+
+
+@pytest.mark.parametrize(
+    "words", ["is too large: 4096", "must be between 1 and 2048", "is at least 1 and at most 2048"]
+)
+def test_a_limit_above_the_models_own_is_left_out(server, words):
+    refusal = error(400, f"max_tokens {words}")
     server.respond = lambda call: refusal if "max_tokens" in call.body else "fine"
     assert answers(options={"budget_usd": 1}, **BOT).status == "complete"
 

@@ -50,12 +50,20 @@ def test_an_alias_is_marked_once_its_bill_shows_writes(server):
     assert provider.writes == 2
 
 
-@pytest.mark.parametrize("words", ["Unknown parameter: 'prompt_cache_options'", "Invalid JSON: expected a string"])
-def test_a_server_that_refuses_the_marks_keeps_working_and_they_are_no_part_of_the_key(server, words):
-    server.respond = lambda call: error(400, words) if "prompt_cache_options" in call.body else "fine"
-    assert run("gpt-6-luna").status == "complete"
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "Unsupported parameter: 'prompt_cache_options'. Supported: temperature, top_p"),
+        error(400, "Invalid JSON: expected a string"),
+        error(500, "create() got an unexpected keyword argument 'prompt_cache_options'"),
+    ],
+)
+def test_a_server_that_refuses_the_marks_keeps_working_and_they_are_no_part_of_the_key(server, refusal):
+    model = {"model": "gpt-6-luna", "temperature": 0}
+    server.respond = lambda call: refusal if "prompt_cache_options" in call.body else "fine"
+    assert run(model).status == "complete"
     assert [isinstance(call.system, str) for call in server.requests] == [False] + [True] * 6
-    assert run("gpt-6-luna").calls["from_cache"].all()
+    assert run(model).calls["from_cache"].all()
 
 
 @pytest.mark.parametrize(

@@ -208,3 +208,11 @@ def test_the_estimate_counts_second_asks(server):
     server.respond = lambda call: "Hm." if call.block("answer") and "earlier reply" not in call.user else default(call)
     suite(10).run(cache=False)
     assert suite(10).estimate(cache=False).calls == len(server.requests) == 60
+
+
+def test_the_history_shows_what_a_run_spent_beside_calls_of_unknown_cost(server):
+    server.respond = lambda call: Raw(0) if call is server.requests[0] else default(call)
+    suite(2).run()
+    past = ek.history()
+    assert past.runs["billed_usd"].sum(skipna=False) == pytest.approx(server.billed)
+    assert f"Paid in all: at least {dollars(server.billed)}" in repr(past)

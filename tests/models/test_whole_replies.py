@@ -43,8 +43,16 @@ def test_commentary_is_not_the_answer(server):
     assert answers(**speak(server, "openai-responses", lambda call: raw)).outputs["output"].tolist() == ["42"]
 
 
-def test_an_answer_that_is_filed_under_reasoning_is_no_zero(server):
-    server.respond = lambda call: completion(None, reasoning_content="Oslo")
+@pytest.mark.parametrize("first", [completion(None, "tool_calls", tokens(9, 50)), "[THINK]Bergen?[/THINK]Oslo"])
+def test_a_lost_tool_call_or_mistrals_thinking_is_not_the_answer(server, first):
+    replies = iter([first, "Oslo"])
+    server.respond = lambda call: next(replies)
+    assert answers().outputs["output"].tolist() == ["Oslo"]
+
+
+@pytest.mark.parametrize("content", [None, "\n\n"])
+def test_an_answer_that_is_filed_under_reasoning_is_no_zero(server, content):
+    server.respond = lambda call: completion(content, reasoning_content="Oslo")
     [score] = answers().scores.to_dict("records")
     assert score["status"] == "error"
     assert "under reasoning_content" in score["error"]

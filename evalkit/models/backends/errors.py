@@ -12,6 +12,7 @@ from evalkit.models.traffic.rate_limits import DURATION, retry_after, seconds
 
 _NEVER_A_BLOCK = (401, 402, 404, 408, 429)
 _UNAVAILABLE = (503, 529)
+_GATEWAY_TIMEOUTS = (504, 524)  # The model behind the gateway finishes the reply, and bills it.
 _ENDPOINT_IN_ADDRESS = re.compile(r"(/chat/completions|/responses|/messages|/embeddings)/?(\?|$)")
 
 # These are matched in an error's codes and message, in lower case. A message may quote a prompt or list the names of
@@ -95,7 +96,7 @@ def _read_error(fault: HttpError, model: Model) -> CallError:
     if status == 429:
         return CallError("rate_limit", message, "slow_down", wait)
     if status in (200, 408, 409, 499) or status >= 500:
-        return CallError("api_error", message, "retry", wait)
+        return CallError("api_error", message, "retry", wait, maybe_billed=status in _GATEWAY_TIMEOUTS)
     if status == 403:
         return CallError("forbidden", message, "doubt")
     if status < 400:

@@ -15,7 +15,7 @@ from evalkit.models.backends.live import Live
 from evalkit.models.budget import Budget, Hold, Reserve
 from evalkit.models.ledger import Caller, Ledger
 from evalkit.models.model import Model
-from evalkit.models.prefixes import Prefixes
+from evalkit.models.prefixes import Prefixes, may_refuse_marks
 from evalkit.models.request import CallError, Reply, Request
 from evalkit.models.token_limit import TokenLimit, was_cut
 from evalkit.models.traffic.health import Attempts, Health
@@ -119,8 +119,8 @@ class Sender:
                 self._ledger.record_error(call.caller, sent, error, call.attempt)
                 if call.limit and sent.limit and call.limit.adapt(sent.limit, error):
                     continue
-                if sent.shared is not None and error.kind == "bad_request" and error.action == "doubt":
-                    call.marks_were_refused = True  # Servers word this in any way. A reply without them will prove it.
+                if sent.shared is not None and may_refuse_marks(error):
+                    call.marks_were_refused = True
                     continue
                 await self._recover(call, sent, error, health)
                 logger.info("%s from %s; trying again (%d)", error.kind, request.model.model, call.attempt)

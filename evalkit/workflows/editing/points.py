@@ -79,11 +79,13 @@ def read_points(run: PastRun, scorer: str) -> list[Point]:
     # What a search paid for its candidates is booked to the edit that it worked on.
     searched = run.info.proposal or run.info.blame
     calls.loc[~calls["variant"].isin(variants), "variant"] = searched.variant if searched else variants[-1]
+    # A call that was cut off has no known cost, which must not hide what the others cost.
+    billed = calls[calls["billed_usd"].notna() | calls["error"].isna()]
     points = []
     for variant, scores in zip(variants, _means(run, scorer, variants), strict=True):
         costs, answers = _amounts(serving, variant, "cost_usd"), answered.count(variant)
         serving_usd = float(costs.sum()) / answers if answers and len(costs) else math.nan
-        billed_usd = float(_amounts(calls, variant, "billed_usd").sum())
+        billed_usd = float(_amounts(billed, variant, "billed_usd").sum())
         from_cache = bool(len(costs) and _amounts(serving, variant, "from_cache").all())
         points.append(Point(run, variant, _identity(run, variant), scores, serving_usd, billed_usd, from_cache))
     return points

@@ -40,8 +40,8 @@ def _measures(judge: int, mean: Interval, baseline: str | None, difference: Inte
 class Versions:
     def __init__(self, timeline: Timeline, notices: list[str], unscored: list[PastRun]) -> None:
         """`unscored` are the suite's runs that the timeline leaves out. They were paid for all the same."""
-        self.bills = [point.billed_usd for point in timeline.points]
-        self.bills += [run.table("calls", ["billed_usd"])["billed_usd"].to_numpy().sum() for run in unscored]
+        paid_runs = dict.fromkeys([*(point.run for point in timeline.points), *unscored])
+        self.bills = np.concatenate([run.table("calls", ["billed_usd"])["billed_usd"].to_numpy() for run in paid_runs])
         self.timeline = timeline
         self.scorer, self.scales = timeline.scorer, timeline.scales
         self.names = list(timeline.versions)
