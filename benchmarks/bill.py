@@ -38,12 +38,14 @@ def prefix(server):
         variants={name: {"model": "gpt-6-luna", "system": prompt} for name, prompt in prompts.items()},
         scorers={"quality": {"type": "judge", "model": "gpt-6.2-sol"}},
     )
-    first = suite.estimate().cost_usd
+    first = suite.estimate()
     server.respond = provider = PromptCache()
     suite.run()
     later = suite.estimate(cache=False).cost_usd
     print(f"billed ${provider.billed:.4f}; the same calls with no marks ${provider.unmarked:.4f}")
-    print(f"estimated ${first:.4f} with guessed reply lengths, and ${later:.4f} with observed ones")
+    short, long = first.cost_range_usd
+    print(f"estimated ${first.cost_usd:.4f} (${short:.4f} to ${long:.4f}) with guessed reply lengths")
+    print(f"estimated ${later:.4f} with observed ones")
 
 
 def trial(server, seed, cap, hanging):

@@ -1,13 +1,13 @@
 """What a run would still have to pay. No model is called, and nothing goes over the network."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalkit.analysis.decision.rules import covered_scores, critical_ids
 from evalkit.core.errors import EvalkitError
-from evalkit.core.text import dollars, plural
+from evalkit.core.text import dollars, plural, to_text
 from evalkit.data import storage
 from evalkit.models import Forecast, Model, Request, Usage, prices
 from evalkit.models.cache import Cache
@@ -26,6 +26,9 @@ _CHARACTERS_PER_TOKEN = 4
 _GUESSED_OUTPUT = {"generate": 250, "correct": 250, "judge": 80, "simulate": 40}  # Tokens, until a run has shown them.
 _GUESSED_OTHER = 200
 _GUESSED_BETWEEN_STEPS = 100  # The tokens of a tool's result or a user's message.
+_SHORT_REPLY, _LONG_REPLY = 10, 1000  # Tokens. The range of a guessed cost runs from the one to the other.
+_AROUND_EXPECTED = 40  # The tokens that an answer is guessed to have beyond its case's `expected`.
+_JOBS_TO_VARY = 8
 _CASES_TO_PRICE = 20  # Enough to tell what rechecking a typical case costs.
 Lengths = dict[str, dict[str, int]]  # Sums over the calls of each role, as the ledger keeps them.
 
@@ -69,6 +72,7 @@ class Estimate:
 
     The gate's `rechecks` come on top. That is None where the suite has no gate, or they would call no model.
     `saved_usd` is what the providers' prompt caches are expected to save. `cost_usd` already allows for it.
+    `cost_range_usd` is None unless reply lengths are guessed. It is then the cost with short and with long replies.
     `range` is None unless the number of calls depends on the replies, as in conversations and in coverage's search.
     `unforeseen` names the user's scorers and variants that take `ask`. Their calls are left out, so `cost_usd` is None.
     """
@@ -80,7 +84,9 @@ class Estimate:
     _unpriced: list[str] = field(default_factory=list)
     _keys: set[str] = field(default_factory=set)
     _prefixes: Counter[int] = field(default_factory=Counter)
+    _guessed_jobs: list[Job[Any]] = field(default_factory=list)
     saved_usd: float = 0.0
+    cost_range_usd: tuple[float, float] | None = None
     rechecks: RecheckRange | None = None
     range: Range | None = None
     unforeseen: list[str] = field(default_factory=list)
@@ -111,6 +117,7 @@ class Estimate:
         return {
             "calls": self.calls,
             "cost_usd": self.cost_usd,
+            "cost_range_usd": self.cost_range_usd and list(self.cost_range_usd),
             **totals,
             **rest,
             "stages": self._stages,
@@ -141,6 +148,9 @@ class Estimate:
             lines.append(f"  That is after {dollars(self.saved_usd)} saved by the provider's cache of the prompts.")
         if not self.observed and self.cost_usd != 0:
             lines.append("  Reply lengths are guessed. Later estimates use those of the last run.")
+        if self.cost_range_usd:
+            short, long = map(dollars, self.cost_range_usd)
+            lines.append(f"  It is about {short} if all replies are a few words, and {long} if they are long.")
         return "\n".join(lines)
 
 
@@ -161,7 +171,11 @@ def keep_lengths(plan: Plan, cache: Cache, lengths: Lengths) -> None:
 
 
 class _Guesser:
-    def __init__(self, lengths: Lengths) -> None:
+    """`tokens` replaces the guess at the length of every reply that no run has shown."""
+
+    def __init__(self, lengths: Lengths, tokens: int | None = None) -> None:
+        self.answer_tokens: int | None = None  # What the case at hand suggests.
+        self._tokens = tokens
         self._seen: dict[str, Counter[str]] = defaultdict(Counter)
         for role, sums in lengths.items():
             self._seen[role].update(sums)
@@ -171,11 +185,18 @@ class _Guesser:
         return self._seen[call.role] or self._seen[call.role.rpartition("|")[0]]
 
     def _received(self, call: Planned, seen: Counter[str]) -> int:
-        guess = _GUESSED_OUTPUT.get(call.stage, _GUESSED_OTHER) if call.request.task == "chat" else 0
-        if call.request.schema is LIST_OF_VERDICTS:
-            guess = _GUESSED_OTHER
-        tokens = round(seen["output"] / seen["calls"]) if seen else guess
+        tokens = round(seen["output"] / seen["calls"]) if seen else self._guess(call)
         return min(tokens, call.request.model.max_tokens or tokens)
+
+    def _guess(self, call: Planned) -> int:
+        if call.request.task != "chat":
+            return 0
+        usual = _GUESSED_OUTPUT.get(call.stage, _GUESSED_OTHER)
+        if call.request.schema is LIST_OF_VERDICTS:
+            usual = _GUESSED_OTHER
+        elif call.stage == "generate" and self.answer_tokens:
+            usual = self.answer_tokens
+        return self._tokens or usual
 
     def usage(self, call: Planned) -> Usage:
         size, seen = call.request.size, self.seen(call)
@@ -238,7 +259,22 @@ def _recheck_range(plan: Plan, cache: Cache) -> RecheckRange | None:
 
 
 def _estimate_units(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
-    return estimate_jobs([unit_job(plan, unit) for unit in units], cache, known_lengths(plan, cache))
+    jobs, lengths = [unit_job(plan, unit) for unit in units], known_lengths(plan, cache)
+    answer_tokens = {
+        unit.case["case_id"]: len(to_text(unit.case["expected"])) // _CHARACTERS_PER_TOKEN + _AROUND_EXPECTED
+        for unit in units
+        if unit.case.get("expected")
+    }
+    expected = _rehearsed(jobs, cache, _Guesser(lengths), answer_tokens)
+    if (cost := expected.cost_usd) and (guessed := expected._guessed_jobs):
+        # A few jobs are priced again with other lengths, and the difference is scaled up.
+        few = guessed[:: max(len(guessed) // _JOBS_TO_VARY, 1)]
+        usual, short, long = (
+            _rehearsed(few, cache, _Guesser(lengths, tokens), answer_tokens)._priced_usd * len(guessed) / len(few)
+            for tokens in (None, _SHORT_REPLY, _LONG_REPLY)
+        )
+        expected.cost_range_usd = (max(cost + short - usual, 0), cost + max(long - usual, 0))
+    return expected
 
 
 class _Expected(NamedTuple):
@@ -275,13 +311,18 @@ def _with_prompt_cache(call: _Expected, uses: Counter[int], warm: set[int]) -> _
 
 
 def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, lengths: Lengths) -> Estimate:
-    guesser = _Guesser(lengths)
+    return _rehearsed(jobs, cache, _Guesser(lengths), {})
+
+
+def _rehearsed(jobs: Sequence[Job[Any]], cache: Cache, guesser: _Guesser, answer_tokens: Mapping[str, int]) -> Estimate:
     unpaid: list[_Expected] = []
     counted: set[str] = set()
     unforeseen: set[str] = set()
     examples: dict[Any, Request] = {}
-    cached, observed = 0, True
+    guessed: dict[Job[Any], None] = {}  # In order, and each once.
+    cached = 0
     for job in jobs:
+        guesser.answer_tokens = answer_tokens.get(job.case_id)
         dry_run = Forecast(cache, guesser.length, job.sample, unforeseen=unforeseen)
         job.rehearse(dry_run)
         cached += len(dry_run.cached)
@@ -290,11 +331,12 @@ def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, lengths: Lengths) -> E
                 continue
             counted.add(planned.key)
             examples.setdefault(id(planned.request.model), planned.request)
-            observed = observed and (bool(guesser.seen(planned)) or planned.likely < 1)
+            if not guesser.seen(planned) and planned.likely >= 1:
+                guessed[job] = None
             unpaid.append(_expected(planned, guesser))
-    expected = _priced(unpaid, Estimate([], cached, observed, list(examples.values()), unforeseen=sorted(unforeseen)))
-    expected._keys = counted
-    return expected
+    expected = Estimate([], cached, not guessed, list(examples.values()), unforeseen=sorted(unforeseen))
+    expected._keys, expected._guessed_jobs = counted, list(guessed)
+    return _priced(unpaid, expected)
 
 
 def _priced(unpaid: list[_Expected], expected: Estimate) -> Estimate:

@@ -36,7 +36,7 @@ def ending(plan: Plan, units: list[Unit], session: Session, scores: int, missing
     count = f"{missing:,} of {plural(scores, 'score')} {'is' if missing == 1 else 'are'} missing"
     if is_retired:
         return Ending("incomplete", f"{count}. The baseline's model is retired, so only its cached answers count")
-    return Ending("incomplete", f"{count}. The same command asks again for only what failed")
+    return Ending("incomplete", f"{count}. With the cache on, the same command asks again for only what failed")
 
 
 def _baseline_is_retired(plan: Plan, units: list[Unit], session: Session) -> bool:

@@ -91,6 +91,24 @@ def test_the_estimate_is_free_skips_the_cache_and_learns_lengths(server):
     assert (tried.estimate().calls, tried.estimate().cost_usd) == (0, 0)
 
 
+@pytest.mark.parametrize("written", [40, 900])
+def test_a_first_estimate_gives_a_range_that_holds_the_bill(server, written):
+    server.respond = lambda call: verdict(9) if call.model == "grader" else call.system + call.user + "abc " * written
+    tried = suite(2, models={name: {"model": name, "price": PRICE} for name in ("bot", "grader")})
+    first = tried.estimate()
+    tried.run()
+    assert first.cost_range_usd[0] < server.billed < first.cost_range_usd[1]
+    assert dollars(first.cost_range_usd[1]) in repr(first)
+    assert tried.estimate(cache=False).cost_range_usd is None
+
+
+def test_a_first_estimate_goes_by_the_length_of_the_expected_answers():
+    cases = [{"input": "One?", "expected": "Oslo"}, {"input": "Two?", "expected": "word " * 800}]
+    variants = {"v": {"model": {"model": "unlimited", "price": PRICE}}}
+    stages = suite(cases=cases, variants=variants).estimate().stages
+    assert 1000 < stages["output_tokens"][0] < 1200
+
+
 def test_an_unpriced_model_has_no_estimate_and_no_budget(server):
     tried = suite(models={"bot": "house-9b", "grader": {"model": "grader", "price": PRICE}})
     assert tried.estimate().cost_usd is None
