@@ -52,6 +52,12 @@ class Instruction(NamedTuple):
         """The wording that the variant's answers are judged by."""
         return next(sentence.text for sentence in reversed(self) if sentence)
 
+    @property
+    def whole_text(self) -> str:
+        """With the start of the sentence that a list's item only completes, as in "You must never: promise a date"."""
+        heading = next(sentence.heading for sentence in reversed(self) if sentence)
+        return f"{heading} {self.text}" if heading.endswith(":") and self.text[:1].islower() else self.text
+
 
 class Edit(NamedTuple):
     """The baseline's prompt, and a variant's."""
@@ -79,13 +85,21 @@ NO_PROMPT = Edit(PromptText(), PromptText())
 @functools.lru_cache(maxsize=512)
 def sentences_of(prompt: PromptText) -> tuple[Sentence, ...]:
     found, heading = [], ""
+    lead_in, last_item = "", 0  # A line that ends in a colon heads the list below it, as far as its last item.
     in_blocks = {field: _in_blocks(template) for field, template in prompt._asdict().items()}
     for line in prompt.lines():
         text = _BULLET.sub("", " ".join(line.text.split()))
         varies = "{{" in text or any(line.start in span for span in in_blocks[line.field])
         places_cells = "{{" in text and bool(_ONLY_CELLS.fullmatch(_VARIABLE.sub("", text)))
-        found.append(Sentence(text, heading, not (line.is_heading or places_cells), line if varies else None))
-        if line.is_heading:
+        if _BULLET.match(line.text):
+            last_item = line.number
+        elif line.is_heading or 0 < last_item != line.number:
+            lead_in = ""
+        is_instruction = not (line.is_heading or places_cells)
+        found.append(Sentence(text, lead_in or heading, is_instruction, line if varies else None))
+        if text.endswith((":", "：")) and last_item != line.number:
+            lead_in, last_item = "" if varies else text, 0
+        elif line.is_heading:
             heading = "" if varies or text.startswith("</") else text
     return tuple(found)
 

@@ -8,14 +8,20 @@ from typing import Any, NamedTuple
 
 from evalkit.core.transcript import steps_of
 
-_TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}")
-_END = re.compile(r"(?i)(?<!\be\.g)(?<!\bi\.e)(?<!\bvs)(?<!\betc)[.!?।؟][\"'”’)*]*\s+|[。！？]+[」』”]*\s*")
+_END = re.compile(r"[.!?।؟][\"'”’)*]*\s+|[。！？]+[」』”]*\s*")
+# A template's tag, or an abbreviation that ends no sentence, such as "e.g.", "z. B." or the "U.S." of "U.S. routes".
+_UNCUT = re.compile(
+    r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}|\b(?:[A-Za-z]\.){2,}(?= [^A-Z])|\b[a-z]\. [A-Za-z]\."
+    r"|\b(?i:e\.g|i\.e|vs|etc|approx|incl|bzw|ggf)\.|\b(?:Mrs?|Ms|Dr|Nr)\."
+)
 _NUMBERED = re.compile(r"\s*(?:\d+|[A-Za-z])\.\s+")
 # These tags stay where they are, so that the template still works whatever is removed between them.
 FIXED_TAG = re.compile(r"(?s)\{%.*?%\}|\{#.*?#\}|\{\{[^{}\n]*\n.*?\}\}")
 # Such as "## Tone", "<rules>", "**Tone**", "[Role and Purpose]", "=== Tone ===" or "Policy:".
+# Four or more words in bold are a rule, unless a colon follows.
 _HEADING = re.compile(
-    r"#+ .*|</?[\w -]+>|\*\*[^*.!。！]+\*\*:?|[\[【][^\].]+[\]】]:?|[=-]{2,}.*[=-]{2,}|\S+( \S+){0,2}[:：]"
+    r"#+ .*|</?[\w -]+>|[\[【][^\].]+[\]】]:?|[=-]{2,}.*[=-]{2,}|\S+( \S+){0,2}[:：]"
+    r"|\*\*(?!(?:\S+ ){3}.*[^:]\*\*$)[^*.!。！]+\*\*:?"
 )
 # One line of a prompt; or several, where a sentence is wrapped over them.
 LINE = re.compile(r"(?m)^(?:(?:.{40,}[\w,;]\n(?=[a-z]))+.*[.!?]$|.*)")
@@ -23,7 +29,7 @@ LINE = re.compile(r"(?m)^(?:(?:.{40,}[\w,;]\n(?=[a-z]))+.*[.!?]$|.*)")
 
 def sentences(line: str) -> list[str]:
     """Each with the space that follows it. A template's tag is never cut."""
-    masked = _TAG.sub(lambda tag: "x" * len(tag[0]), line)
+    masked = _UNCUT.sub(lambda found: "x" * len(found[0]), line)
     start = numbered.end() if (numbered := _NUMBERED.match(line)) else 0
     cuts = [0, *(end.end() for end in _END.finditer(masked, start)), len(line)]
     return [line[a:b] for a, b in pairwise(cuts) if line[a:b].strip()]

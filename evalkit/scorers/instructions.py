@@ -61,6 +61,7 @@ class Instructions(BuiltInScorer):
     kind: ClassVar[str] = "instructions"
     model: ModelRef
     instructions: list[str] | str | Path | None = None
+    pass_at: float | None = 1.0  # An answer that breaks an instruction is not acceptable.
     _is_recheck: bool = PrivateAttr(default=False)
 
     def bind(self, scope: Scope) -> Self:
@@ -179,14 +180,17 @@ class Instructions(BuiltInScorer):
         if not verdicts and not before:
             return None
         gated = {each.text for each in edited if each.before and each.after}
-        followed = [verdict.followed for text, verdict in verdicts.items() if text in gated]
-        if isinstance(of_baseline, dict):  # Removing an instruction is no loss and no gain, so the baseline's stands.
-            removed = {each.text for each in edited if each.status == "removed"}
-            followed += [verdict.followed for text, verdict in of_baseline.items() if text in removed]
+        followed = {text: verdict.followed for text, verdict in verdicts.items() if text in gated}
+        for each in edited:
+            was = of_baseline.get(each.old_text) if isinstance(of_baseline, dict) else None
+            now = old.get(each.old_text)
+            is_only_relaxed = each.status == "changed" and was and now and not (was.followed or now.followed)
+            if was and (each.status == "removed" or is_only_relaxed):  # Asking for less is no gain and no loss.
+                followed[each.text] = was.followed
         broken = [f'Not followed: "{text}" {each.reason}' for text, each in verdicts.items() if not each.followed]
         reason = "\n".join(broken) or f"It follows every instruction that applies ({len(verdicts)})."
         detail = {"instructions": _stored(verdicts)} | ({"baseline": _stored(before)} if before else {})
-        return Score(fmean(followed or [True]), reason, detail)
+        return Score(fmean(followed.values() or [True]), reason, detail)
 
 
 def _unique(listed: list[_Listed]) -> list[_Listed]:

@@ -318,3 +318,33 @@ def test_a_function_is_held_to_the_baselines_prompt(server):
 def test_the_notebook_shows_the_scorecard(server):
     airline(server)
     assert "7 of 12" in edit(f"{PROMPT}\n{SHORT}", gate=False).run()._repr_html_()
+
+
+def test_relaxing_an_instruction_is_no_gain(server):
+    def respond(call):
+        return followed({n: "200" in rule for n, rule in call.instructions.items()}) if call.instructions else "long"
+
+    server.respond = respond
+    run = edit("Use at most 200 words.", old="Use at most 20 words.", count=8).run()
+    assert (run.decision.advice, card(run)["v2", "Use at most 200 words."]) == ("no_harm_found", ("changed", 8, 8))
+
+
+def test_a_broken_instruction_is_not_acceptable_and_fails_a_critical_case_only_where_a_rule_asks(server):
+    server.respond = lambda call: "BAD" if call.model == "bot" else default(call)
+    scorers = FOLLOWS | {"brief": {"type": "length", "max": 99}}
+    run = edit(PROMPT, count=6, scorers=scorers, gate={"critical": ["c0"]}).run()
+    assert (run.exit_code, "0 of 6 cases are acceptable" in run.decision.reasons[0]) == (0, True)
+    assert edit(PROMPT, count=6, scorers=scorers, gate={"critical": ["c0"], "scorer": "follows"}).run().exit_code == 1
+
+
+def test_abbreviations_bold_rules_and_lists_are_read_as_a_person_reads_them(server):
+    rules = ["Serve U.S. routes, z. B. for approx. 9 days.", "**Never ask for a card number**"]
+    old = "\n".join(
+        ["You must never:", "- promise a date", "**Tone and style**", *rules, "If asked why, then:", "- Say so."]
+    )
+    server.respond = lambda call: "BAD" if call.model == "bot" and "- Smile." in call.system else default(call)
+    run = edit(f"{old}\n- Smile.\nSign off.", old=old, count=6).run()
+    assert run.instructions.query("variant == 'v2'")["instruction"].tolist()[1:3] == rules
+    assert "no longer follows 'You must never: promise a date'" in run.decision.sentence
+    added = next(call.user for call in server.to("grader") if "Smile." in call.instructions.values())
+    assert "If asked why, then:\n6. Smile.\n\n**Tone and style**\n7. Sign off." in added

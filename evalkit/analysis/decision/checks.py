@@ -192,8 +192,9 @@ class ScoreChecks:
             if case.suspect.rule == "critical" or case.before or not math.isnan(case.suspect.before)
         ]
         self.rechecked += rechecked
-        if self._gated.can_break(scorer) and len(self._paired.differences(scorer, variant)):
-            yield self._breaks(scorer, variant, [case for case in rechecked if case.suspect.rule == "break"])
+        breaks = [case for case in rechecked if case.suspect.rule == "break"]
+        if breaks or (self._gated.can_break(scorer) and len(self._paired.differences(scorer, variant))):
+            yield self._breaks(scorer, variant, breaks)
         if len(self._gated.critical(scorer, variant)):
             yield self._critical(scorer, variant, [case for case in rechecked if case.suspect.rule == "critical"])
 

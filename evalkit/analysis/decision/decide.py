@@ -27,7 +27,9 @@ RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     new_facts,
     serving_checks,
     soundness.cut_off_answers,
+    soundness.dodged_criteria,
     soundness.unfit_judges,
+    soundness.flat_headline,
     soundness.longer_answers,
 ]
 _DECISIONS: WeakKeyDictionary[Paired, Decision] = WeakKeyDictionary()
@@ -171,6 +173,7 @@ def _changes(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> Iterat
         can_break = gated.can_break(scorer)
         is_grounded = scorer in hallucinations.grounded(paired.data)
         not_cleared = differences.drop(score_checks.cleared(scorer, variant), errors="ignore")
+        broke = int(fell_far(not_cleared, scale).sum()) if can_break else 0
         yield Change(
             scorer=scorer,
             scale=scale,
@@ -184,10 +187,20 @@ def _changes(gated: GatedRun, score_checks: ScoreChecks, variant: str) -> Iterat
             acceptable_after=int(acceptable["after"].sum()),
             fell=int((differences < 0).sum()),
             rose=int((differences > 0).sum()),
-            broke=int(fell_far(not_cleared, scale).sum()) if can_break else 0,
+            broke=broke,
             fixed=int(fell_far(-differences, scale).sum()) if can_break else 0,
+            may_flip=broke > 0 and _may_flip(paired, scorer, variant),
             silence=silence.both_rates(paired.data, scorer, paired.baseline, variant) if is_grounded else "",
         )
+
+
+def _may_flip(paired: Paired, scorer: str, variant: str) -> bool:
+    """A score of pass or fail flips by chance, unless the run has repeats and they all agree."""
+    scores = paired.data["scores"]
+    scores = scores[(scores["scorer"] == scorer) & scores["variant"].isin([paired.baseline, variant])]
+    if scores["score"].nunique() > 2:
+        return False
+    return bool(scores["repeat"].nunique() == 1 or scores.groupby(["case_id", "variant"])["score"].nunique().max() > 1)
 
 
 def _metric_changes(gated: GatedRun, variant: str) -> Iterator[Change]:

@@ -129,7 +129,7 @@ def instruction_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
 
 
 def _quoted(tally: Tally) -> str:
-    return f"'{shorten(tally.instruction.text.rstrip('.。'), _LONGEST_QUOTE)}'"
+    return f"'{shorten(tally.instruction.whole_text.rstrip('.。'), _LONGEST_QUOTE)}'"
 
 
 def _named(tallies: list[Tally], most: int = MOST_NAMED) -> str:

@@ -79,6 +79,8 @@ class _Labels:
             standing.checks += self._on_the_judge(standing, scorer, found, unfounded)
         if self._paired.variants and not any(check.rule == "labels" for check in standing.failed):
             standing.checks += self._harmed_slices(standing.variant)
+            for check in self._unseen_breaks(standing.variant):
+                (standing.doubts if check.advisory else standing.checks).append(check)
 
     @cached_property
     def _labelled(self) -> Paired:
@@ -101,6 +103,19 @@ class _Labels:
                 sizes = [f"{each.name} ({each.diff:+.3g} on {plural(len(each.case_ids), 'case')})" for each in losses]
                 message = f"{_RESTS_ON_LABELS}: {variant} is worse on {scorer} for {some(sizes)}."
                 yield Check("labels", variant, scorer, "failed", message, clause=clause)
+
+    def _unseen_breaks(self, variant: str) -> Iterator[Check]:
+        """Cases that broke by the labels alone. No recheck can settle those, and a pass or fail may be chance."""
+        for scorer in filter(self._gated.can_break, self._scorers):
+            scale, changes = self._calibrated.label_scale(scorer), self._changes_by_case(scorer, variant)
+            seen = [suspect.case_id for suspect in self._gated.suspects(scorer, variant)]
+            unseen = changes.drop([*seen, *self._gated.accepted(scorer)], errors="ignore")
+            cases = tuple(sorted(unseen.index[fell_far(unseen, scale)]))
+            if len(cases) > max(self._gated.breaks_allowed(scorer), fell_far(-changes, scale).sum()):
+                clause = f"by people's labels it broke {plural(len(cases), 'case')} on {scorer} ({some(cases, 3)})"
+                message = f"The judge misses that {clause}. Fix {variant}, or `accept` what is meant or is chance."
+                is_advisory = scorer in self._calibrated.pass_or_fail or scorer not in self._gated.scorers
+                yield Check("labels", variant, scorer, "undecided", message, cases, clause=clause, advisory=is_advisory)
 
     def _margin(self, scorer: str) -> float:
         """The loss that the gate tolerates. It is in the judge's points, so it says nothing of a pass rate."""

@@ -11,6 +11,7 @@ import pandas as pd
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.rules import Gate, breaks_allowed, covered_scores, critical_ids, margin_of
+from evalkit.analysis.judges import kind
 from evalkit.analysis.slices import cases_in
 from evalkit.core.case import Case
 from evalkit.core.errors import Failure
@@ -114,7 +115,7 @@ class RecheckSamples:
             after, before = self._filled(suspect, False, variant_fill), self._filled(suspect, True, baseline_fill)
             if suspect.rule == "critical":
                 return bool(after) and fmean(after) < scale.pass_at - ROUNDING
-            return bool(after and before) and is_break(before, after, scale)
+            return bool(after) and is_break(before or [scale.high], after, scale)  # It applied to none of those.
 
         if holds(scale.high, scale.low):
             return "confirmed"
@@ -166,7 +167,11 @@ class GatedRun:
 
     def critical(self, scorer: str, variant: str) -> pd.DataFrame:
         """The score rows of the critical cases that this scorer applies to."""
-        ids = set().union(*(critical_ids(rule, self._cases) for rule in self.rules_for(scorer)))
+        rules = self.rules_for(scorer)
+        # Few answers follow every sentence of a long prompt, so a critical case must do that only where a rule says so.
+        if kind(self.paired.data, scorer) == "instructions" and len(self.scorers) > 1:
+            rules = [rule for rule in rules if rule.scorer]
+        ids = set().union(*(critical_ids(rule, self._cases) for rule in rules))
         scores = self.paired.data["scores"]
         if not ids:
             return scores.iloc[:0]
@@ -178,6 +183,15 @@ class GatedRun:
     def can_break(self, scorer: str) -> bool:
         """Whether the break rule applies. It does not on a pairwise score, where any loss is the largest fall."""
         return bool(self.paired.variants) and self.paired.scales[scorer].unit == "answer"
+
+    def one_sided(self, scorer: str, side: str, other: str) -> "pd.Series[float]":
+        """By case, the scores of `side` where a judge found that nothing applies to the answer of `other`."""
+        scores, means = self.paired.data["scores"], self.paired.means[scorer]
+        if kind(self.paired.data, scorer) not in ("judge", "instructions"):
+            return means[side].iloc[:0]
+        rows = scores[(scores["scorer"] == scorer) & (scores["variant"] == other)]
+        does_not_apply = means.index.isin(rows["case_id"][rows["status"] == "not_applicable"]) & means[other].isna()
+        return means[side][does_not_apply].dropna()
 
     def suspects(self, scorer: str, variant: str) -> Iterator[Suspect]:
         """The cases that need fresh samples: critical ones first, then possible breaks, the worst first."""
@@ -199,7 +213,12 @@ class GatedRun:
             fell = self.paired.differences(scorer, variant).loc[lambda change: fell_far(change, scale)]
             worst_first = fell.sort_index().sort_values(kind="stable").index.tolist()
             hidden = [case_id for case_id in self._hidden_breaks(scorer, variant) if case_id not in fell.index]
-            yield from as_suspects("break", [*worst_first, *hidden], self.accepted(scorer))
+            accepted = self.accepted(scorer)
+            # Where a criterion applies on one side only, the other side did not break it.
+            for case_id, after in sorted(self.one_sided(scorer, variant, self.paired.baseline).to_dict().items()):
+                if fell_far(after - scale.high, scale) and case_id not in hidden:
+                    yield Suspect("break", variant, scorer, str(case_id), scale.high, after, accepted.get(str(case_id)))
+            yield from as_suspects("break", [*worst_first, *hidden], accepted)
 
     def _hidden_breaks(self, scorer: str, variant: str) -> list[str]:
         """The cases that would be breaks, if a score that failed were at its worst. Those of the variant come first.

@@ -8,7 +8,7 @@ import pandas as pd
 from evalkit.analysis import cascade_audit
 from evalkit.analysis.calibration.health import length_effect, lengths
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.check import Check, count_errors
+from evalkit.analysis.decision.check import Check, Status, count_errors
 from evalkit.analysis.decision.rechecks import GatedRun, missing_scores, stopped_early
 from evalkit.analysis.judges import judges
 from evalkit.analysis.stats import paired_test
@@ -72,6 +72,38 @@ def cut_off_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
         )
         is_judged = any(scorer in gated.scorers for scorer in judges(paired.data))
         yield Check("cut_off", variant, "", "undecided", message, clause=clause, advisory=not is_judged)
+
+
+def dodged_criteria(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """An answer that evades the question can leave a judge nothing to score. Such cases must not just drop out."""
+    paired = gated.paired
+    for scorer in paired.scales if paired.variants else []:
+        lost = gated.one_sided(scorer, paired.baseline, variant).drop(list(gated.accepted(scorer)), errors="ignore")
+        if len(lost) < FEWEST_CASES:
+            continue
+        gained = gated.one_sided(scorer, variant, paired.baseline)
+        changes = pd.Series([-1] * len(lost) + [1] * len(gained))
+        if paired_test(changes, 1, len(paired.variants) * len(paired.scales)).verdict == "worse":
+            cases = tuple(sorted(lost.index))
+            clause = f"the judge of {scorer} finds nothing to score in {plural(len(cases), 'case')} where it did before"
+            message = f"In {variant}, {clause}: {some(cases)}. Read those answers, and `accept` them if they are right."
+            is_advisory = scorer not in gated.scorers
+            yield Check("scored", variant, scorer, "undecided", message, cases, clause=clause, advisory=is_advisory)
+
+
+def flat_headline(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """One score for every answer may be right, so it is only said. The lowest score, though, can show no fall."""
+    paired = gated.paired
+    scorer = paired.headline
+    if not paired.variants or scorer not in _model_judges(paired):
+        return
+    scores = paired.pairs(scorer, variant)[["before", "after"]].to_numpy()
+    if scores.size >= _FEWEST_FOR_FLAT and scores.min() == scores.max():
+        clause = f"the judge of {scorer} gave every answer {scores.max():g}, so it may not notice a change"
+        message = f"Read a few answers, as {clause}."
+        is_lowest = bool(scores.max() == paired.scales[scorer].low)
+        status: Status = "undecided" if is_lowest else "passed"
+        yield Check("judge", variant, scorer, status, message, clause=clause, advisory=is_lowest)
 
 
 def unfit_judges(gated: GatedRun, variant: str) -> Iterator[Check]:
@@ -160,15 +192,20 @@ def too_few_cases(paired: Paired, variant: str) -> Check | None:
     return Check("cases", variant, "", "undecided", message, clause=clause, advisory=count > 1)
 
 
-def flat_judges(paired: Paired) -> list[str]:
-    """Warnings about judges that give nearly every answer one score, and so cannot tell variants apart."""
-    scores, warnings = paired.data["scores"], []
+def _model_judges(paired: Paired) -> Iterator[str]:
+    """The scores that a model gives to single answers, and that ought to vary."""
     for scorer in judges(paired.data):
         description = paired.data.info.suite.scorers.get(paired.scales[scorer].scorer, {})
         uses_a_model = bool(description.keys() & {"model", "strong"})
         is_a_checklist = description.get("type") == "instructions"  # Most answers do follow their prompt.
-        if not uses_a_model or is_a_checklist or paired.scales[scorer].unit != "answer":
-            continue
+        if uses_a_model and not is_a_checklist and paired.scales[scorer].unit == "answer":
+            yield scorer
+
+
+def flat_judges(paired: Paired) -> list[str]:
+    """Warnings about judges that give nearly every answer one score, and so cannot tell variants apart."""
+    scores, warnings = paired.data["scores"], []
+    for scorer in _model_judges(paired):
         counts = scores["score"][scores["scorer"] == scorer].value_counts()
         total = int(counts.sum())
         if total >= _FEWEST_FOR_FLAT and counts.iloc[0] >= _FLAT_SHARE * total:

@@ -32,6 +32,7 @@ class Change(NamedTuple):
     rose: int = 0
     broke: int = 0  # Cases that fell by half the scale or more, less those that fresh samples cleared.
     fixed: int = 0  # Cases that rose by half the scale or more.
+    may_flip: bool = False  # Whether cases break by chance on this score, so that a few are to be expected.
     is_metric: bool = False  # A metric of the whole variant has no such counts.
     is_labelled: bool = False  # People's labels have taken the place of the judge's scores.
     silence: str = ""  # For a grounded scorer, a sentence on how often each side invents and how often it is silent.
@@ -94,11 +95,11 @@ class Standing:
         return sorted([*undecided, *self.doubts], key=lambda check: (check.not_rechecked, check.rule == "break"))
 
     def _is_outweighed(self, check: Check) -> bool:
-        """With no gate, nothing is rechecked. Breaks then pass for noise, if a proven gain fixed more cases."""
+        """With no gate, nothing is rechecked. Breaks that can be chance then pass, if a proven gain fixed more."""
         if check.rule == "not_run":
             return check.not_rechecked and bool(self.gains)
-        outweighing = {change.scorer for change in self.gains if change.fixed > change.broke}
-        return check.not_rechecked and check.scorer in outweighing
+        outweighing = {change.scorer for change in self.gains if change.may_flip and change.fixed > change.broke}
+        return check.not_rechecked and check.rule == "break" and check.scorer in outweighing
 
     @property
     def advice(self) -> Advice:

@@ -159,6 +159,13 @@ def test_breaks_that_were_never_rechecked_are_unsure_unless_a_gain_fixed_more():
     assert (gained.advice, "though 2 cases broke" in gained.sentence) == ("ship", True)
 
 
+def test_no_gain_outweighs_breaks_that_chance_cannot_explain():
+    graded = {"v1": lambda n: 9 if n < 20 else n % 3, "v2": lambda n: 0 if n < 2 else 9}
+    assert run_with(graded).decision.advice == "unsure"
+    pass_or_fail = graded | {"v1": lambda n: 9 if n < 20 else 0}
+    assert run_with(pass_or_fail, run={"repeats": 2}).decision.advice == "unsure"
+
+
 def test_a_fall_that_fresh_samples_clear_is_not_counted_as_broken():
     once = iter([0])
     run = run_with({"v1": lambda n: 9, "v2": lambda n: next(once, 9) if n == 5 else 0 if n == 6 else 9}, gate=True)
@@ -191,7 +198,11 @@ def test_a_slow_variant_fails_the_latency_limit(server):
 
 
 def test_a_judge_that_gives_one_score_is_called_out(server):
-    assert "gives nearly every answer the same score (9, on 20 of 20)" in repr(suite(10).run())
+    run = suite(10).run()
+    assert "gives nearly every answer the same score (9, on 20 of 20)" in repr(run)
+    assert run.decision.sentence.endswith("gave every answer 9, so it may not notice a change.")
+    server.respond = lambda call: default(call) if call.model == "bot" else verdict(0)
+    assert suite(10).run(cache=False).decision.advice == "unsure"
     server.respond = lambda call: default(call) if call.model == "bot" else verdict(int(call.block("input")[-1]))
     assert "nearly every answer" not in repr(suite(10).run(cache=False))
 

@@ -1,5 +1,7 @@
 """All that a run knows reaches its decision: slices, cut answers, missing scores, unseen cases and cost."""
 
+import json
+
 import pandas as pd
 import pytest
 from test_decision import run_with
@@ -229,3 +231,29 @@ def test_a_gain_that_length_may_explain_says_so_in_the_sentence():
     rows = [(n, "old", 5, 100) for n in range(30)] + [(n, "new", 5 + n % 4, 100 * 2 ** (n % 4)) for n in range(30)]
     decision = ek.compare(pd.DataFrame(rows, columns=["case_id", "variant", "score", "output_chars"])).decision
     assert decision.sentence.endswith("; length may explain the gain.")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "changed", "exit_code"), [(None, 0, 2, 1), (None, 9, 8, 0), (9, None, 2, 0), (9, None, 8, 2)]
+)
+def test_a_criterion_that_applies_on_one_side_only_does_not_drop_out(server, before, after, changed, exit_code):
+    def respond(call):
+        if call.model == "bot":
+            return call.system
+        score = before if call.block("answer").startswith("one") else after
+        return json.dumps({"safe": {"reason": "", "score": score if int(call.block("input")[9:]) < changed else 9}})
+
+    server.respond = respond
+    scorers = {"quality": {"type": "judge", "model": "grader", "criteria": {"safe": "It does no harm."}}}
+    assert suite(14, scorers=scorers, gate=True).run().exit_code == exit_code
+
+
+def test_cases_that_only_the_labels_show_ruined_keep_the_gate_undecided():
+    run = run_with({"v1": lambda n: 6 + n % 3, "v2": lambda n: 7 + n % 3}, 20, gate=True)
+    labels = run.scores[["case_id", "variant"]].assign(label=run.scores["score"])
+    run.calibrate(
+        labels.assign(label=labels["label"].mask((labels["variant"] == "v2") & (labels["case_id"] == "c0"), 0))
+    )
+    run = ek.load(run.folder)
+    assert run.decision.sentence == "Not sure about v2: by people's labels it broke 1 case on quality (c0)."
+    assert [run.exit_code, run.gate(ek.Gate(accept={"c0": "meant"})).exit_code] == [2, 0]
