@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -34,6 +34,12 @@ class Tally:
     before: list[Verdict]
     after: list[Verdict]
     judged: frozenset[str]  # The cases that were judged on both sides.
+    by_old_wording: list[Verdict] = field(default_factory=list)  # The variant's answers, if it reworded this one.
+
+    @property
+    def as_removed(self) -> "Tally":
+        """A new wording may mean something else, and then the old instruction is as good as removed."""
+        return Tally(Instruction(self.instruction.before, None), self.before, self.by_old_wording, self.judged)
 
     @property
     def is_gated(self) -> bool:
@@ -98,10 +104,10 @@ def _scorecard(data: RunData, scorer: str, baseline: str, variant: str) -> list[
     old_rows, new_rows = (rows[(rows["variant"] == name) & rows["error"].isna()] for name in (baseline, variant))
     # The baseline's answers are judged on an added instruction for the sake of the variant, whose row holds that.
     before = _verdicts_in(new_rows, "baseline") | _verdicts_in(old_rows)
-    after = _verdicts_in(new_rows)
+    after, old = _verdicts_in(new_rows), _verdicts_in(new_rows, "old_wording")
     judged = frozenset(old_rows["case_id"]) & frozenset(new_rows["case_id"])
     return [
-        Tally(each, before.get(each.old_text, []), after.get(each.text, []), judged)
+        Tally(each, before.get(each.old_text, []), after.get(each.text, []), judged, old.get(each.old_text, []))
         for each in instructions_of(edit, given)
     ]
 

@@ -189,7 +189,8 @@ class Instructions(BuiltInScorer):
                 followed[each.text] = was.followed
         broken = [f'Not followed: "{text}" {each.reason}' for text, each in verdicts.items() if not each.followed]
         reason = "\n".join(broken) or f"It follows every instruction that applies ({len(verdicts)})."
-        detail = {"instructions": _stored(verdicts)} | ({"baseline": _stored(before)} if before else {})
+        others = {"baseline": before, "old_wording": {text: each for text, each in old.items() if text in reworded}}
+        detail = {"instructions": _stored(verdicts)} | {key: _stored(each) for key, each in others.items() if each}
         return Score(fmean(followed.values() or [True]), reason, detail)
 
 

@@ -327,6 +327,20 @@ def test_relaxing_an_instruction_is_no_gain(server):
     server.respond = respond
     run = edit("Use at most 200 words.", old="Use at most 20 words.", count=8).run()
     assert (run.decision.advice, card(run)["v2", "Use at most 200 words."]) == ("no_harm_found", ("changed", 8, 8))
+    variants = [{"v": {"model": "bot", "system": f"Use at most {most} words."}} for most in (20, 200)]
+    apart = ek.compare(*(edit("", count=8, variants=each).run() for each in variants))
+    assert "may come from easier instructions" in apart.decision.sentence
+
+
+def test_a_rewording_that_turns_an_instruction_round_is_in_the_sentence(server):
+    def respond(call):
+        rules = call.instructions.items()
+        return followed({n: rule == call.block("answer") for n, rule in rules}) if rules else call.system
+
+    server.respond = respond
+    decision = edit("Always promise a date.", old="Never promise a date.", count=6).run().decision
+    assert decision.exit_code == 0
+    assert "no longer follows the removed 'Never promise a date' (6 of 6 cases, now 0)" in decision.sentence
 
 
 def test_a_broken_instruction_is_not_acceptable_and_fails_a_critical_case_only_where_a_rule_asks(server):

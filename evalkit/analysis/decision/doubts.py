@@ -9,6 +9,7 @@ from evalkit.analysis.decision.check import Check, Rule
 from evalkit.analysis.decision.checks import ScoreChecks, could_change
 from evalkit.analysis.decision.rechecks import GatedRun
 from evalkit.analysis.decision.standing import Standing
+from evalkit.analysis.instructions import instruction_scorers, scorecard
 from evalkit.analysis.judges import orders
 from evalkit.analysis.stats import paired_test
 
@@ -86,9 +87,20 @@ def _marks_its_own_work(paired: Paired, scorer: str, variant: str) -> Check | No
     return _doubt("gain", variant, "only the verifier that guided it finds it better", message, scorer)
 
 
+def _has_its_own_yardstick(paired: Paired, scorer: str, variant: str) -> Check | None:
+    """Each of several runs was checked against its own prompt, and an easier prompt is followed more often."""
+    if not paired.data.info.sources or scorer not in instruction_scorers(paired.data):
+        return None
+    if all(tally.instruction.status == "kept" for tally in scorecard(paired, scorer, variant)):
+        return None
+    message = f"{variant} looks better on {scorer}, but was held to other instructions. Put both prompts in one run."
+    return _doubt("gain", variant, f"its gain on {scorer} may come from easier instructions", message, scorer)
+
+
 _FLAWS_OF_A_GAIN: list[Callable[[Paired, str, str], Check | None]] = [
     _rests_on_few_contexts,
     _marks_its_own_work,
+    _has_its_own_yardstick,
 ]
 
 

@@ -124,7 +124,9 @@ def instruction_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
             yield _kept(gated, scorer, variant, tallies)
         if added := [tally for tally in tallies if tally.instruction.status == "added" and tally.judged]:
             yield _added(scorer, variant, added)
-        if removed := [tally for tally in tallies if tally.instruction.status == "removed" and tally.judged]:
+        removed = [tally for tally in tallies if tally.instruction.status == "removed" and tally.judged]
+        removed += [each.as_removed for each in tallies if _has_stopped(each.as_removed) and not _has_stopped(each)]
+        if removed:
             yield _removed(scorer, variant, removed)
 
 
@@ -196,19 +198,20 @@ def _added(scorer: str, variant: str, tallies: list[Tally]) -> Check:
     return Check("added", variant, scorer, "passed", message, clause=clause)
 
 
-def _removed(scorer: str, variant: str, tallies: list[Tally]) -> Check:
-    def has_stopped(tally: Tally) -> bool:
-        return len(tally.fell) - len(tally.rose) >= max(_STOPPED * len(tally.pairs), 1)
+def _has_stopped(tally: Tally) -> bool:
+    return len(tally.fell) - len(tally.rose) >= max(_STOPPED * len(tally.pairs), 1)
 
+
+def _removed(scorer: str, variant: str, tallies: list[Tally]) -> Check:
     def fate(tally: Tally) -> str:
         if not (tally.pairs and tally.after):
             return f"{_quoted(tally)} is untested, as it applied to none of its answers"
-        outcome = "is no longer followed" if has_stopped(tally) else "is followed about as before"
+        outcome = "is no longer followed" if _has_stopped(tally) else "is followed about as before"
         return f"{_quoted(tally)} {outcome} ({tally.from_to})"
 
     tallies = sorted(tallies, key=lambda tally: len(tally.rose) - len(tally.fell))
     message = f"Removed by {variant}: {_listed([fate(tally) for tally in tallies])}."
-    stopped = [tally for tally in tallies if has_stopped(tally)]
+    stopped = [tally for tally in tallies if _has_stopped(tally)]
     clause = f"it no longer follows the removed {_named(stopped, 2)}" if stopped else ""
     return Check("removed", variant, scorer, "passed", message, clause=clause)
 

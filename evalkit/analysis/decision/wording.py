@@ -124,7 +124,7 @@ def _failure_clauses(decision: Findings, standing: Standing) -> list[str]:
     A lost instruction comes first, and says all that there is to say of its scorer.
     """
     lost = {check.scorer: check.clause for check in standing.failed if check.rule == "instruction"}
-    failed = [check for check in standing.failed if check.scorer not in lost]
+    failed = [check for check in _told_once(standing.failed) if check.scorer not in lost]
     compared = {check.scorer for check in failed if _is_comparison(check)}
     worse = [change for change in standing.changes if change.scorer in compared]
     clauses = list(lost.values())
@@ -136,6 +136,15 @@ def _failure_clauses(decision: Findings, standing: Standing) -> list[str]:
     return list(dict.fromkeys(filter(None, clauses)))[:_MOST_CLAUSES] or [f"it is worse on {failed[0].scorer}"]
 
 
+def _told_once(checks: list[Check]) -> list[Check]:
+    """The same cases often break on all the scores of one scorer, such as recall and precision."""
+    first: dict[object, Check] = {}
+    for check in checks:
+        is_break = check.rule == "break"
+        first.setdefault((check.scorer.partition(".")[0], frozenset(check.cases)) if is_break else check, check)
+    return list(first.values())
+
+
 def _tolerated_losses(standing: Standing) -> str:
     """A proven loss stands in the sentence even where no rule fails for it."""
     clauses = []
@@ -144,6 +153,7 @@ def _tolerated_losses(standing: Standing) -> str:
     if tolerated := [change for change in standing.losses if change.scorer in standing.within_margin]:
         clauses.append(f"it is worse on {_names(tolerated)}, but within the margin")
     passed = [check for check in standing.checks if check.status == "passed" and check.clause]
+    passed = [check for check in passed if check.rule != "judge" or standing.advice == "no_harm_found"]
     clauses += [check.clause for check in passed if standing.advice != "hold" or check.rule == "removed"]
     return "".join(f"; {clause}" for clause in list(dict.fromkeys(clauses))[: _MOST_CLAUSES + 1])
 
@@ -189,7 +199,7 @@ def reasons(decision: Findings) -> list[str]:
 def _check_reasons(standing: Standing) -> Iterator[str]:
     """A failed comparison is left out, as it is told in plainer words with the other changes."""
     told = {("break", check.scorer) for check in standing.failed if check.rule == "instruction"}
-    failed = [check for check in standing.failed if (check.rule, check.scorer) not in told]
+    failed = [check for check in _told_once(standing.failed) if (check.rule, check.scorer) not in told]
     yield from (check.message for check in failed if not _is_comparison(check))
     # Where a rule has failed anyway, breaks that were not rechecked change nothing, and get one short sentence.
     moot = [check for check in standing.undecided if check.not_rechecked and standing.failed]

@@ -58,7 +58,7 @@ def test_a_gain_that_breaks_cases_is_held_and_every_screen_opens_with_the_same_s
     ]
     for screen in screens:
         assert plain(screen).startswith(decision.sentence)
-        assert decision.reasons[0] in plain(screen)
+        assert decision.reasons[0].replace("`", "") in plain(screen).replace("`", "")
     printed = json.loads(cli("gate", run.folder, "--json", exits=1).stdout)
     assert printed == decision.to_dict()
     assert printed.keys() >= {"advice", "pick", "cheapest", "reasons", "verdict", "exit_code"}
@@ -128,7 +128,7 @@ def test_empty_answers_on_both_sides_blame_the_set_up(server):
 def test_failures_that_keep_falling_on_one_variant_are_not_waved_through():
     run = run_with({"v1": lambda n: 9, "v2": lambda n: None if n in (4, 5, 6) else 9}, gate=True)
     assert (run.decision.advice, run.exit_code) == ("unsure", 2)
-    assert "no score for c4, c5, c6 (3 function_error)" in run.decision.reasons[0]
+    assert "no score on 3 cases where v1 has one (3 function_error): c4, c5, c6" in run.decision.reasons[0]
     low = run_with({"v1": lambda n: 3, "v2": lambda n: None if n in (4, 5, 6) else 3}, gate=True)
     assert (low.decision.sentence, low.exit_code) == (
         "Not sure about v2: measurements keep failing on v2 (3 cases).",

@@ -251,9 +251,19 @@ def test_a_criterion_that_applies_on_one_side_only_does_not_drop_out(server, bef
 def test_cases_that_only_the_labels_show_ruined_keep_the_gate_undecided():
     run = run_with({"v1": lambda n: 6 + n % 3, "v2": lambda n: 7 + n % 3}, 20, gate=True)
     labels = run.scores[["case_id", "variant"]].assign(label=run.scores["score"])
-    run.calibrate(
-        labels.assign(label=labels["label"].mask((labels["variant"] == "v2") & (labels["case_id"] == "c0"), 0))
-    )
+    labels.loc[(labels["variant"] == "v2") & (labels["case_id"] == "c0"), "label"] = 0
+    run.calibrate(labels)
     run = ek.load(run.folder)
     assert run.decision.sentence == "Not sure about v2: by people's labels it broke 1 case on quality (c0)."
     assert [run.exit_code, run.gate(ek.Gate(accept={"c0": "meant"})).exit_code] == [2, 0]
+
+
+def test_cases_that_break_on_all_the_scores_of_one_scorer_are_told_once():
+    cases = [case | {"expected_context": ["d1"]} for case in questions(6)]
+    variants = {
+        "v1": lambda case: ek.Answer("x", context=["d1"]),
+        "v2": lambda case: ek.Answer("x", context=["d2" if case["case_id"] == "c0" else "d1"]),
+    }
+    decision = suite(cases=cases, variants=variants, scorers={"found": ek.Retrieval()}, gate=True).run().decision
+    assert decision.sentence == "Hold v2: it broke 1 case on found (c0)."
+    assert sum("confirmed break" in reason for reason in decision.reasons) == 1
