@@ -33,9 +33,9 @@ if TYPE_CHECKING:
 class Run(Results):
     """Made by `Suite.run` or `load`. Its tables are DataFrames."""
 
-    def __init__(self, data: RunData) -> None:
-        self._data = data
-        self._paired = Paired(data)
+    def __init__(self, run: RunData | Paired) -> None:
+        self._paired = run if isinstance(run, Paired) else Paired(run)
+        self._data = self._paired.data
 
     @property
     def folder(self) -> Path:

@@ -169,10 +169,10 @@ class Suite:
             executor: Where function variants and scorers run, such as a Dask client's `get_executor()`.
         """
         plan = self._plan(only, limit, budget_usd=budget_usd, repeats=repeats, concurrency=concurrency)
-        data = run_plan(plan, Options(cache, wait, executor), None if out is None else Path(out), overwrite)
+        paired = run_plan(plan, Options(cache, wait, executor), None if out is None else Path(out), overwrite)
         from evalkit.api.run import Run
 
-        return Run(data)
+        return Run(paired)
 
     @takes_keys_of(_TryKeys)
     def try_edit(

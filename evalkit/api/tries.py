@@ -15,8 +15,8 @@ from evalkit.workflows.editing.prompts import Which
 class Try(Comparison):
     """Made by `Suite.try_edit` and `Suite.confirm`: one version against the baseline."""
 
-    def __init__(self, data: RunData, previous: Paired | None = None) -> None:
-        super().__init__(Paired(data))
+    def __init__(self, paired: Paired, previous: Paired | None = None) -> None:
+        super().__init__(paired)
         self._previous = None if previous is None else Comparison(previous)
 
     @property
@@ -37,7 +37,7 @@ class Try(Comparison):
 
     @property
     def run(self) -> Run:
-        return Run(self._paired.data)
+        return Run(self._paired)
 
     def _previous_try_notes(self) -> list[str]:
         if self._previous is None:

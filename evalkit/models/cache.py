@@ -24,7 +24,7 @@ _CHECKSUM = ', "crc32": '
 _TABLES = f"""
     CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL, owed INTEGER NOT NULL);
     CREATE TABLE IF NOT EXISTS spend (day TEXT, run TEXT, spent REAL, held REAL, at REAL, PRIMARY KEY (day, run));
-    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = {FORMAT};
 """
 _SPEND = """INSERT INTO spend VALUES (:day, :run, :spent, :held, :now)
@@ -68,6 +68,7 @@ class Cache:
         self.reuse = reuse
         self.run = uuid.uuid4().hex
         self._written: set[str] = set()  # With `reuse` off, the keys of this command's own replies.
+        self._claimed: set[str] = set()  # The keys that this run is asking for.
         self._warned_of_damage = False
         self._db: sqlite3.Connection | None = None
         self._unwritten: dict[str, Any] | None = None  # Spend that the next transaction will write.
@@ -150,6 +151,7 @@ class Cache:
             db.execute("DELETE FROM notes WHERE name = ?", (CLAIM_NOTE + key,))  # In one commit, which is faster.
 
         self._transact(work)
+        self._claimed.discard(key)
         if not self.reuse:
             self._written.add(key)
 
@@ -182,10 +184,17 @@ class Cache:
         else:
             self._one("REPLACE INTO notes VALUES (?, ?)", name, to_json(value))
 
-    def add_note(self, name: str, value: Any) -> bool:
-        """False if there already is one of that name."""
-        query = "INSERT OR IGNORE INTO notes VALUES (?, ?)"
-        return self._transact(lambda db: db.execute(query, (name, to_json(value))).rowcount > 0)
+    def claim(self, key: str) -> bool:
+        """Note that this run is asking for the reply, until `put` or `release`. False if another run is."""
+        query, note = "INSERT OR IGNORE INTO notes VALUES (?, ?)", (CLAIM_NOTE + key, to_json(self.run))
+        if self._transact(lambda db: db.execute(query, note).rowcount):
+            self._claimed.add(key)
+        return key in self._claimed
+
+    def release(self, key: str) -> None:
+        if key in self._claimed:
+            self._claimed.remove(key)
+            self.drop_note(CLAIM_NOTE + key, self.run)
 
     def drop_note(self, name: str, value: Any) -> None:
         """Remove the note, unless its value has changed."""

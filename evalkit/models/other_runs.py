@@ -64,12 +64,12 @@ class OtherRuns:
         if not self._cache.reuse:
             yield
             return
-        while not self._cache.add_note(CLAIM_NOTE + key, self._cache.run):
+        while not self._cache.claim(key):
             await self._wait_for(key, None if wait else _TIME_TO_ORDER_S)
         try:
             yield
         finally:
-            self._cache.drop_note(CLAIM_NOTE + key, self._cache.run)
+            self._cache.release(key)
 
     async def _wait_for(self, key: str, seconds: float | None) -> None:
         """Until the run that has claimed the key has its reply, has given up, or has died."""

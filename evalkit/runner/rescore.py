@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.spend import serving_calls
 from evalkit.core import templates
 from evalkit.core.answer import Answer
@@ -63,7 +64,7 @@ def rescore(
     budget_usd: float | None,
     out: Path | None,
     cache: bool | str | os.PathLike[str],
-) -> RunData:
+) -> Paired:
     """The new run has the old one's cases, variants, outputs, serving costs and labels, and no gate."""
     if data.folder is None or data["outputs"]["output"].isna().all():
         raise EvalkitError("this run has no stored outputs to score.")

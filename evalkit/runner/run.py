@@ -3,11 +3,14 @@
 import logging
 import platform
 import subprocess
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from evalkit.core.errors import EvalkitError, NotRun
 from evalkit.core.scale import infer_bounds
@@ -16,14 +19,18 @@ from evalkit.data import storage
 from evalkit.data.cases import as_record
 from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.case_files import add_files
-from evalkit.runner.early_stop import EarlyStop
 from evalkit.runner.plan import Plan
 from evalkit.runner.session import Options, Session, failures
 from evalkit.runner.status import Ending, ending
 from evalkit.runner.units import Unit, make_units
 
+if TYPE_CHECKING:
+    from evalkit.analysis.compare import Paired
+    from evalkit.runner.early_stop import EarlyStop
+
 logger = logging.getLogger(__name__)
 _MOST_EXAMPLES = 5
+_HEAD_START_S = 1  # For the first calls, before anything else is loaded.
 Further = Callable[[RunData, Session], None]  # More work for a run, under the same ledger and budget.
 
 
@@ -34,10 +41,17 @@ def run_plan(
     overwrite: bool = False,
     units: list[Unit] | None = None,
     then: Further | None = None,
-) -> RunData:
-    """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised."""
+) -> "Paired":
+    """Run and store. After an interrupt or a fault of this machine, what was done is stored, then it is raised.
+
+    The result holds the run as `data`, and remembers the decision that was made for its pages.
+    """
     units = make_units(plan) if units is None else units
-    early = EarlyStop(plan) if plan.settings.stop_early else None
+    early = None
+    if plan.settings.stop_early:
+        from evalkit.runner.early_stop import EarlyStop  # It imports scipy, which the first call need not wait for.
+
+        early = EarlyStop(plan)
     logger.info("running %s: %d cases, %s scored by %s", plan.name, len(plan.cases), [*plan.variants], [*plan.scorers])
     with Session(plan.scope, plan.settings, options) as session, storage.claim(out or _new_folder(plan), overwrite):
         _announce(plan, units, session)
@@ -55,14 +69,16 @@ def run_plan(
             raise
         if len(calls := session.client.calls) > len(data["calls"]):
             data.tables["calls"] = storage.table("calls", calls)
-        save(data, out or _new_folder(plan))
+        paired = save(data, out or _new_folder(plan))
         session.keep_lengths(plan, data.info.lengths)
         _tell_of_end(plan, units, data, session)
-    return data
+    return paired
 
 
-def _run(plan: Plan, units: list[Unit], session: Session, early: EarlyStop | None) -> RunData:
-    stopped = session.run_units(plan, early.order(units) if early else units, enough=early.observe if early else None)
+def _run(plan: Plan, units: list[Unit], session: Session, early: "EarlyStop | None") -> RunData:
+    with _loading_the_report():
+        order, enough = (early.order(units), early.observe) if early else (units, None)
+        stopped = session.run_units(plan, order, enough=enough)
     settled = NotRun("stopped_early", "the comparison was already settled")
     data = collect(plan, units, session, settled if stopped else None)
     if early is not None:
@@ -72,6 +88,18 @@ def _run(plan: Plan, units: list[Unit], session: Session, early: EarlyStop | Non
 
         data.tables["rechecks"] = recheck(plan, data, session)
     return data
+
+
+@contextmanager
+def _loading_the_report() -> Iterator[None]:
+    """Its libraries take over half a second to import, which can pass while the calls are waited for."""
+    loader = threading.Timer(_HEAD_START_S, import_module, ["evalkit.report"])
+    loader.start()
+    try:
+        yield
+    finally:
+        loader.cancel()
+        loader.join()
 
 
 def _tell_of_stop(error: BaseException, folder: str, options: Options) -> None:
@@ -161,7 +189,7 @@ def _tell_of_end(plan: Plan, units: list[Unit], data: RunData, session: Session)
         notify(f"The run is not finished ({data.info.status}): {data.info.message.rstrip('.')}.")
 
 
-def save(data: RunData, folder: Path, report: bool = True) -> None:
+def save(data: RunData, folder: Path, report: bool = True) -> "Paired":
     """Write the run folder, with the pages that are made from its tables."""
     from evalkit.analysis.calibration.labels import take_over_labels
     from evalkit.analysis.compare import Paired
@@ -174,3 +202,4 @@ def save(data: RunData, folder: Path, report: bool = True) -> None:
     data.info.advice = {each.variant: each.label for each in decision_of(paired).standings} if report else {}
     storage.write(data, folder, pages)
     logger.info("stored the run in %s with status %s", folder, data.info.status)
+    return paired

@@ -30,6 +30,7 @@ _ABOUT_US = (
     "retry-count",
     "read-timeout",
 )
+_TIMEOUT = httpx2.Timeout(None, connect=TIMEOUT.connect)  # Any other limit would set a timer at every read.
 _STATISTICS = [f"x-stainless-{name}" for name in _ABOUT_US]
 Response = tuple[str, Mapping[str, str]]  # The text and the headers.
 
@@ -57,6 +58,8 @@ class Sdk:
         else:
             headers["authorization"] = openai.omit
         self._options["headers"] = headers | credentials.headers
+        # The SDK would make each of these anew for every call. It never sends the idempotency key.
+        self._options |= {"params": {}, "idempotency_key": "unused", "timeout": _TIMEOUT}
         # A request that is redirected to another host loses its Authorization header, but no other.
         others = [value for name, value in credentials.headers.items() if name != "authorization"]
         follows_redirects = not any(value in credentials.secrets for value in others)
@@ -64,7 +67,6 @@ class Sdk:
             api_key=NO_KEY,
             base_url=address,
             default_query=dict(httpx2.QueryParams(query)),
-            timeout=TIMEOUT,
             # This one takes two thirds of the time of the default client.
             http_client=keep_alive(openai.DefaultAioHttpClient(follow_redirects=follows_redirects)),
         )
@@ -75,7 +77,10 @@ class Sdk:
 
     async def ask(self, path: str, body: Any) -> Response:
         """Post to an endpoint of the model."""
-        return await self._call(self._client.post, self._model_root + path, body=json.loads(to_json(body)))
+        text = to_json(body)
+        # Ready bytes are the SDK's quickest way. A user's Azure client reads the body, to find its deployment.
+        sent = {"content": text.encode()} if self._is_ours else {"body": json.loads(text)}
+        return await self._call(self._client.post, self._model_root + path, **sent)
 
     async def post(self, path: str, body: Any) -> Response:
         """Post to an endpoint of the account. On Azure, those lie outside the deployment's address."""

@@ -143,7 +143,7 @@ def run_coverage(
             then(data, session)
 
     default = target.plan.runs_folder / "coverage" / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
-    return run_plan(target.plan, options, out or default, overwrite, then=search)
+    return run_plan(target.plan, options, out or default, overwrite, then=search).data
 
 
 def _search(target: Target, data: RunData, session: Session) -> None:

@@ -31,7 +31,7 @@ from evalkit.workflows.editing.prompts import Version, before_promotion, edited_
 
 def try_edit(
     plan: Plan, options: Options, edit: dict[str, Any], note: str | None, only: Selection | None
-) -> tuple[RunData, Paired | None]:
+) -> tuple[Paired, Paired | None]:
     """The stored try, and its comparison with the previous one."""
     past = EarlierRuns(plan)
     with located("try_edit"):
@@ -47,9 +47,9 @@ def try_edit(
         confirmations = _confirmations(past, version, baseline)
         record.refuted = bool(confirmations) and confirmations[-1].refutes_its_try()
         record.note, record.tries = note, _most_tries(plan, past, version)
-        data = run_plan(plan, options, _folder(plan, version))
+        paired = run_plan(plan, options, _folder(plan, version))
     earlier = [result for result in past.tries if result.variant != version.name and result.baseline == baseline]
-    return data, _compare_with_previous(earlier[-1], data, plan.held_out) if earlier else None
+    return paired, _compare_with_previous(earlier[-1], paired.data, plan.held_out) if earlier else None
 
 
 def confirm(
@@ -59,7 +59,7 @@ def confirm(
     version: Version,
     note: str | None = None,
     proposed_from: str | None = None,
-) -> RunData:
+) -> Paired:
     plan, record = _beside_baseline(plan, past, version)
     if version.content == _baseline(plan):
         raise EvalkitError(f"{version.name} is the same as the baseline, so there is nothing to confirm.")

@@ -165,12 +165,11 @@ class Proposing:
         plan = replace(self.suite, held_out=self.plan.held_out, settings=settings, column_notes="")
         with numbered(plan, past, best.prompt) as version:
             notify(f"Confirming the best candidate, {version.name}, with fresh samples.")
-            self.confirmation = confirm(
-                plan, self.options, past, version, best.reason, content_of(self._start.describe())
-            )
+            paired = confirm(plan, self.options, past, version, best.reason, content_of(self._start.describe()))
+        self.confirmation = paired.data
         if self.confirmation.info.status not in ALL_TRIED:
             raise CutShort(self.confirmation.info.message)
-        return Paired(self.confirmation)
+        return paired
 
     def _offer(self, best: Candidate, name: str) -> None:
         record = self.record

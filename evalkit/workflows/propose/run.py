@@ -82,7 +82,7 @@ def propose(
         data.info.proposal, confirmation = job.run(scorer), job.confirmation
 
     first = plan if with_holdout else blame.without_held_out(plan, "The search")
-    data = run_plan(first, options, out, overwrite, then=work)
+    data = run_plan(first, options, out, overwrite, then=work).data
     return data, confirmation
 
 
