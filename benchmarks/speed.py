@@ -73,11 +73,11 @@ class Timing(NamedTuple):
     peak_megabytes: float
 
 
-def timed(*command, folder=None):
+def timed(*command, folder=None, exit_codes=(0,)):
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
+    assert os.waitstatus_to_exitcode(status) in exit_codes, command
     return Timing(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 

@@ -5,8 +5,6 @@ import functools
 import re
 import unicodedata
 
-import snowballstemmer
-
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _WORD = re.compile(rf"\d+(?:[.,]\d+)*|[{UNSPACED}]+|(?:[^\W\d_{UNSPACED}]|[{MARKS}])+")
@@ -42,6 +40,8 @@ def split(text: str) -> list[str]:
 @functools.lru_cache(maxsize=2**16)
 def stem(word: str) -> str:
     """One form for "Returns" and "returned", and for "1,200.00" and "1200"."""
+    import snowballstemmer  # It loads every language, and most commands need none.
+
     word = word.casefold()
     if word[0].isdigit():
         return re.sub(r"\.0+$|(?<=\.\d)0$", "", _THOUSANDS.sub("", word).replace(",", "."))

@@ -1,7 +1,7 @@
 """All that a screen says of a run, as data. Renderers lay it out and compute nothing, so the screens agree."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -42,7 +42,7 @@ class Summary(NamedTuple):
     fall_count: int
     spent: str
     what_if: str  # What serving would cost at another model's list price.
-    changes: dict[str, Changes]  # By variant, what differs in its answers.
+    changes: Mapping[str, Changes]  # By variant, what differs in its answers.
 
     @property
     def leader(self) -> Entry:

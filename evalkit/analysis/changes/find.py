@@ -3,7 +3,9 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -50,16 +52,60 @@ class _Pair(NamedTuple):
     after: Reading
 
 
-_CHANGES: WeakKeyDictionary[Paired, dict[str, Changes]] = WeakKeyDictionary()
+class _ByVariant(Mapping[str, Changes]):
+    """A variant's answers are read only when its changes are asked for, as most screens show just the leader's."""
+
+    def __init__(self, paired: Paired) -> None:
+        self._variants, self._baseline, self._independence = paired.variants, paired.baseline, paired.independence
+        self._found: dict[str, Changes] = {}
+        outputs = paired.data["outputs"]
+        is_compared = outputs["variant"].isin([paired.baseline, *paired.variants]) & outputs["error"].isna()
+        self._outputs = outputs[is_compared & ~outputs["case_id"].isin(paired.data.info.held_out)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variants)
+
+    def __len__(self) -> int:
+        return len(self._variants)
+
+    def __getitem__(self, variant: str) -> Changes:
+        if variant in self._variants and variant not in self._found:
+            self._found[variant] = _compare(variant, self._pairs(variant), len(self), self._independence.unit)
+        return self._found[variant]
+
+    def _readings(self, variant: str) -> dict[tuple[str, int], Reading]:
+        rows = records(self._outputs[self._outputs["variant"] == variant])
+        return {(row["case_id"], row["repeat"]): read(row) for row in rows}
+
+    @cached_property
+    def _before(self) -> dict[tuple[str, int], Reading]:
+        return self._readings(self._baseline)
+
+    @cached_property
+    def _units(self) -> dict[str, int]:
+        case_ids = sorted(self._outputs["case_id"].unique(), key=digest)
+        copies = self._independence.originals.to_dict()
+        originals = pd.Index([copies.get(case_id, case_id) for case_id in case_ids], dtype=object)
+        clusters = self._independence.clusters(originals)
+        return dict(zip(case_ids, pd.factorize(originals if clusters is None else clusters)[0].tolist(), strict=True))
+
+    def _pairs(self, variant: str) -> list[_Pair]:
+        """Each answer with the baseline's of the same repeat, in an order that the dataset's cannot affect."""
+        before, after, units = self._before, self._readings(variant), self._units
+        shared = sorted(before.keys() & after.keys(), key=lambda key: (key[1], units[key[0]], key[0]))
+        return [_Pair(case, units[case], before[case, repeat], after[case, repeat]) for case, repeat in shared]
 
 
-def changes_of(paired: Paired) -> dict[str, Changes]:
+_CHANGES: WeakKeyDictionary[Paired, _ByVariant] = WeakKeyDictionary()
+
+
+def changes_of(paired: Paired) -> Mapping[str, Changes]:
     """By variant. Held-out cases are left out, as these findings guide the next edit."""
     if "changes" in paired.data.tables:  # A redacted copy has no answers, and brings the findings that are safe.
         kept = [Change(**row) for row in records(paired.data["changes"])]
         return {name: Changes([change for change in kept if change.variant == name]) for name in paired.variants}
     if paired not in _CHANGES:
-        _CHANGES[paired] = {name: _compare(paired, name, pairs) for name, pairs in _pairs(paired).items()}
+        _CHANGES[paired] = _ByVariant(paired)
     return _CHANGES[paired]
 
 
@@ -74,38 +120,16 @@ def shareable(paired: Paired) -> pd.DataFrame:
     return table.loc[[not trait.startswith(_QUOTING) for trait in table["trait"]]]
 
 
-def _pairs(paired: Paired) -> dict[str, list[_Pair]]:
-    """By variant, each answer with the baseline's of the same repeat, in an order that the dataset's cannot affect."""
-    pairs: dict[str, list[_Pair]] = {name: [] for name in paired.variants}
-    if not pairs:
-        return pairs
-    held_out, compared = set(paired.data.info.held_out), {paired.baseline, *pairs}
-    readings = {
-        (row["case_id"], row["repeat"], row["variant"]): read(row)
-        for row in records(paired.data["outputs"])
-        if row["error"] is None and row["variant"] in compared and row["case_id"] not in held_out
-    }
-    case_ids = sorted({case_id for case_id, _, _ in readings}, key=digest)
-    copies = paired.independence.originals.to_dict()
-    originals = pd.Index([copies.get(case_id, case_id) for case_id in case_ids], dtype=object)
-    clusters = paired.independence.clusters(originals)
-    units = dict(zip(case_ids, pd.factorize(originals if clusters is None else clusters)[0].tolist(), strict=True))
-    for case_id, repeat, variant in sorted(readings, key=lambda key: (key[1], units[key[0]], key[0])):
-        if variant in pairs and (before := readings.get((case_id, repeat, paired.baseline))):
-            pairs[variant].append(_Pair(case_id, units[case_id], before, readings[case_id, repeat, variant]))
-    return pairs
-
-
-def _compare(paired: Paired, variant: str, pairs: list[_Pair]) -> Changes:
+def _compare(variant: str, pairs: list[_Pair], variants: int, unit: str) -> Changes:
     if all("is empty" in side.traits for pair in pairs for side in (pair.before, pair.after)):
         return Changes([])
     units = len({pair.unit for pair in pairs})
     if units < _FEWEST_MOVED:
-        too_few = f"With {plural(units, paired.independence.unit)}, no change in the answers can be told from chance."
+        too_few = f"With {plural(units, unit)}, no change in the answers can be told from chance."
         return Changes([], too_few)
     traits, wording = _trait_moves(pairs), _phrase_moves(pairs[:_MOST_SEARCHED])
     scores, p_values = max_t.either_way(_matrix([*traits.values(), *wording.values()]))
-    p_values = p_values * len(paired.variants)
+    p_values = p_values * variants
     names = [*traits, *wording]
     clear = [place for place in np.argsort(-np.abs(scores).round(9), kind="stable") if p_values[place] <= _ALPHA]
     found = {}
@@ -134,7 +158,7 @@ def _phrase_moves(pairs: list[_Pair]) -> dict[str, dict[int, float]]:
     differing = [pair for pair in pairs if pair.before.line != pair.after.line]
     sides = [phrases.of_pair(pair.before.line, pair.after.line) for pair in differing]
     moved = [before ^ after for before, after in sides]
-    counts = Counter(phrase for each in moved for phrase in each)
+    counts = Counter(chain.from_iterable(moved))
     common = {phrase for phrase, count in counts.items() if count >= _FEWEST_MOVED and phrases.is_telling(phrase)}
     moves: dict[str, dict[int, float]] = {phrase: defaultdict(float) for phrase in sorted(common)}
     for pair, each, (_, after) in zip(differing, moved, sides, strict=True):

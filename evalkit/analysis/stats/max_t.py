@@ -10,6 +10,7 @@ from evalkit.analysis.stats.intervals import Floats
 
 _DRAWS = 10_000
 _DRAWS_FOR_MANY = 2000  # Where there are thousands of tests.
+_BLOCKS = 40  # Those draws are made in parts, as all at once would take hundreds of megabytes.
 _FEWEST_IN_TAIL = 10  # With fewer draws beyond the limit, chance would decide where it lies.
 _MOST_FLIPPED = 500  # With more cases that moved, the sums are close to normal and no signs are drawn.
 _TIE = 1e-9
@@ -29,7 +30,9 @@ def either_way(differences: csr_array) -> tuple[Floats, Floats]:
     if cases > _MOST_FLIPPED:
         return scores, np.minimum(2 * tests * ndtr(-np.abs(scores)), 1)
     signs = np.random.default_rng(0).integers(0, 2, (cases, _DRAWS_FOR_MANY), dtype=np.int8) * 2 - 1
-    largest = np.sort((np.abs(differences @ signs) / np.where(spread > 0, spread, 1)[:, None]).max(axis=0))
+    scaled = csr_array(differences.multiply(1 / np.where(spread > 0, spread, 1)[:, None]))
+    blocks = np.array_split(signs, _BLOCKS, axis=1)
+    largest = np.sort(np.concatenate([np.abs(scaled @ block).max(axis=0) for block in blocks]))
     as_far = _DRAWS_FOR_MANY - np.searchsorted(largest, np.abs(scores) - _TIE)
     return scores, (as_far + 1) / (_DRAWS_FOR_MANY + 1)
 

@@ -6,8 +6,6 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from evalkit.core.errors import Unreadable
 from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import nfc, shorten, to_json
@@ -140,6 +138,8 @@ def _judged(claim: Claim, entry: dict[str, Any], passages: list[Passage] | None)
 
 def _support(verdict: Verdict, confidence: float) -> float:
     """From 0 for a certain verdict against the claim to 1 for a certain one in its favour. Under a half, it fails."""
+    import numpy as np  # Every suite imports this module, and an estimate needs no numpy.
+
     if verdict == "supported":
         return float(np.interp(confidence, [0, _CERTAIN], [0.75, 1]))
     if confidence == 0:  # Nobody is sure that their own verdict is wrong. This says that the claim earns no trust.

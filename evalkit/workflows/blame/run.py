@@ -42,7 +42,8 @@ def blame(
     def then(data: RunData, session: Session) -> None:
         search(plan.visible(), data, session, *target(data.visible(), variants, scorers))
 
-    return run_plan(plan if with_holdout else without_held_out(plan, "Blame"), options, out, overwrite, then=then)
+    first = plan if with_holdout else without_held_out(plan, "Blame")
+    return run_plan(first, options, out, overwrite, then=then).data
 
 
 def without_held_out(plan: Plan, who: str) -> Plan:

@@ -1,7 +1,6 @@
 """Merges near-duplicates, then picks one request of each kind, so that a rare kind counts as much as a common one."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.vq import kmeans2
+from scipy.sparse import csr_array
 
 from evalkit.analysis.text_vectors import text_vectors
 
@@ -117,8 +116,12 @@ def _is_misspelling(word: str, other: str) -> bool:
 def _clusters(vectors: Vectors, size: int) -> list[NDArray[np.intp]]:
     if len(vectors) <= size:
         return list(np.arange(len(vectors))[:, None])
-    with warnings.catch_warnings(action="ignore"):  # A group may end up empty, which only leaves one case fewer.
-        _, labels = kmeans2(vectors, _far_apart(vectors, size), iter=_ROUNDS, minit="matrix")
+    centres, rows = _far_apart(vectors, size), np.arange(len(vectors))
+    for _ in range(_ROUNDS):  # This is k-means. Importing scipy's takes longer than all the work on a small log.
+        labels = (vectors @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
+        members = csr_array((np.ones_like(vectors[:, 0]), (labels, rows)), shape=(size, len(vectors)))
+        counts = np.bincount(labels, minlength=size)[:, None]  # An empty group only leaves one case fewer.
+        np.divide(members @ vectors, counts, out=centres, where=counts > 0)
     return [np.flatnonzero(labels == label) for label in np.unique(labels)]
 
 

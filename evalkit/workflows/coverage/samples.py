@@ -95,7 +95,8 @@ class Samples:
                 for repeat in VARIED[:looked]
             )
             standing = [removal for removal in standing if self._holds(*removal, direction, looked, count)]
-        return [removal in standing for removal in removals]
+        held = set(standing)
+        return [removal in held for removal in removals]
 
     def _holds(self, removed: Removed, case_id: str, direction: int, looked: int, count: int) -> bool:
         """The samples that are yet to be taken count in the swing's favour. One that failed counts against it."""
