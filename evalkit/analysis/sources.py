@@ -10,6 +10,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.independence import cluster_column
 from evalkit.analysis.merge import merge
 from evalkit.core.errors import EvalkitError
+from evalkit.core.text import notify, some
 from evalkit.data import storage
 from evalkit.data.files import Source
 from evalkit.data.storage import RunData
@@ -52,6 +53,19 @@ def open_sources(
     if cluster is not None:
         named.append(cluster)
     return _clustered(merge(runs), named[-1]) if named else merge(runs)
+
+
+def baseline_of(path: Path) -> ScoreSource:
+    """A run as the yardstick for later ones. Its own edits are not on trial again."""
+    if not path.is_dir():
+        return path
+    data, yardstick = storage.read(path), Scored()
+    baseline, *edits = data.variants
+    if edits:
+        notify(f"Note: of {path}, only the baseline '{baseline}' is compared. Left out: {some(edits)}.")
+    data.info.suite.variants = {baseline: data.info.suite.variants[baseline]}
+    yardstick._paired = Paired(data)
+    return yardstick
 
 
 def _clustered(data: RunData, cluster: str) -> RunData:

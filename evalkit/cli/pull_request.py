@@ -21,10 +21,13 @@ def gate(
     """Show the decision on a run, or on a new run against an old one, and exit with its code. Calls no model."""
     from evalkit.analysis.decision.decide import decide_by
     from evalkit.analysis.decision.rules import build_rules
+    from evalkit.analysis.sources import baseline_of
     from evalkit.data.storage import read_info, write_file
     from evalkit.report.junit import render_junit
 
-    stored = ek.load(runs[0]) if len(runs) == 1 else ek.compare(*runs)
+    if len({run.resolve() for run in runs}) < len(runs):
+        raise ek.EvalkitError("a run is given twice, so it would be compared with itself. Give an old and a new one.")
+    stored = ek.load(runs[0]) if len(runs) == 1 else ek.compare(baseline_of(runs[0]), *runs[1:])
     decision = stored.decision
     if len(runs) > 1:  # The rules of both runs apply, so the later one cannot pass by loosening them.
         rules = [rule for run in runs if run.is_dir() for rule in read_info(run).suite.gate]
