@@ -20,7 +20,10 @@ def _literal(source: str, name: str, file: Path) -> ast.Constant | None:
         raise EvalkitError(f"{file} is not valid Python: {error}.") from None
     stores = [node for node in ast.walk(module) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
     targets = [node for node in stores if node.id == name]
-    for statement in module.body if len(targets) == 1 else []:
+    imports = [node for node in ast.walk(module) if isinstance(node, ast.alias)]
+    replacing = [node for node in imports if (node.asname or node.name) in (name, "*")]
+    is_final = len(targets) == 1 and all(node.lineno < targets[0].lineno for node in replacing)
+    for statement in module.body if is_final else []:
         if isinstance(statement, ast.Assign | ast.AnnAssign) and targets[0] in ast.iter_child_nodes(statement):
             value = statement.value
             return value if isinstance(value, ast.Constant) and isinstance(value.value, str) else None

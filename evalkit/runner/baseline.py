@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from evalkit.analysis.decision.rules import Gate
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
+from evalkit.core.project.modules import loads_by_path
 from evalkit.data.cases import read_cases
 from evalkit.data.files import read_text
 from evalkit.data.python_strings import literal_text, split_name
@@ -140,7 +141,7 @@ class SuiteAtRef:
                 notes.append(f"The cases could not be read at {self.commit.ref}, so removed ones would go unnoticed.")
         looser = loosened(self.suite, old_cases, suite.gate, scorers, cases)
         notes = [*_case_changes(old_cases, cases), *notes, *(f"This branch loosens the gate: {how}." for how in looser)]
-        is_same = self._are_the_same(variants)
+        is_same = self._are_the_same(variants) and (suite.models == self.suite.models or not _runs_code(variants))
         is_untouched = is_same and not notes and suite == self.suite and old_cases == cases
         gate = suite.gate
         if looser and not is_same:
@@ -149,8 +150,8 @@ class SuiteAtRef:
                 f"The rules at {self.commit.ref} still apply to this edit, except where it accepts a case. "
                 "To loosen them, do so in a pull request that changes no prompt or code."
             )
-        if is_same and _runs_code(variants):
-            notes.append(f"The code is the same as at {self.commit.ref}, so it is compared with itself.")
+        if is_same and not _runs_code(variants):
+            notes.append(f"The prompt is the same as at {self.commit.ref}, so it is compared with itself.")
         baseline = GitBaseline(ref=self.commit.ref, commit=self.commit.id, changes=notes)
         return Review(baseline, gate, is_untouched and bool(self._changed_files))
 
@@ -167,7 +168,9 @@ class SuiteAtRef:
             return False
         if not (has_tools or _runs_code(variants) or any(isinstance(part, Column) for part in parts)):
             return True
-        return all((file.suffix == ".py" and not has_tools) or file == self._file for file in self._changed_files)
+        modules = [module for part in parts if isinstance(part, Function) for module in part.sources.modules]
+        knows_modules = not (has_tools or any(map(loads_by_path, modules)))
+        return all((file.suffix == ".py" and knows_modules) or file == self._file for file in self._changed_files)
 
     def _scorer_changes(self, scorers: Mapping[str, BuiltInScorer]) -> Iterator[str]:
         for name, scorer in self.suite.scorers.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from evalkit.core.secrets import scrub
 from evalkit.variants import BuiltInVariant
+from evalkit.variants.at_ref import FunctionAtRef
 from evalkit.variants.function import Function
 
 _LARGEST_FILE = 200_000  # Bytes.
@@ -15,10 +16,22 @@ _MOST_FILES = 30
 
 def code_changes(variants: Mapping[str, BuiltInVariant]) -> dict[str, dict[str, tuple[str, str]]]:
     """By variant, then by file: the baseline's text and the variant's."""
-    functions = {name: part for name, each in variants.items() for part in each.walk() if isinstance(part, Function)}
+    functions = _functions(variants)
     old = functions.pop(next(iter(variants)), None)
     changes = {name: list(_differing(old, new))[:_MOST_FILES] for name, new in functions.items()} if old else {}
     return {name: {file: (scrub(a), scrub(b)) for file, a, b in files} for name, files in changes.items() if files}
+
+
+def ref_caveats(variants: Mapping[str, BuiltInVariant]) -> list[str]:
+    """Which files a function reads is known only after a run, and so is whether the two sides differ."""
+    functions = _functions(variants).values()
+    edits = [function for function in functions if not isinstance(function, FunctionAtRef)]
+    pairs = [(old, edit) for old in functions if isinstance(old, FunctionAtRef) for edit in edits]
+    return list(dict.fromkeys(caveat for old, edit in pairs for caveat in old.caveats(edit)))
+
+
+def _functions(variants: Mapping[str, BuiltInVariant]) -> dict[str, Function]:
+    return {name: part for name, each in variants.items() for part in each.walk() if isinstance(part, Function)}
 
 
 def _differing(old: Function, new: Function) -> Iterator[tuple[str, str, str]]:
@@ -29,6 +42,8 @@ def _differing(old: Function, new: Function) -> Iterator[tuple[str, str, str]]:
                 yield "source", before, after
         return
     for name in sorted({name for each in (old, new) for name in each.sources.known | each.files_seen()}):
+        if isinstance(old, FunctionAtRef) and old.is_todays(name):  # One side may have written a secret to it.
+            continue
         texts = [_text(each.sources.root / name) for each in (old, new)]
         # A file that only one side has may be one that git does not track, and such files hold secrets.
         if texts[0] != texts[1] and (None not in texts or name.endswith(".py")):

@@ -1,6 +1,8 @@
 """Files as they were at a git ref. The user's working tree, index and branches are only ever read."""
 
+import itertools
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -11,6 +13,8 @@ from typing import TypeVar
 from evalkit.core.errors import EvalkitError
 
 T = TypeVar("T")
+_MOST_COPIED_BYTES, _MOST_COPIED_FILES = 200_000_000, 2000  # Of what git ignores: in all, and in one folder.
+_NOT_COPIED = {"__pycache__", ".evalkit"}
 _UNSHALLOW = (
     "Give actions/checkout `fetch-depth: 0`, or run "
     "`git fetch --unshallow origin '+refs/heads/*:refs/remotes/origin/*'`."
@@ -31,6 +35,14 @@ def _git(folder: Path, *arguments: str, query: str | None = None, index: Path | 
         complaint = process.stderr.decode(errors="replace").strip().partition("\n")[0]
         raise EvalkitError(f"git cannot look up the ref ({complaint}). Run inside the repository, or remove `ref`.")
     return process.stdout
+
+
+def _size(path: Path) -> int:
+    """In bytes. A folder of very many files, such as a virtual environment, counts as too large to copy."""
+    inside = list(itertools.islice(path.rglob("*"), _MOST_COPIED_FILES))
+    if len(inside) == _MOST_COPIED_FILES:
+        return _MOST_COPIED_BYTES + 1
+    return sum(file.stat().st_size for file in (path, *inside) if file.is_file())
 
 
 class Commit:
@@ -70,17 +82,32 @@ class Commit:
         rows = [line.split("\t", 2) for line in self._lines("diff-index", "--numstat", "--no-renames", self.id)]
         return {self.top / name for added, removed, name in rows if (added, removed) != ("0", "0")}
 
-    def write_tree(self, tree: Path) -> None:
-        """Write the commit's files, through an index of our own. What git ignores, such as .env, is linked in."""
+    def write_tree(self, tree: Path) -> list[Path]:
+        """Write the commit's files, through an index of our own. Gives what it added from the working tree."""
         index = tree.with_name(f"{tree.name}.index")
         (tree / ".git").mkdir(parents=True)  # It marks the project's root.
         plain = ["-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=false"]
         _git(self.top, *plain, "read-tree", self.id, index=index)
         _git(self.top, *plain, "checkout-index", "--all", f"--prefix={tree.as_posix()}/", index=index)
-        for name in map(Path, self._lines("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")):
-            if "__pycache__" not in name.parts and (tree / name.parent).resolve().is_relative_to(tree):
-                with suppress(OSError):  # The commit has such a file, or lacks its folder.
-                    (tree / name).symlink_to(self.top / name)
+        return self._add_ignored(tree)
+
+    def _add_ignored(self, tree: Path) -> list[Path]:
+        """Such as .env or an index. The old code may write to them, so only what is too large to copy is linked."""
+        ignored = map(Path, self._lines("ls-files", "--others", "--ignored", "--exclude-standard", "--directory"))
+        names = [name for name in ignored if _NOT_COPIED.isdisjoint(name.parts) and not os.path.lexists(tree / name)]
+        sizes = {name: _size(self.top / name) for name in names if (tree / name).resolve().is_relative_to(tree)}
+        room = _MOST_COPIED_BYTES
+        for name in sorted(sizes, key=sizes.__getitem__):
+            source, room = self.top / name, room - sizes[name]
+            with suppress(OSError):  # It cannot be read, or it came with its folder.
+                (tree / name).parent.mkdir(parents=True, exist_ok=True)
+                if room < 0:
+                    (tree / name).symlink_to(source)
+                elif source.is_dir():
+                    shutil.copytree(source, tree / name, symlinks=True)
+                else:
+                    shutil.copy2(source, tree / name)
+        return list(sizes)
 
     def read(self, path: Path, reader: Callable[[Path], T]) -> T:
         """What `reader` makes of the file that was at this working-tree path."""

@@ -1,7 +1,8 @@
 """Variants and tools as they were at a git ref. Their code runs in that commit's checkout."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
 from pydantic import PrivateAttr
@@ -11,6 +12,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.loop import block_on
 from evalkit.core.project.sources import Fingerprints
+from evalkit.core.text import some
 from evalkit.models import Scope
 from evalkit.models.ask import Ask
 from evalkit.variants.base import asks_models
@@ -36,6 +38,8 @@ class FunctionAtRef(Function):
 
     may_use_executor: ClassVar[bool] = False
     _description: dict[str, Any] = PrivateAttr()
+    _ref: str = PrivateAttr()
+    _ignored: list[Path] = PrivateAttr()
 
     @classmethod
     def of(cls, checkout: Checkout, ref: str, keys: Mapping[str, Any], scope: Scope) -> Self:
@@ -46,7 +50,7 @@ class FunctionAtRef(Function):
             return json.loads(result)
 
         variant = cls(function=call, version=description.get("version"), timeout=description["timeout"])
-        variant._description = description
+        variant._description, variant._ref, variant._ignored = description, ref, checkout.ignored
         return variant._bound(scope, sources, asks)
 
     def bind(self, scope: Scope) -> Self:
@@ -57,6 +61,19 @@ class FunctionAtRef(Function):
 
     def files_seen(self) -> Fingerprints:
         return self.sources.seen
+
+    def is_todays(self, name: str) -> bool:
+        """Whether git ignores that file of the project, so that no commit has it."""
+        return any(map(Path(name).is_relative_to, self._ignored))
+
+    def caveats(self, edit: Function) -> Iterator[str]:
+        """After a run: where this may be today's code, and not the ref's."""
+        names = [name for name in self.sources.known | self.files_seen() if not Path(name).name.startswith(".")]
+        if shared := list(filter(self.is_todays, names)):
+            yield f"Git ignores {some(shared)}, so {self._ref} got today's too, and an edit there is not tested."
+        has_same_models = self._scope is None or self._models == edit._models
+        if has_same_models and (self.describe(), self.files_seen()) == (edit.describe(), edit.files_seen()):
+            yield f"The code and the files that it read are the same as at {self._ref}, so it is compared with itself."
 
 
 class ToolAtRef:

@@ -18,6 +18,7 @@ from typing import IO, Any
 
 from evalkit.core.errors import Failure
 from evalkit.core.project.modules import is_own, put_on_path
+from evalkit.core.project.reads import original_environment
 from evalkit.models.ask import Ask
 from evalkit.models.user_code import FUNCTION_EXIT
 
@@ -27,19 +28,21 @@ Inbox = Callable[[str, Any], object]  # Takes the kind and the value of each mes
 class Checkout:
     """`write` fills a folder with the commit's files. The process and the folder go when this object does."""
 
-    def __init__(self, write: Callable[[Path], None], top: Path, suite_folder: Path) -> None:
+    def __init__(self, write: Callable[[Path], list[Path]], top: Path, suite_folder: Path) -> None:
         gc.collect()  # It ends the processes of earlier runs, which a notebook would otherwise pile up.
         self._top = top
         self._tree = Path(tempfile.mkdtemp(prefix="evalkit-")).resolve() / top.name
         weakref.finalize(self, shutil.rmtree, self._tree.parent, ignore_errors=True)
-        write(self._tree)
+        self.ignored = write(self._tree)  # No commit has these, so they are today's.
         put_on_path(suite_folder.resolve())
         folder, working_folder = self.place_of(suite_folder), self.place_of(Path())
         for each in (folder, working_folder):
             each.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, "-P", "-u", "-m", "evalkit.variants.worker"]
         # In a session of its own it outlives a signal to our process group, and then removes the checkout.
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=original_environment(), start_new_session=True
+        )
         weakref.finalize(self, _stop, self._process)
         self._numbers = itertools.count()
         self._inboxes: dict[int, Inbox] = {}

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
@@ -15,7 +16,7 @@ from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.extension import accepts, describe_extension, instantiate, is_built_in, takes_ask
 from evalkit.core.project import reads
 from evalkit.core.project.sources import Fingerprints, Sources
-from evalkit.core.secrets import scrub
+from evalkit.core.secrets import protect_environment, scrub
 from evalkit.core.spec import import_name
 from evalkit.core.text import digest, to_json, to_text
 from evalkit.core.transcript import as_messages, tool_calls_in
@@ -222,6 +223,7 @@ def encode(value: Any) -> str:
     if isinstance(result["output"], Iterator | AsyncIterator):
         raise Failure("function_error", "the function returned a stream; join its parts and return the text")
     if turns := as_messages(result.get("transcript")):  # Its own tools may have returned a key.
+        protect_environment(os.environ)
         result["transcript"] = [map_texts(turn, scrub) if turn["role"] == "tool" else turn for turn in turns]
     try:
         return to_json(result)

@@ -24,6 +24,7 @@ from evalkit.variants.function import Function, VariantReference, encode
 from evalkit.variants.tools import Tool, ToolLike, bind_tool
 
 _NO_LIMIT = 10**9  # The parent limits time and concurrency, and cancels a call that is late.
+_CHANGES_A_FOLDER = ("os.mkdir", "os.remove", "os.rename", "os.rmdir", "shutil.rmtree")
 
 
 class _Ask:
@@ -57,6 +58,7 @@ class Worker:
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self.asked: dict[int, asyncio.Future[Any]] = {}
         reads.watch(top)
+        sys.addaudithook(self._refuse_writes_through_links)
 
     def send(self, request: int, kind: str, value: Any) -> None:
         self._replies.write(pickle.dumps((request, kind, value)))
@@ -110,6 +112,16 @@ class Worker:
         if conversation not in self._toolboxes:
             self._toolboxes[conversation] = Toolbox(self._tools[number], case)
         return await self._toolboxes[conversation].run_function(name, arguments, self._code)
+
+    def _refuse_writes_through_links(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """A large folder that git ignores is a link into the working tree."""
+        is_write = event in _CHANGES_A_FOLDER or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
+        if is_write and isinstance(arguments[0], str | os.PathLike):
+            path = Path(os.fsdecode(arguments[0])).absolute()
+            changed = (path if event == "open" else path.parent).resolve()
+            is_outside = changed.is_relative_to(self._top) and not changed.is_relative_to(self._tree)
+            if is_outside and path.is_relative_to(self._tree) and is_own(changed):
+                raise PermissionError(f"the old code may not write to {changed}, which is too large to copy for it")
 
     def _refuse_installed(self, name: str) -> None:
         if not any(file.is_relative_to(self._tree) for file in files_of(name.partition(":")[0])):

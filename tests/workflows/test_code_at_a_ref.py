@@ -406,3 +406,60 @@ def test_gate_decides_on_two_stored_runs_where_compare_only_says_hold():
     assert cli("gate", "old", "new", "--junit", "junit.xml", exits=1).stdout.startswith("Hold")
     assert "<failure" in Path("junit.xml").read_text()
     cli("gate", "new", "old")
+
+
+def test_gate_judges_only_the_later_run_and_refuses_a_run_against_itself():
+    for out, system in (("old", "BAD"), ("new", "Fine.")):
+        variants = {"v1": {"model": "bot", "system": "one"}, "v2": {"model": "bot", "system": system}}
+        ek.Suite(**keys(6, variants=variants)).run(out=out)
+    assert "only the baseline 'v1'" in cli("gate", "old", "new").stderr
+    assert cli("gate", "new", "old", exits=1).stdout.startswith("Hold v2")
+    assert "compared with itself" in cli("gate", "new", "./new", exits=2).stderr
+
+
+def test_old_code_cannot_write_to_what_git_ignores(monkeypatch):
+    monkeypatch.setattr("evalkit.runner.git._MOST_COPIED_FILES", 2)
+    files = [Path(name) for name in ("small/c0", "large/c0", "large/c1")]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    code = "def answer(case):\n    open('small/c0' if case.case_id == 'c0' else 'large/c1', 'w').write('old')\n"
+    on_main({"src/shop/chain.py": code + "    return open('large/c0').read()", ".gitignore": "small\nlarge\n"})
+    commit({"src/shop/chain.py": "def answer(case): return 'new'"})
+    old = run().outputs.query("variant == 'main'")
+    assert [file.read_text() for file in files] == ["mine"] * 3
+    assert old["output"].iloc[0] == "mine"
+    assert "may not write" in old["error"].iloc[1]
+
+
+def test_a_module_that_is_loaded_by_its_path_is_not_taken_as_unchanged():
+    code = "import runpy, glob\ndef answer(case): return runpy.run_path(glob.glob('skills/*')[0])['WORD']"
+    on_main({"src/shop/chain.py": code, "skills/first.py": "WORD = 'Fine.'"})
+    commit({"skills/first.py": "WORD = 'BAD'"})
+    assert "compared with itself" not in cli("run", "evals", exits=1).stdout
+
+
+def test_a_constant_that_an_import_replaces_is_not_read_as_a_literal():
+    on_main({SUITE: suite_file(PROMPT), "src/shop/prompts.py": PROMPTS + "from shop.other import *"})
+    commit({"src/shop/other.py": "ANSWER = 'BAD'"})
+    preview = ek.Suite.from_yaml(SUITE).preview()
+    assert [messages[0]["content"] for messages in preview.values()] == ["Be brief.", "BAD"]
+
+
+def test_a_generated_prompt_is_not_compared_with_itself_in_silence():
+    on_main({"src/shop/chain.py": "def answer(case): return open('built.txt').read()", ".gitignore": "built.txt"})
+    commit({"source.txt": "BAD"})
+    Path("built.txt").write_text("BAD")
+    said = repr(run())
+    assert "Git ignores built.txt" in said
+    assert "compared with itself" in said
+
+
+def test_a_setting_that_todays_code_has_loaded_does_not_reach_the_old_code(monkeypatch):
+    monkeypatch.setattr("evalkit.core.project.reads._variables_before", {})
+    monkeypatch.setenv("SHOP_WORD", "")
+    monkeypatch.delenv("SHOP_WORD")
+    code = "import os\nos.environ.setdefault('SHOP_WORD', 'old')\ndef answer(case): return os.environ['SHOP_WORD']"
+    on_main({"src/shop/chain.py": code})
+    commit({"src/shop/chain.py": code.replace("old", "newer")})
+    assert [outputs(run(), "main")[0] for _ in range(2)] == ["old", "old"]

@@ -17,6 +17,7 @@ from evalkit.core.text import digest
 
 EVALKIT = str(Path(__file__).parents[2]) + os.sep
 _NAMES_A_MODULE = re.compile(r"[A-Za-z_]\w{0,60}([./]\w{1,60}){1,10}")
+_LOADS_BY_PATH = re.compile(rb"sys\.path|runpy|importlib|__import__|addsitedir|subprocess|\bexec\(")
 _NOT_OWN = (EVALKIT, sysconfig.get_path("stdlib") + os.sep, "<")  # Code with no file has a name such as <string>.
 
 
@@ -90,6 +91,11 @@ def _syntax(file: Path, _version: str | None) -> list[ast.AST]:
             name = ".".join(beside.relative_to(file.parent).with_suffix("").parts)
             nodes.append(ast.ImportFrom(name, [], level=1))
     return [node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom | ast.Constant)]
+
+
+def loads_by_path(file: Path) -> bool:
+    """Whether the module may run code that its imports do not show."""
+    return not file.is_file() or bool(_LOADS_BY_PATH.search(file.read_bytes()))
 
 
 def files_of(module: str, folders: Iterable[Path] | None = None) -> list[Path]:

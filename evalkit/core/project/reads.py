@@ -23,6 +23,7 @@ _read_by: dict[Path | None, set[Path]] = defaultdict(set)  # By module. None is 
 _written: set[Path] = set()  # Such as a log, which is no part of the application.
 as_read: dict[Path, str | None] = {}  # Each file's fingerprint when it was last imported or read.
 read_at_import: set[Path] = set()
+_variables_before: dict[str, str | None] = {}  # Of the environment: those that the application has set.
 
 
 def watch(folder: Path) -> None:
@@ -75,6 +76,9 @@ def _was_edited_after_import(module: ModuleType) -> bool:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "os.putenv" and _application_frames(sys._getframe().f_back):
+        variable = os.fsdecode(arguments[0])
+        _variables_before.setdefault(variable, os.environ.get(variable))
     if event not in _EVENTS:
         return
     name = getattr(arguments[0], "co_filename", None) if event == "exec" else arguments[0]
@@ -92,16 +96,30 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     _note(path, caller, is_write=event == "open" and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR)))
 
 
-def _note(path: Path, frame: FrameType | None, is_write: bool) -> None:
-    """An application runs when it is imported, or on evalkit's threads. The main thread is the user's own doing."""
+def _application_frames(frame: FrameType | None) -> list[FrameType] | None:
+    """The user's frames, or None unless the application is running, which it does at import or on evalkit's threads."""
     own = []
     while frame is not None and not frame.f_code.co_filename.startswith(EVALKIT):
         if is_own(frame.f_code.co_filename):
             own.append(frame)
         frame = frame.f_back
-    is_import = any(each.f_code.co_name == "<module>" and each.f_globals.get("__name__") != "__main__" for each in own)
     is_evalkits_own = frame is not None and not own
-    if is_evalkits_own or (threading.current_thread() is threading.main_thread() and not is_import):
+    is_users_own_doing = threading.current_thread() is threading.main_thread() and not _is_import(own)
+    return None if is_evalkits_own or is_users_own_doing else own
+
+
+def _is_import(frames: list[FrameType]) -> bool:
+    return any(each.f_code.co_name == "<module>" and each.f_globals.get("__name__") != "__main__" for each in frames)
+
+
+def original_environment() -> dict[str, str]:
+    """Without what today's code has set, as by loading a file of settings. Another commit's must set its own."""
+    return {name: value for name, value in {**os.environ, **_variables_before}.items() if value is not None}
+
+
+def _note(path: Path, frame: FrameType | None, is_write: bool) -> None:
+    own = _application_frames(frame)
+    if own is None:
         return
     if is_write:
         _written.add(path)
@@ -109,7 +127,7 @@ def _note(path: Path, frame: FrameType | None, is_write: bool) -> None:
     reader = own[0].f_globals.get("__file__") if own else None
     _read_by[Path(reader).absolute() if reader else None].add(path)
     as_read[path] = fingerprint(path)
-    if is_import:
+    if _is_import(own):
         read_at_import.add(path)
 
 
