@@ -19,6 +19,7 @@ from evalkit.data import storage
 from evalkit.data.cases import as_record
 from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.case_files import add_files
+from evalkit.runner.code_changes import ref_caveats
 from evalkit.runner.plan import Plan
 from evalkit.runner.session import Options, Session, failures
 from evalkit.runner.status import Ending, ending
@@ -162,7 +163,7 @@ def collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun 
         "lengths": {role: {**sums, "units": finished} for role, sums in client.lengths.items()},
     }
     data = RunData(RunInfo.model_validate(info | plan.run_info), tables)
-    data.info.flags += client.notes
+    data.info.flags += [*client.notes, *ref_caveats(plan.variants)]
     add_files(data, {case["case_id"]: case.attached_files for case in plan.cases})
     return data
 
