@@ -26,6 +26,7 @@ RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     instruction_checks,
     new_facts,
     serving_checks,
+    soundness.odd_replies,
     soundness.cut_off_answers,
     soundness.dodged_criteria,
     soundness.unfit_judges,

@@ -24,8 +24,6 @@ def doubts(gated: GatedRun, score_checks: ScoreChecks, standing: Standing) -> It
     too_few = soundness.too_few_cases(paired, variant)
     if too_few and too_few.advisory and not standing.gains:
         yield too_few
-    for warning in paired.data.info.warnings:
-        yield _doubt("setup", "", "the models' replies may not be what they seem", warning)
     if not paired.variants:
         return
     ungated = [scorer for scorer in paired.scales if scorer not in gated.scorers]

@@ -113,7 +113,9 @@ class _Labels:
             cases = tuple(sorted(unseen.index[fell_far(unseen, scale)]))
             if len(cases) > max(self._gated.breaks_allowed(scorer), fell_far(-changes, scale).sum()):
                 clause = f"by people's labels it broke {plural(len(cases), 'case')} on {scorer} ({some(cases, 3)})"
-                message = f"The judge misses that {clause}. Fix {variant}, or `accept` what is meant or is chance."
+                message = (
+                    f"People scored {some(cases)} far lower in {variant}, and the judge did not. Fix or `accept` that."
+                )
                 is_advisory = scorer in self._calibrated.pass_or_fail or scorer not in self._gated.scorers
                 yield Check("labels", variant, scorer, "undecided", message, cases, clause=clause, advisory=is_advisory)
 

@@ -53,6 +53,12 @@ def empty_setup(paired: Paired, variant: str) -> Check | None:
     return Check("empty_answers", variant, "", "undecided", message, clause=clause)
 
 
+def odd_replies(gated: GatedRun, _variant: str) -> Iterator[Check]:
+    """With a trimmed prompt, or another snapshot for each side, the run did not measure the edit."""
+    for warning in gated.paired.data.info.warnings:
+        yield Check("setup", "", "", "undecided", warning, clause="the models' replies may not be what they seem")
+
+
 def cut_off_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
     """A judge may like the start of an answer whose end never came. A rule, such as `equals`, is not fooled."""
     paired, outputs = gated.paired, gated.paired.data["outputs"]

@@ -206,7 +206,7 @@ def test_a_retired_baseline_is_decided_on_its_cached_answers(server, ruined, exi
 def test_a_trimmed_prompt_makes_the_advice_unsure(server):
     server.respond = lambda call: completion("ok", usage=tokens(100, 1)) if call.model == "bot" else default(call)
     run = suite(8, variants={name: {"model": "bot", "system": f"{name} word " * 1000} for name in "ab"}).run()
-    assert run.decision.advice == "unsure"
+    assert (run.decision.advice, run.gate(ek.Gate()).exit_code) == ("unsure", 2)
     assert "trimmed" in run.decision.reasons[0]
 
 
