@@ -6,6 +6,7 @@ Six variants answer each case twice, at length, and a third of the cases are con
 lines, and the last variant has lost the one that a fifth of the cases need. The scripted server answers at once, from
 a process of its own. `growth` is the time at the larger size over that at the smaller, and `imports` is the time at
 the smaller size over that of importing pandas and openai. `run` is always timed, as the rest need its folder.
+The notebook's cells build on each other, so name the earlier ones too.
 """
 
 import argparse
@@ -42,7 +43,7 @@ COMMANDS = {
     "history": "history -o history.html",
     "patterns": "patterns runs/suite/first",
     "select": "select runs/suite/first --size 20",
-    "calibrate": "calibrate runs/suite/second --labels labels.csv",
+    "calibrate": "calibrate runs/suite/first --labels labels.csv",
     "collect": "collect log.jsonl -o collected.csv",
     "blame": "blame --variant v6",
     "propose": "propose --variant v6",

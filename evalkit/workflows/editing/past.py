@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.merge import settings
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import digest, notify
@@ -91,16 +92,19 @@ class PastRun:
         return next(iter(self.contents.values()))
 
     @cached_property
+    def decision(self) -> Decision:
+        return decision_of(Paired(storage.read(self.folder)))
+
+    @cached_property
     def advice(self) -> dict[str, str]:
         """By variant, what its decision said. Labels that people added later can change that."""
         if self.info.advice and not (self.folder / LABELS_FILE).exists():
             return self.info.advice
         try:
-            decision = decision_of(Paired(storage.read(self.folder)))
+            return {standing.variant: standing.label for standing in self.decision.standings}
         except EvalkitError as error:
             notify(f"Warning: a run's decision cannot be read: {error}")
             return {}
-        return {standing.variant: standing.label for standing in decision.standings}
 
     @cached_property
     def tried_cases(self) -> Any:
@@ -163,7 +167,7 @@ class Result:
 
     def sentence(self) -> str:
         """What its run says of this variant."""
-        decision = decision_of(Paired(storage.read(self.run.folder)))
+        decision = self.run.decision
         own = [standing for standing in decision.standings if standing.variant == self.variant]
         return replace(decision, standings=own).sentence
 
