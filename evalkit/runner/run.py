@@ -1,5 +1,6 @@
 """One run from start to end: check, estimate, execute, tabulate, store."""
 
+import gc
 import logging
 import platform
 import subprocess
@@ -35,6 +36,18 @@ _HEAD_START_S = 1  # For the first calls, before anything else is loaded.
 Further = Callable[[RunData, Session], None]  # More work for a run, under the same ledger and budget.
 
 
+@contextmanager
+def _collecting_garbage_rarely() -> Iterator[None]:
+    """A run makes many lasting objects. At Python's own thresholds, looking them over takes an eighth of its time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and 50_000, 20, 100)  # A threshold of 0 means that the user has switched it off.
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_garbage_rarely()
 def run_plan(
     plan: Plan,
     options: Options,
