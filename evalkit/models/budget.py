@@ -79,6 +79,11 @@ class Budget:
         self._daily_cap_was_hit = False
         self._has_lost_a_reserve = False
         self._spent = 0.0
+        self._note: str | None = None  # Where a batch run's account is kept for its next command.
+        self._was_carried_over = False
+        self._ordered: dict[str, Reserve] = {}  # By name: the batch requests that `_spent` includes.
+        self._admitted = 0  # Units, in this command.
+        self._begun = 0  # The most that an earlier command admitted.
         self._held = 0.0
         self._units = 0  # Units that are admitted and not yet released.
         self._calls = 0  # Calls in flight.
@@ -86,6 +91,34 @@ class Budget:
         self._topping_up = 0  # Calls that wait for more than their unit holds.
         self._changed = asyncio.Event()
         self._seen: dict[str, _Seen] = defaultdict(_Seen)  # By the name of the model.
+
+    def carry_over(self, run: str) -> None:
+        """A batch run takes several commands. Each counts all that the earlier ones paid for or ordered."""
+        if self._cap is None or self._note is not None:
+            return
+        self._note = f"account:{run}"
+        if account := self._cache.note(self._note):
+            self._was_carried_over = True
+            self._spent += account["spent"]
+            self._begun = account["units"]
+            self._ordered = {name: Reserve(*reserve) for name, reserve in account["ordered"].items()}
+            self.drop_account()  # After a kill it would be out of date. The next command then counts the owed replies.
+
+    def keep_account(self) -> None:
+        if self._note is not None:
+            account = {"spent": self._spent, "units": max(self._admitted, self._begun), "ordered": self._ordered}
+            self._cache.set_note(self._note, account)
+
+    def drop_account(self) -> None:
+        if self._note is not None:
+            self._cache.set_note(self._note, None)
+
+    def note_order(self, name: str, reserve: Reserve, cost: float | None, is_pending: bool) -> None:
+        """After `end_call` for a batch request, which the next command may meet again."""
+        if is_pending:
+            self._spent += reserve.usd
+        if usd := reserve.usd if is_pending or cost is None else cost:
+            self._ordered[name] = Reserve(usd, reserve.tokens)
 
     def token_limit(self, request: Request) -> TokenLimit | None:
         """None where a reply's cost is bounded without one.
@@ -149,7 +182,7 @@ class Budget:
             return 0.0, 0.0
         dry_run = Forecast(self._cache, lambda call: self._usual(call) * _BYTES_PER_TOKEN, sample)
         rehearse(dry_run)
-        worst = likely = sum(dry_run.cached)
+        worst = likely = 0.0 if self._was_carried_over else sum(dry_run.cached)
         slack = 0.0  # A call reserves more than it costs, so the last one needs some room.
         for call in {call.key: call for call in dry_run.unpaid}.values():
             # The longest possible conversation could exceed any budget, so we reserve for one of the usual length.
@@ -207,6 +240,11 @@ class Budget:
             must_give_way = amount > 0 and self._a_call_is_waiting()  # Units that have started get the money first.
             if not must_give_way and self._take(amount):
                 break
+            if (
+                self._admitted < self._begun
+            ):  # What it has ordered must be collected. Each new call finds its own money.
+                amount = 0.0
+                break
             if self._units:
                 await self._wait_for_change()
             elif must_give_way or (self._daily_cap_was_hit and self._others.holders()):
@@ -216,6 +254,7 @@ class Budget:
             else:
                 raise self._refuse(amount)
         self._units += 1
+        self._admitted += 1
         return Hold(amount)
 
     def _a_call_is_waiting(self) -> bool:
@@ -234,8 +273,13 @@ class Budget:
         if self._daily_cap is not None:
             self._cache.hold(self._held)
 
-    async def begin_call(self, hold: Hold, request: Request, limit: TokenLimit | None) -> Reserve:
+    async def begin_call(self, hold: Hold, request: Request, limit: TokenLimit | None, name: str) -> Reserve:
         """Wait until the call's worst case fits. If no more money can come back, its limit shrinks to fit."""
+        if ordered := self._ordered.pop(name, None):
+            self._spent -= ordered.usd
+            self._held += ordered.usd
+            self._count_in_flight(1, ordered.usd)
+            return ordered
         tokens = limit.wanted if limit else request.model.max_tokens or 0
         had_to_wait = was_quiet = False
         try:
@@ -285,6 +329,8 @@ class Budget:
 
     def pay_earlier(self, hold: Hold, cost: float) -> None:
         """Count a reply that an earlier command fetched for this run. The daily total already includes it."""
+        if self._was_carried_over:
+            return
         covered = min(cost, hold.left)
         hold.left -= covered
         self._held -= covered

@@ -178,8 +178,11 @@ class Client:
         """Fail every call that the cache cannot answer with this error. None lets calls go again."""
         self._sender.halted = error
 
-    def prepare(self, examples: Iterable[Request], keys: set[str], prefixes: Counter[int], batched: bool) -> None:
-        """Refuse a missing key or price before any call. `keys` and `prefixes` are those of the calls to come."""
+    def prepare(self, examples: Iterable[Request], keys: set[str], prefixes: Counter[int], batch_run: str) -> None:
+        """Refuse a missing key or price before any call. `keys` and `prefixes` are those of the calls to come.
+
+        `batch_run` is empty unless the run uses a batch. It is then a name that all its commands share.
+        """
         for request in examples:
             self._budget.worst(request, 1)
             if request.model.backend != "local":
@@ -187,7 +190,9 @@ class Client:
         self._others.holders()  # This gives back what killed runs held.
         self._budget.on_order = self._bulk.batches.on_order(keys)
         self._sender.prefixes.foreseen |= prefixes
-        self._batched |= batched
+        if batch_run:
+            self._batched = True
+            self._budget.carry_over(batch_run)
 
     async def admit(self, rehearse: Callable[[Forecast], None], sample: str) -> Hold | None:
         """Wait until the most that a job can cost is set aside. None if it cannot be, and `refusal` says why."""
@@ -222,12 +227,14 @@ class Client:
         await self._bulk.close()
         await self._live.close()
         self._snapshots.store()
+        self._budget.keep_account()
 
     def settle(self) -> None:
         """Call once the run is stored. Unless it still waits for a batch, its replies stop being owed."""
         if not self._is_waiting:
             self._bulk.batches.forget(self._owed)
             self._cache.mark_billed(self._owed)
+            self._budget.drop_account()
 
     def _is_stale(self, key: str, model: Model, snapshot: str | None) -> bool:
         """A replacement never is, so no request is paid for more than once again."""

@@ -46,5 +46,6 @@ def was_cut(reply: Reply) -> bool:
         return False
     if reply.usage and reply.usage.output == reply.limit:  # Some servers then say `stop` or `tool_calls`, or nothing.
         return True
-    most_tokens = reply.usage.output if reply.usage else len(reply.text.encode()) or reply.limit
+    written = reply.text and reply.text + str([reply.tool_calls, reply.other_fields])  # Reasoning counts too.
+    most_tokens = reply.usage.output if reply.usage else len(written.encode()) or reply.limit
     return most_tokens >= reply.limit / 2 and bool(_OUT_OF_TOKENS.search(str(reply.finish_reason)))

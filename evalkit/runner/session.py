@@ -14,7 +14,7 @@ from evalkit.core.answer import Rows
 from evalkit.core.errors import EvalkitError, Failure, NotRun
 from evalkit.core.loop import block_on
 from evalkit.core.spec import Spec
-from evalkit.core.text import notify
+from evalkit.core.text import digest, notify
 from evalkit.models import Asker, Client, Model, Reply, Request, Scope
 from evalkit.models.cache import Cache
 from evalkit.models.ledger import Purpose
@@ -89,7 +89,7 @@ class Session:
         if not jobs:
             return []
         expected = estimate_jobs(jobs, self._cache, {})
-        self._prepare(expected, [model])
+        self._prepare(expected, [model], [purpose, model.model])
         if expected.calls:
             notify(repr(expected))
         progress = Progress(self.client, purpose, len(jobs))
@@ -104,12 +104,12 @@ class Session:
     def announce(self, plan: Plan, units: list[Unit]) -> None:
         """Check the cases, keys and prices, and show the estimate. Any refusal comes here, before the first call."""
         expected, models = self.estimate(plan, units), list(plan.models())
-        self._prepare(expected, models)
+        self._prepare(expected, models, [plan.name, *(variant.describe() for variant in plan.variants.values())])
         notify(repr(expected))
 
-    def _prepare(self, expected: Estimate, models: list[Model]) -> None:
-        batched = any(model.backend == "batch" for model in models)
-        self.client.prepare(expected._examples, expected._keys, expected._prefixes, batched)
+    def _prepare(self, expected: Estimate, models: list[Model], identity: list[object]) -> None:
+        batch_run = digest(identity) if any(model.backend == "batch" for model in models) else ""
+        self.client.prepare(expected._examples, expected._keys, expected._prefixes, batch_run)
 
     def run_units(
         self, plan: Plan, units: list[Unit], purpose: Purpose = "run", enough: Callable[[Unit], bool] | None = None

@@ -126,6 +126,16 @@ def test_the_budget_holds_across_commands(server, api):
     assert run.scores["score"].count() == run.outputs["output"].count() == len(api.lines) / 2
 
 
+@pytest.mark.parametrize(("backend", "cap"), [("live", 0.3), ("batch", 0.15)])
+def test_so_it_does_when_an_earlier_command_paid_for_cut_replies(server, api, backend, cap):
+    server.respond = lambda call: verdict(9) if call.block("answer") else f"{call.user} " + "word " * 4000
+    api.polls = 2
+    models = MODELS | {"bot": {"model": "bot", "price": PRICE, "backend": backend}}
+    run = until_done(suite(12, models=models, variants={"v": {"model": "bot"}}), budget_usd=cap)
+    assert run.status == "partial"
+    assert cap / 2 < server.billed <= cap
+
+
 def test_a_server_without_the_api_says_so():
     run = suite(models=MODELS).run()
     assert (run.status, set(kinds(run.scores))) == ("failed", {"no_batch_api"})

@@ -21,8 +21,8 @@ LONG = "word " * 4000  # 5,000 tokens.
 
 def test_without_max_tokens_the_cap_holds_and_no_cut_reply_is_scored(server):
     server.respond = provider = HeavyTail(1, PRICE)
-    run = suite(60, models=UNLIMITED).run(budget_usd=0.1, concurrency=32)
-    assert 0.085 < provider.billed <= 0.1
+    run = suite(60, models=UNLIMITED).run(budget_usd=0.3, concurrency=32)
+    assert 0.85 * 0.3 < provider.billed <= 0.3  # What is left over varies, up to the price of a case or two.
     assert set(kinds(run.scores)) == {None, "budget_exhausted"}
     assert "length" not in set(run.outputs["finish_reason"])
 
@@ -45,9 +45,16 @@ def test_a_reply_that_the_budget_cannot_pay_for_is_neither_scored_nor_cached(ser
     assert "max_tokens" not in server.requests[-1].body
 
 
-@pytest.mark.parametrize(("ending", "written"), [("MAX_TOKENS", 4000), ("stop", 4096)])
-def test_a_cut_is_seen_whatever_the_server_calls_it(server, ending, written):
-    replies = iter([completion("cut", ending, tokens(9, written)), "whole"])
+@pytest.mark.parametrize(
+    "cut",
+    [
+        completion("cut", "MAX_TOKENS", tokens(9, 4000)),
+        completion("cut", "stop", tokens(9, 4096)),
+        completion("cut", "length", usage=None, reasoning_content=LONG),
+    ],
+)
+def test_a_cut_is_seen_however_the_server_reports_it(server, cut):
+    replies = iter([cut, "whole"])
     server.respond = lambda call: next(replies)
     assert answers(options={"budget_usd": 1}, **BOT).outputs["output"][0] == "whole"
 

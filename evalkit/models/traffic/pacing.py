@@ -41,7 +41,7 @@ class _Bucket:
         used = reading.limit - reading.remaining
         self._per_second = used / reading.reset_s if used else reading.limit / 60
         self._free = reading.remaining - taken_since
-        self._counted_at = read_at
+        self._counted_at = min(monotonic(), read_at + _ACCEPTED_AFTER_S)  # The latest that the server counted it.
 
     def _free_at(self, now: float) -> float:
         return min(self._free + (now - self._counted_at) * self._per_second, self.limit)

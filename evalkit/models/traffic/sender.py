@@ -38,6 +38,11 @@ class Call(Attempts):
     marks_were_refused: bool = False
     errors: Counter[str] = field(default_factory=Counter)  # By action.
 
+    @property
+    def name(self) -> str:
+        """Of this attempt, in this command and in later ones."""
+        return f"{self.key}-{self.attempt}"
+
 
 class Sender:
     def __init__(
@@ -107,7 +112,7 @@ class Sender:
         while True:
             call.attempt += 1
             self._check_running(health)
-            reserve = await self._budget.begin_call(call.hold, request, call.limit)
+            reserve = await self._budget.begin_call(call.hold, request, call.limit, call.name)
             sent = request
             if call.limit and call.limit.is_sent:
                 sent = replace(sent, limit=reserve.tokens)
@@ -153,7 +158,7 @@ class Sender:
                 await asyncio.sleep(wait)
 
     async def _attempt(self, call: Call, request: Request, health: Health, reserve: Reserve) -> Reply:
-        name = f"{call.key}-{call.attempt}"
+        is_pending = False
         cost: float | None = 0.0
         last_sent_at = call.sent_at
         try:
@@ -162,7 +167,11 @@ class Sender:
             if request.model.backend == "live":
                 reply = await self._send_live(call, request, health)
             else:
-                reply = await self._bulk.send(request, name)
+                try:
+                    reply = await self._bulk.send(request, call.name)
+                except (NotRun, asyncio.CancelledError):
+                    is_pending = True
+                    raise
             replies.price(request, reply)
             self._budget.observe(request, reply)
             cost = 0.0 if replies.from_gateway_cache(reply) else reply.cost_usd
@@ -182,7 +191,9 @@ class Sender:
                 self._ledger.record_error(call.caller, request, cancelled, call.attempt)
             raise
         finally:
-            self._budget.end_call(call.hold, reserve.usd, cost, name in self._bulk.batches.collected_earlier)
+            self._budget.end_call(call.hold, reserve.usd, cost, call.name in self._bulk.batches.collected_earlier)
+            if request.model.backend == "batch":
+                self._budget.note_order(call.name, reserve, cost, is_pending)
 
     async def _send_live(self, call: Call, request: Request, health: Health) -> Reply:
         pacer = self._pacer(request.model)
