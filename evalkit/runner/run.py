@@ -120,7 +120,7 @@ def _tell_of_stop(error: BaseException, folder: str, options: Options) -> None:
     """In a notebook the interrupt still ends the cell and those queued after it, but shows as one line."""
     again = "running again pays only for the rest"
     if options.cache is False:
-        again = "with the cache off, running again pays for all of it again"
+        again = "running again with the cache on pays only for the rest"
     if isinstance(error, KeyboardInterrupt) and in_notebook():
         line = f"Stopped. ek.load({folder!r}) opens what was done; {again}."
         error._render_traceback_ = lambda: [line]  # type: ignore[attr-defined]
