@@ -72,6 +72,7 @@ class Cache:
         self._warned_of_damage = False
         self._db: sqlite3.Connection | None = None
         self._unwritten: dict[str, Any] | None = None  # Spend that the next transaction will write.
+        self._new_replies: list[tuple[str, str, bool]] = []  # And rows of replies.
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -98,8 +99,11 @@ class Cache:
             with self._db or self._connect() as db:
                 if self._unwritten:
                     db.execute(_SPEND, self._unwritten)
+                for row in self._new_replies:
+                    db.execute("REPLACE INTO replies VALUES (?, ?, ?)", row)
+                    db.execute("DELETE FROM notes WHERE name = ?", (CLAIM_NOTE + row[0],))
                 result = work(db)
-            self._unwritten = None
+            self._unwritten, self._new_replies = None, []
             return result
         except (sqlite3.Error, OSError) as error:
             damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
@@ -118,10 +122,13 @@ class Cache:
     def _one(self, query: str, *values: Any) -> Any:
         return self._transact(lambda db: db.execute(query, values).fetchone())
 
+    def flush(self) -> None:
+        if self._unwritten or self._new_replies:
+            self._transact(lambda _: None)
+
     def close(self) -> None:
         try:
-            if self._unwritten:
-                self._transact(lambda _: None)
+            self.flush()
         finally:
             self._disconnect()
 
@@ -146,11 +153,8 @@ class Cache:
             return None
 
     def put(self, key: str, reply: Reply, owed: bool = False) -> None:
-        def work(db: sqlite3.Connection) -> None:
-            db.execute("REPLACE INTO replies VALUES (?, ?, ?)", (key, _pack(reply), owed))
-            db.execute("DELETE FROM notes WHERE name = ?", (CLAIM_NOTE + key,))  # In one commit, which is faster.
-
-        self._transact(work)
+        """The next transaction writes it, and ends the claim to its key. `flush` makes sure that there is one."""
+        self._new_replies.append((key, _pack(reply), owed))
         self._claimed.discard(key)
         if not self.reuse:
             self._written.add(key)

@@ -85,6 +85,7 @@ class BoundClient(Caller):
     def remember(self, key: str, reply: Reply) -> None:
         """Keep a result of the user's own code in the cache."""
         self.client._cache.put(key, reply)
+        self.client._cache.flush()
 
     def record(self, model: str, reply: Reply, from_cache: bool, error: Failure | None) -> None:
         """Put a call that the user's own code made in the ledger."""
@@ -311,6 +312,8 @@ class Client:
         self._snapshots.observe(model, llm.variant, reply.model, not replies.from_gateway_cache(reply), stale)
         if stale is not None:
             self._replacements[key] = reply.model
+        await asyncio.sleep(0)  # Replies that came together share one commit, which saves a tenth of a run's time.
+        self._cache.flush()
         return reply, value
 
     def _record_hit(self, llm: BoundClient, request: Request, key: str, reply: Reply, owed: bool) -> None:
