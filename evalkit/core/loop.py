@@ -16,6 +16,7 @@ from evalkit.core.errors import EvalkitError
 
 T = TypeVar("T")
 _THREAD_NAME = "evalkit-loop"
+_STARTING = threading.Lock()  # Else two threads that begin together would each make a loop.
 
 
 class Exited(Exception):
@@ -30,7 +31,9 @@ def _loop(_process: int) -> asyncio.AbstractEventLoop:
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+    with _STARTING:
+        loop = _loop(os.getpid())
+    return asyncio.run_coroutine_threadsafe(work, loop)
 
 
 def block_on(work: Coroutine[Any, Any, T], tick: Callable[[], None] = lambda: None) -> T:
