@@ -155,15 +155,17 @@ def _trait_moves(pairs: list[_Pair]) -> dict[str, dict[int, float]]:
 
 def _phrase_moves(pairs: list[_Pair]) -> dict[str, dict[int, float]]:
     """By phrase and unit, in how many more answers it stands. One that moved too rarely to count is left out."""
-    differing = [pair for pair in pairs if pair.before.line != pair.after.line]
-    sides = [phrases.of_pair(pair.before.line, pair.after.line) for pair in differing]
-    moved = [before ^ after for before, after in sides]
-    counts = Counter(chain.from_iterable(moved))
+    moved = []  # The unit, the direction and the phrases. Sets of them would take far more memory.
+    for pair in pairs:
+        if pair.before.line != pair.after.line:
+            before, after = phrases.of_pair(pair.before.line, pair.after.line)
+            moved += [(pair.unit, 1, tuple(after - before)), (pair.unit, -1, tuple(before - after))]
+    counts = Counter(chain.from_iterable(each for _, _, each in moved))
     common = {phrase for phrase, count in counts.items() if count >= _FEWEST_MOVED and phrases.is_telling(phrase)}
     moves: dict[str, dict[int, float]] = {phrase: defaultdict(float) for phrase in sorted(common)}
-    for pair, each, (_, after) in zip(differing, moved, sides, strict=True):
-        for phrase in each & common:
-            moves[phrase][pair.unit] += 1 if phrase in after else -1
+    for unit, direction, each in moved:
+        for phrase in common.intersection(each):
+            moves[phrase][unit] += direction
     return moves
 
 
