@@ -25,6 +25,7 @@ from evalkit.workflows.propose.proposing import Proposing
 from evalkit.workflows.propose.search import ANSWERS_PER_ROUND, MOST_CASES, ROUNDS
 
 _SET_ASIDE = 0.4  # Of a suite with no holdout, the share of cases that only the confirmation sees.
+_FEWEST_SET_ASIDE = 0.25  # Cases are drawn by a hash, which in a small suite can take far fewer than the share.
 _WORST_FALLS = 4  # So many are never set aside, or there might be nothing left to repair.
 
 
@@ -89,7 +90,9 @@ def propose(
 def _with_cases_set_aside(plan: Plan, data: RunData, variant: str, scorer: str | None) -> Plan:
     if plan.held_out:
         return plan
-    drawn = plan.drawn(_SET_ASIDE)
+    share = _SET_ASIDE
+    while len(drawn := plan.drawn(share)) < _FEWEST_SET_ASIDE * len(plan.cases) and share < 1:
+        share += 0.05
     if scorer is not None:
         changes = Paired(data).differences(scorer, variant)
         for case_id in changes[changes < 0].nsmallest(_WORST_FALLS).index:
