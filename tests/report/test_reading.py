@@ -59,6 +59,8 @@ def test_back_and_reload_keep_the_place_in_the_list(browser):
         page.go_back()
         page.wait_for_function(f"() => Math.round(scrollY) === {before[1]}")
         page.locator("[data-case=c35] .permalink a").click()
+        page.wait_for_selector("[data-case=c20]", state="detached")
+        page.wait_for_selector("[data-case=c35][open]")
         assert place(page)[0] == [["c35", True]]
         page.go_back()
         page.wait_for_selector("[data-case=c20]")

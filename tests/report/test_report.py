@@ -186,7 +186,7 @@ def test_a_loss_on_another_scorer_is_said_with_its_size(server):
     scorers = {"any": {"type": "contains", "value": "Answer"}, "fine": {"type": "contains", "value": "fine"}}
     run = shop(server, scorers=scorers)
     assert run.compare().verdict == "inconclusive"
-    assert repr(run).startswith("Hold v2: it is worse than v1 on fine (18 of 30 acceptable, down from 30).")
+    assert repr(run).startswith("Hold v2: it is worse than v1 on fine (18 of 30 acceptable, down from 30), and ")
 
 
 def test_a_trade_off_failed_calls_and_an_unknown_price_are_said(server):

@@ -134,7 +134,7 @@ def test_a_confirmation_that_was_cut_short_resumes_whatever_ran_since(server):
     held = suite(12, variants=WEAK, holdout=0.3)
     held.try_edit(system="wise")
     server.requests.clear()
-    assert held.confirm("v2", budget_usd=0.012).run.status == "partial"
+    assert held.confirm("v2", budget_usd=0.018).run.status == "partial"
     paid = len(server.to("bot"))
     assert 0 < paid < 24
     held.run()

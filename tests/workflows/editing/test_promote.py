@@ -31,7 +31,7 @@ def opened(variants="  v1: {model: bot, system_file: prompt.md}"):
     return ek.Suite.from_yaml()
 
 
-def test_the_prompt_goes_into_its_file_and_costs_nothing_to_run(server, capsys):
+def test_the_prompt_goes_into_its_file_and_its_answers_are_not_paid_for_again(server, capsys):
     shop = opened()
     shop.try_edit(system=PROMPT)
     before = Path("suite.yaml").read_text()
@@ -41,8 +41,12 @@ def test_the_prompt_goes_into_its_file_and_costs_nothing_to_run(server, capsys):
     assert "-Old.\n+Be brief" in capsys.readouterr().out
     server.requests.clear()
     shop.run()
-    assert not server.requests
+    assert all(call.block("answer") for call in server.requests)  # Only the judge, which now sees the new baseline.
     assert "already has" in repr(shop.promote("v2"))
+
+
+def settings_of_judge(server):
+    return {str(call.body | {"messages": None}) for call in server.requests if call.block("answer")}
 
 
 WARMER = {"system": PROMPT, "temperature": 0.2}
@@ -65,9 +69,12 @@ def test_the_suite_file_keeps_its_comments_and_its_judge(server, variants, edit)
     assert not shop.promote().to_paste
     text = Path("suite.yaml").read_text("utf-8")
     assert all(comment in text for comment in ("# The shop's bot.", "# The judge uses it too.", "# Keep these last."))
+    judged_with = settings_of_judge(server)
     server.requests.clear()
     assert shop.run().scores["score"].notna().all()
-    assert not server.requests  # The baseline and the judge now ask just what the try asked.
+    # The baseline now asks just what the try asked. The judge keeps its own settings, and sees the new baseline.
+    assert all(call.block("answer") for call in server.requests)
+    assert settings_of_judge(server) <= judged_with
     assert not shop.promote(len(shop.preview()) + 1).files
 
 
