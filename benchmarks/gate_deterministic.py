@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import evalkit as ek
+from evalkit.analysis.compare import Paired
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from server import PRICE, Server
@@ -42,7 +43,8 @@ def trial(server, folder, seed, harmful):
         gate=True,
         run={"seed": seed},
     )
-    with patch("evalkit.runner.run.save"), contextlib.redirect_stderr(io.StringIO()):  # No report is needed.
+    # No report is needed.
+    with patch("evalkit.runner.run.save", lambda data, folder: Paired(data)), contextlib.redirect_stderr(io.StringIO()):
         return suite.run(out=folder / "run", cache=folder / "cache.db")
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import evalkit as ek
+from evalkit.analysis.compare import Paired
 
 CASES = 60
 REFUNDS = 20  # The first cases are in this category, and the others in two more.
@@ -53,7 +54,8 @@ def trial(folder, seed, flaky=4, collapsed=0, refunds_change=0, others_change=0)
         scorers={name: scorer(name) for name in SCORERS},
         gate=True,
     )
-    with patch("evalkit.runner.run.save"), contextlib.redirect_stderr(io.StringIO()):  # No report is needed.
+    # No report is needed.
+    with patch("evalkit.runner.run.save", lambda data, folder: Paired(data)), contextlib.redirect_stderr(io.StringIO()):
         return suite.run(out=folder / "run", cache=False).decision
 
 

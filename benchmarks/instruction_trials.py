@@ -18,6 +18,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import evalkit as ek
+from evalkit.analysis.compare import Paired
 from evalkit.models import BoundClient, Reply
 
 CASES, APPLIES_TO, LOST_IN = 30, 12, 5
@@ -72,7 +73,7 @@ class World:
             gate=True,
         )
         with (
-            patch("evalkit.runner.run.save"),  # No report is needed, and no estimate.
+            patch("evalkit.runner.run.save", lambda data, folder: Paired(data)),  # No report, and no estimate.
             patch("evalkit.runner.session.Session.announce"),
             patch.object(BoundClient, "ask", ask),
             contextlib.redirect_stderr(io.StringIO()),
