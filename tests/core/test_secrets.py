@@ -8,7 +8,7 @@ import pytest
 
 import evalkit as ek
 
-from helpers import cli, kinds, suite, write_suite
+from helpers import cli, cli_process, kinds, suite, write_suite
 from server import PRICE, Call, Raw, completion, default, error
 
 SECRET = "s3cr3t-98765"
@@ -39,7 +39,7 @@ def test_a_secret_in_the_address_is_sent_and_stored_nowhere(server, address):
     server.respond = respond
     server.routes = lambda method, path, headers, data: server._chat(Call(json.loads(data)))
     write_suite(variants=variants(base_url=address.format(origin=server.origin)))
-    done = cli("run", "--verbose", "--out", "out")
+    done = cli_process("run", "--verbose", "--out", "out")
     run = ek.load("out")
     assert run.scores["score"].notna().sum() == 6
     assert SECRET not in everything(run) + done.stdout + done.stderr
