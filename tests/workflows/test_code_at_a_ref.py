@@ -256,11 +256,12 @@ def test_a_failed_check_reads_well_and_pytests_summary_has_the_report():
     on_main({SUITE: suite_file(PROMPT)})
     ruin()
     Path("test_it.py").write_text(f"import evalkit as ek\ndef test_it(): ek.Suite.from_yaml({SUITE!r}).run().check()")
-    pytest_run = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "evalkit.pytest_plugin"]
+    pytest_run = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-vv"]  # As in CI, it cuts no message.
     said = subprocess.run(pytest_run, capture_output=True, text=True).stdout
     assert "AssertionError: Hold edit" in said
     assert "api/run.py" not in said
-    assert Path(re.search(r"evalkit reports =+\ntest_it.py::test_it: (.+)", said)[1]).is_file()
+    summary = said.partition("short test summary info")[2]
+    assert Path(re.search(r"Report: (.+)", summary)[1]).is_file()
 
 
 def test_blame_finds_the_line_of_a_constant():
