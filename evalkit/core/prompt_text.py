@@ -11,7 +11,7 @@ from evalkit.core.transcript import steps_of
 _END = re.compile(r"[.!?।؟][\"'”’)*]*\s+|[。！？]+[」』”]*\s*")
 # A template's tag, or an abbreviation that ends no sentence, such as "e.g.", "z. B." or the "U.S." of "U.S. routes".
 _UNCUT = re.compile(
-    r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}|\b(?:[A-Za-z]\.){2,}(?= [^A-Z])|\b[a-z]\. [A-Za-z]\."
+    r"\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}|\b(?:[A-Za-z]\.){2,}(?= [^A-Z])|\b(?:z\. [BT]|d\. h|u\. [aU])\."
     r"|\b(?i:e\.g|i\.e|vs|etc|approx|incl|bzw|ggf)\.|\b(?:Mrs?|Ms|Dr|Nr)\."
 )
 _NUMBERED = re.compile(r"\s*(?:\d+|[A-Za-z])\.\s+")
