@@ -13,8 +13,9 @@ import yaml
 from pull_requests import commit, git, github_fixture, job  # noqa: F401
 
 import evalkit as ek
+from evalkit.core.project.reads import OUTDATED
 
-from helpers import cli, command, keys, kinds, questions
+from helpers import cli, cli_process, command, keys, kinds, questions
 from server import completion, default
 
 PROMPTS = 'PLAN = "Plan it."\nANSWER = "Be brief."\nJOINED = PLAN + " " + ANSWER\n'
@@ -50,6 +51,7 @@ def suite_file(edit, ref="main", **changes):
 
 @pytest.fixture(autouse=True)
 def repository(monkeypatch):
+    globals().pop(OUTDATED, None)  # This module names `shop`, so an earlier test's edit marks it as old code too.
     Path("repo").mkdir()
     monkeypatch.chdir("repo")
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -451,7 +453,7 @@ def test_a_generated_prompt_is_not_compared_with_itself_in_silence():
     on_main({"src/shop/chain.py": "def answer(case): return open('built.txt').read()", ".gitignore": "built.txt"})
     commit({"source.txt": "BAD"})
     Path("built.txt").write_text("BAD")
-    said = repr(run())
+    said = cli_process("run", SUITE).stdout  # This process remembers what other tests' code has read.
     assert "Git ignores built.txt" in said
     assert "compared with itself" in said
 
