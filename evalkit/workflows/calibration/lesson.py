@@ -5,15 +5,13 @@ from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 from evalkit.core.errors import Unreadable
-from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import shorten
-from evalkit.models import Model, Request
-from evalkit.models.json_reply import object_schema, read_object
+from evalkit.models import Model
 from evalkit.runner.engine import Job
-from evalkit.runner.session import question
 from evalkit.scorers import Item
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.judge_examples import MOST_EXAMPLES, Example, answer_text, label_text
+from evalkit.workflows.asking import TEXT, ListForm
 
 _MOST_MISTAKES = 6
 _AGREED = 2  # Examples that the judge had right, so that it does not merely shift all its scores.
@@ -23,8 +21,7 @@ _AMEND = f"""\
 A judge scores answers by a rubric. People labelled some of the same answers, and commented on them. Write at most \
 {_MOST_RULES} short rules to add to the rubric, so that the judge scores as the people do. Each rule must be general: \
 it must not quote an answer or refer to a case."""
-_AMEND_FORM = 'Reply with one JSON object and nothing else: {"rules": ["<rule>", "<rule>"]}'
-_AMEND_SCHEMA = object_schema(rules={"type": "array", "items": {"type": "string"}})
+_RULES = ListForm("rules", '["<rule>", "<rule>"]', TEXT)
 
 
 class Labelled(NamedTuple):
@@ -74,16 +71,10 @@ def amendment_question(judge: Judge, answers: list[Labelled], model: Model) -> J
         brief = {key: shorten(text, 600) for key, text in answer.example.items() if key in ("input", "output")}
         blocks[f"example-{number}"] = answer_text(brief)
         blocks[f"label-{number}"] = f"The judge gave {answer.score:g}.\n{label_text(answer.example, pass_at)}"
-    messages = [
-        {"role": "system", "content": f"{_AMEND}\n\n{FENCE_RULE}\n\n{_AMEND_FORM}"},
-        {"role": "user", "content": fence(blocks)},
-    ]
-    request = Request(model, messages, schema=_AMEND_SCHEMA)
-    return question(request, lambda reply: read_object(reply, "rules", _rules), "rubric")
+    return _RULES.question(model, _AMEND, blocks, _rules, "rubric")
 
 
-def _rules(fields: dict[str, Any]) -> list[str]:
-    listed = fields["rules"]
+def _rules(listed: Any) -> list[str]:
     if not isinstance(listed, list) or not all(isinstance(rule, str) for rule in listed):
         raise Unreadable("judge_invalid", "'rules' must be a list of sentences")
     # A rubric is a template, and a model's words must stay text in it.

@@ -14,7 +14,7 @@ import pandas as pd
 from evalkit.analysis.decision.rechecks import VARIED
 from evalkit.analysis.instructions import stored_verdicts
 from evalkit.core.case import Case
-from evalkit.core.errors import EvalkitError, Failure, located
+from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.instructions import sentences_of
 from evalkit.core.prompt_text import PromptText
 from evalkit.core.text import notify, plural, shorten, to_text
@@ -30,9 +30,10 @@ from evalkit.runner.units import make_units
 from evalkit.scorers import BuiltInScorer
 from evalkit.scorers.instructions import Instructions
 from evalkit.scorers.judge import Judge
+from evalkit.workflows.asking import suite_model
 from evalkit.workflows.coverage.run import Target, run_coverage
 from evalkit.workflows.coverage.samples import LOSS, PLAIN, WHOLE, Sample, Samples
-from evalkit.workflows.coverage.writer import Brief, Writer
+from evalkit.workflows.coverage.writer import write_drafts
 
 COLUMNS = ["case_id", "input", "rubric", "tests_line", "verified", "source"]
 _MOST_PER_LINE = 20
@@ -68,9 +69,7 @@ class _Drafting:
         self._line_of: dict[str, int] = {}  # By the id of a draft.
         self._known_inputs = {to_text(case["input"]).strip().casefold() for case in [*target.plan.cases, *filed]}
         self._input_columns = _input_columns(target)
-        prompt = "\n\n".join(filter(None, [target.prompt.system, target.prompt.user]))
-        with located("model"):
-            self._writer = target.plan.scope.bind(Writer(model=model, prompt=prompt, count=per_line))
+        self._model, self._per_line = suite_model(target.plan, model), per_line
 
     def for_unreached(self, plan: Plan, session: Session) -> None:
         """After a run, its cached verdicts tell which lines those are. A draft is verified if it reaches its line."""
@@ -129,19 +128,20 @@ class _Drafting:
         cases = self._target.plan.cases
         return cases[line * len(cases) // len(self._target.lines)]
 
+    def _material(self, line: int) -> dict[str, Any]:
+        prompt, example = self._target.prompt, self._example(line).get(self._input_columns[-1])
+        return {
+            "prompt": "\n\n".join(filter(None, [prompt.system, prompt.user])),
+            "sent-with-each-input": self._borrowed_cells(line),
+            "example-input": shorten(to_text(example or ""), _EXAMPLE_CHARACTERS),
+            "line-to-test": self._target.lines[line].text,
+        }
+
     def _write(self, lines: list[int], session: Session) -> None:
-        briefs = [
-            Brief(
-                line=self._target.lines[line].text,
-                context=self._borrowed_cells(line),
-                example=shorten(to_text(self._example(line).get(self._input_columns[-1]) or ""), _EXAMPLE_CHARACTERS),
-            )
-            for line in lines
-        ]
         notify(f"Drafting for {plural(len(lines), 'line')}.")
-        jobs = [Job(partial(self._writer.write, brief)) for brief in briefs]
+        jobs = [Job(partial(write_drafts, self._model, self._per_line, self._material(line))) for line in lines]
         drafted_for = []
-        for line, drafts in zip(lines, session.ask(jobs, self._writer.model, "draft"), strict=True):
+        for line, drafts in zip(lines, session.ask(jobs, self._model, "draft"), strict=True):
             text = self._target.lines[line].text
             if isinstance(drafts, Failure):
                 self.cause = f"Writing for “{shorten(text, 80)}” failed with {str(drafts).rstrip('.')}."
@@ -154,7 +154,7 @@ class _Drafting:
                 self.records.append(
                     dict.fromkeys(self._input_columns, written.input)
                     | {"rubric": written.rubric, "tests_line": text, "verified": None}
-                    | {"source": f"{MODEL_WRITTEN} by {self._writer.model.model}"}
+                    | {"source": f"{MODEL_WRITTEN} by {self._model.model}"}
                     | self._borrowed_cells(line)
                 )
         self.records = with_ids(self.records)
@@ -202,7 +202,7 @@ class _Drafting:
             if all(judge.applies(case) for case in plan.cases):
                 fit[name] = judge
         if not fit:
-            model = next((judge.model for judge in judges.values()), self._writer.model)
+            model = next((judge.model for judge in judges.values()), self._model)
             fit = {"rubric": Judge(model=model)}
             notify(
                 f"Note: the suite has no judge that can score the drafts, so {model.model} checks them. "

@@ -8,12 +8,12 @@ import pandas as pd
 from evalkit.analysis.patterns.by_words import LONGEST_NAME, Group
 from evalkit.analysis.patterns.problems import OTHER
 from evalkit.core.errors import Failure, Unreadable
-from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import plural, shorten, to_json
-from evalkit.models import Model, Request
-from evalkit.models.json_reply import object_schema, read_object
+from evalkit.models import Model
+from evalkit.models.json_reply import object_schema
 from evalkit.runner.engine import Job
-from evalkit.runner.session import Session, question
+from evalkit.runner.session import Session
+from evalkit.workflows.asking import TEXT, ListForm
 
 NOT_SORTED = "not sorted"
 _MOST_NAMES = 8
@@ -23,12 +23,10 @@ _LONGEST_REASON = 400
 _NAMING = f"""\
 A scorer gave these reasons for marking answers down. Name the problems that recur in them, at most {_MOST_NAMES}. \
 A name says in under ten words what the answer did wrong, not what its topic was. Names must not overlap."""
-_NAMING_FORM = '{"patterns": ["<name>", "<name>"]}'
-_NAMING_SCHEMA = object_schema(patterns={"type": "array", "items": {"type": "string"}})
+_NAMES = ListForm("patterns", '["<name>", "<name>"]', TEXT)
 _SORTING = f"""\
 A scorer gave these reasons for marking answers down. For each reason, give the one pattern that describes it, \
 spelt as in the list, or "{OTHER}" if none does. Give every id once."""
-_SORTING_FORM = '{"reasons": [{"id": <id>, "pattern": "<name>"}]}'
 
 
 def group_by_model(
@@ -38,7 +36,9 @@ def group_by_model(
     reasons = sorted({reason for reason in rows["reason"] if reason.strip()})
     if not reasons:
         return None, None
-    [names] = session.ask([_naming_question(_varied(reasons, by_words), model)], model, "patterns")
+    shown = to_json([shorten(reason, _LONGEST_REASON) for reason in _varied(reasons, by_words)], 0)
+    naming = _NAMES.question(model, _NAMING, {"reasons": shown}, _read_names, "patterns")
+    [names] = session.ask([naming], model, "patterns")
     if isinstance(names, Failure):
         return None, f"the model named no patterns ({names}), so these are grouped by their words."
 
@@ -65,20 +65,8 @@ def _varied(reasons: list[str], by_words: list[Group]) -> list[str]:
     return list(filter(None, chain.from_iterable(zip_longest(*lists))))[:_SHOWN_FOR_NAMING]
 
 
-def _request(model: Model, task: str, form: str, schema: dict[str, Any], blocks: dict[str, Any]) -> Request:
-    system = f"{task}\n\n{FENCE_RULE}\n\nReply with one JSON object and nothing else: {form}"
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": fence(blocks)}]
-    return Request(model, messages, schema=schema)
-
-
-def _naming_question(reasons: list[str], model: Model) -> Job[list[str]]:
-    listed = to_json([shorten(reason, _LONGEST_REASON) for reason in reasons], 0)
-    request = _request(model, _NAMING, _NAMING_FORM, _NAMING_SCHEMA, {"reasons": listed})
-    return question(request, lambda reply: read_object(reply, "patterns", _read_names), "patterns")
-
-
-def _read_names(fields: dict[str, Any]) -> list[str]:
-    listed = fields["patterns"] if isinstance(fields["patterns"], list) else []
+def _read_names(written: Any) -> list[str]:
+    listed = written if isinstance(written, list) else []
     tidy = [shorten(" ".join(name.split()), LONGEST_NAME) for name in listed if isinstance(name, str)]
     names = {name.casefold(): name for name in tidy if name.casefold() not in ("", OTHER, NOT_SORTED)}
     if not names:
@@ -91,14 +79,13 @@ def _sorting_question(reasons: list[str], names: list[str], model: Model) -> Job
     choices = [*names, OTHER]
     entry = object_schema(id={"type": "integer"}, pattern={"type": "string", "enum": choices})
     numbered = [{"id": number, "reason": shorten(text, _LONGEST_REASON)} for number, text in enumerate(reasons, 1)]
-    schema = object_schema(reasons={"type": "array", "items": entry})
-    request = _request(model, _SORTING, _SORTING_FORM, schema, {"patterns": names, "reasons": numbered})
+    form = ListForm("reasons", '[{"id": <id>, "pattern": "<name>"}]', entry)
     spelling = {choice.casefold(): choice for choice in choices}
     ids = [str(number) for number in range(1, len(reasons) + 1)]
 
-    def read(fields: dict[str, Any]) -> list[str]:
+    def read(written: Any) -> list[str]:
         """The pattern of each reason. A reply that invents, repeats or drops an id is not believed in any part."""
-        listed = fields["reasons"] if isinstance(fields["reasons"], list) else []
+        listed = written if isinstance(written, list) else []
         rows = [row for row in listed if isinstance(row, dict)]
         given = {str(row.get("id")): str(row.get("pattern")).strip().casefold() for row in rows}
         if len(listed) != len(ids) or given.keys() != set(ids):
@@ -107,4 +94,4 @@ def _sorting_question(reasons: list[str], names: list[str], model: Model) -> Job
             raise Unreadable("judge_invalid", f"each pattern must be one of the list, or '{OTHER}'")
         return [spelling[given[number]] for number in ids]
 
-    return question(request, lambda reply: read_object(reply, "reasons", read), "patterns")
+    return form.question(model, _SORTING, {"patterns": names, "reasons": numbered}, read, "patterns")

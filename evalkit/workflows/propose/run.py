@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from evalkit.analysis.compare import Paired
-from evalkit.core.errors import EvalkitError, located
+from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify
 from evalkit.data.storage import RunData
-from evalkit.models import Model
 from evalkit.models.model import ModelLike
 from evalkit.runner.estimate import Estimate, estimate
 from evalkit.runner.plan import Plan
@@ -17,6 +16,7 @@ from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options, Session
 from evalkit.runner.units import Unit, make_units
 from evalkit.variants.prompt import Prompt
+from evalkit.workflows.asking import suite_model
 from evalkit.workflows.blame import run as blame
 from evalkit.workflows.blame.search import MOST_ANSWERS
 from evalkit.workflows.editing.past import EarlierRuns
@@ -67,9 +67,7 @@ def propose(
 ) -> tuple[RunData, RunData | None]:
     """The suite's run, which stores the proposal, and the confirmation if it came to one."""
     plan, variant = with_subject(suite, which)
-    with located("model"):
-        named = Model(model) if isinstance(model, str) else model
-        writer = None if named is None else plan.scope.model(named if isinstance(named, Model) else Model(**named))
+    writer = None if model is None else suite_model(plan, model)
     choices = blame.choices(plan, variant, None) if len(plan.variants) > 1 else None
     if choices is None and writer is None:
         raise EvalkitError("there is no edit to revert, so propose needs a model to write one. Give --model or model=.")

@@ -11,7 +11,7 @@ from evalkit.analysis.merge import differing, settings
 from evalkit.analysis.patterns.grouping import Pattern
 from evalkit.core.diff import unified
 from evalkit.core.frames import records
-from evalkit.core.text import digest, plural, shorten, to_text
+from evalkit.core.text import digest, plural, shorten, to_json, to_text
 from evalkit.data.storage import ALL_TRIED
 from evalkit.models import Model
 from evalkit.runner.plan import Plan
@@ -21,9 +21,9 @@ from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.editing.past import content_of
-from evalkit.workflows.propose.writer import EDITS, Candidate, write_candidates
+from evalkit.workflows.propose.writer import EDITS, Candidate, candidates_from, write_edits
 
-ROUNDS = 3  # Each adds one edit to the best prompt so far.
+ROUNDS = 3  # In each the model is asked once, and at most one edit is added to the best prompt so far.
 MOST_CASES = 60  # The search works on no more than these.
 _FIRST_CASES = 6  # Every candidate answers so many failed cases. The number doubles as the candidates are halved.
 ANSWERS_PER_ROUND = 2 * EDITS * _FIRST_CASES  # At most, before the survivor answers all the cases.
@@ -64,6 +64,7 @@ class Search:
         """None if nothing does better than `start`. A `revert` competes with the model's first edits."""
         best, rivals = Candidate(start, ""), [revert] if revert else []
         paired = self._answer([start], self._case_ids)
+        useless: list[str] = []
         for _ in range(ROUNDS):
             name = self._name(best.prompt)
             faults = self.find_faults(paired, name)
@@ -73,14 +74,15 @@ class Search:
             evidence = _evidence(paired, name, faults, failing[:_SHOWN])
             if start is not self._baseline_prompt:
                 evidence = {"recent-change": prompt_diff(self._baseline_prompt, start)} | evidence
-            written = write_candidates(self.session, self.plan, model, best.prompt, evidence)
-            survivor = self._halve(self._new([*written, *rivals], start), failing)
-            if survivor is None:
-                break
-            tested = self._answer([survivor.prompt], self._case_ids)
-            if _merit(tested, self._name(survivor.prompt)) <= _merit(paired, name) + ROUNDING:
-                break
-            best, paired, rivals = Candidate(survivor.prompt, f"{best.reason} {survivor.reason}".strip()), tested, []
+            edits = write_edits(self.session, model, best.prompt, evidence | {"did-not-help": "\n".join(useless)})
+            survivor = self._halve(
+                self._new([*candidates_from(edits, best.prompt, self.plan), *rivals], start), failing
+            )
+            tested = self._answer([survivor.prompt], self._case_ids) if survivor else paired
+            if survivor and _merit(tested, self._name(survivor.prompt)) > _merit(paired, name) + ROUNDING:
+                best, paired = Candidate(survivor.prompt, f"{best.reason} {survivor.reason}".strip()), tested
+            else:
+                useless += [shorten(to_json(edit._asdict()), _LONGEST_TEXT) for edit in edits]
         return best if best.prompt is not start else revert
 
     def _new(self, candidates: list[Candidate], start: Prompt) -> list[Candidate]:

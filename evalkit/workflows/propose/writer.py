@@ -1,28 +1,27 @@
 """Asks a model for small edits of a prompt, and refuses those that would only fit the cases."""
 
 import re
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from evalkit.core.errors import EvalkitError, Failure, Unreadable
-from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import shorten, to_text
-from evalkit.models import Model, Request
-from evalkit.models.json_reply import object_schema, read_object
+from evalkit.models import Model
+from evalkit.models.json_reply import object_schema
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import CutShort
-from evalkit.runner.session import Session, question
+from evalkit.runner.session import Session
 from evalkit.variants.prompt import Prompt
+from evalkit.workflows.asking import TEXT, ListForm
 
 EDITS = 4  # In one reply.
 _MOST_ADDED = 600  # Characters by which one edit may lengthen the prompt.
 _COPIED_WORDS = 6  # So many words in a row from a case are a copy of it.
-_TEXT = {"type": "string"}
-_SCHEMA = object_schema(edits={"type": "array", "items": object_schema(reason=_TEXT, passage=_TEXT, replacement=_TEXT)})
+_EDIT = object_schema(reason=TEXT, passage=TEXT, replacement=TEXT)
+_FORM = ListForm("edits", '[{"reason": "...", "passage": "...", "replacement": "..."}, ...]', _EDIT)
 _INSTRUCTIONS = f"""\
 You fix an assistant's prompt. You are given the prompt, what goes wrong, and some answers that failed.
-Write up to {EDITS} edits. Each is tested alone, so each should fix as many of the failures as it can, in its own way.
+Write {EDITS} different edits. Each is tested alone, so each should fix as many failures as it can, in its own way.
 
 Each edit has:
 - reason: one short sentence on why it helps.
@@ -31,8 +30,8 @@ Each edit has:
 
 State general rules, which also hold for inputs that you have not seen. Never quote an input.
 If you are shown a recent change, it caused the failures. Keep what its author wanted, and reword it so that it does \
-no harm. Do not just undo it."""
-_FORM = 'Reply with one JSON object only: {"edits": [{"reason": "...", "passage": "...", "replacement": "..."}]}'
+no harm. Do not just undo it.
+If you are shown edits that did not help, write others."""
 
 
 class Candidate(NamedTuple):
@@ -40,41 +39,36 @@ class Candidate(NamedTuple):
     reason: str
 
 
-class _Edit(NamedTuple):
+class Edit(NamedTuple):
     reason: str
     passage: str
     replacement: str
 
 
-def write_candidates(
-    session: Session, plan: Plan, model: Model, prompt: Prompt, evidence: Mapping[str, str]
-) -> list[Candidate]:
-    """`plan` must hold no held-out case. `evidence` is what the model is shown beside the prompt, by name."""
+def write_edits(session: Session, model: Model, prompt: Prompt, evidence: Mapping[str, str]) -> list[Edit]:
+    """`evidence` is what the model is shown beside the prompt, by name."""
     material = {"prompt": prompt.system or "(empty)", "user-template": prompt.user, **evidence}
-    messages = [
-        {"role": "system", "content": "\n\n".join([_INSTRUCTIONS, FENCE_RULE, _FORM])},
-        {"role": "user", "content": fence(material)},
-    ]
-    job = question(Request(model, messages, schema=_SCHEMA), partial(read_object, key="edits", read=_edits), "propose")
-    [edits] = session.ask([job], model, "propose")
+    [edits] = session.ask([_FORM.question(model, _INSTRUCTIONS, material, _edits, "propose")], model, "propose")
     if isinstance(edits, Failure):
         raise CutShort(f"{model.model} wrote no edits ({edits})")
-    candidates = []
-    for edit in edits[:EDITS]:
+    return edits[:EDITS]
+
+
+def candidates_from(edits: list[Edit], prompt: Prompt, plan: Plan) -> Iterator[Candidate]:
+    """`plan` must hold no held-out case."""
+    for edit in edits:
         edited = _applied(prompt, edit)
         if edited and not _copies_a_case(edit.replacement, prompt, plan) and _is_same_template(edited, prompt, plan):
-            candidates.append(Candidate(edited, shorten(" ".join(edit.reason.split()), 300)))
-    return candidates
+            yield Candidate(edited, shorten(" ".join(edit.reason.split()), 300))
 
 
-def _edits(fields: dict[str, Any]) -> list[_Edit]:
-    listed = fields["edits"]
+def _edits(listed: Any) -> list[Edit]:
     if not isinstance(listed, list) or not all(isinstance(edit, dict) and "replacement" in edit for edit in listed):
         raise Unreadable("judge_invalid", "'edits' must be a list of objects, each with a passage and a replacement")
-    return [_Edit(*(to_text(edit.get(key) or "").strip() for key in _Edit._fields)) for edit in listed]
+    return [Edit(*(to_text(edit.get(key) or "").strip() for key in Edit._fields)) for edit in listed]
 
 
-def _applied(prompt: Prompt, edit: _Edit) -> Prompt | None:
+def _applied(prompt: Prompt, edit: Edit) -> Prompt | None:
     """None for an edit that is not small, or whose passage is not in the prompt."""
     if len(edit.replacement) - len(edit.passage) > _MOST_ADDED:
         return None
@@ -99,7 +93,7 @@ def _copies_a_case(replacement: str, prompt: Prompt, plan: Plan) -> bool:
     words = new.split()
     stretches = {_words(" ".join(words[at : at + _COPIED_WORDS])) for at in range(len(words) - _COPIED_WORDS + 1)}
 
-    def copies(case_input: str, expected: str) -> Iterable[str]:
+    def copies(case_input: str, expected: str) -> Iterator[str]:
         if len(case_input.split()) > 1 and case_input in new:
             yield case_input
         yield from (stretch for stretch in stretches if stretch in case_input or stretch in expected)

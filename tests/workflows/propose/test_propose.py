@@ -127,6 +127,22 @@ def test_a_lone_prompt_is_improved_on_its_failures(server, edits):
     assert shown and len(unseen) > 10 and shown.isdisjoint(unseen)
 
 
+def test_the_model_is_asked_again_when_no_edit_helps(server, edits):
+    respond, replies = server.respond, iter([("absent", "x"), ("", WARM), ("", SHORT)])
+
+    def one_edit_at_a_time(call):
+        if call.model == "grader":
+            edits[:] = [next(replies)]
+        return respond(call)
+
+    server.respond = one_edit_at_a_time
+    proposal = lone(BASE, 24).propose(model="grader")
+    assert (proposal.outcome, proposal.prompt) == ("improved", {"system": f"{BASE}{SHORT}\n"})
+    first, _, third = server.to("grader")
+    assert first.block("did-not-help") is None
+    assert "absent" in third.block("did-not-help") and WARM in third.block("did-not-help")
+
+
 @pytest.mark.parametrize(
     "replacement", [f"{SHORT} For question 3, say ok.", SHORT + " {{ input }}", SHORT + " {% if", SHORT + " Ok." * 200]
 )
