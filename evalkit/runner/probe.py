@@ -1,8 +1,7 @@
 """Scores versions of a prompt on chosen cases, under a run's ledger and budget. Searches over a prompt use this."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -12,9 +11,7 @@ from evalkit.runner.plan import Plan
 from evalkit.runner.sampling import with_variations
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
-from evalkit.variants import BuiltInVariant
-
-Versions = Mapping[str, BuiltInVariant]  # By their names in the ledger.
+from evalkit.variants.prompt import Prompt
 
 HOW_TO_GO_ON = "Raise the budget or mend the cause, and run again: replies are cached, so it goes on from here."
 
@@ -24,9 +21,14 @@ class CutShort(Exception):
 
 
 class Trial(NamedTuple):
-    """One answer of one version. `sample` goes into the cache key, so a stable name makes a rerun free."""
+    """One answer of one version of a prompt.
 
-    version: str
+    `sample` goes into the cache key, so a stable name makes a rerun free. "0" is a run's own sample. Every other gets
+    a neutral variation of the prompt.
+    """
+
+    version: str  # Its name in the ledger.
+    prompt: Prompt
     case_id: str
     repeat: int
     sample: str
@@ -38,7 +40,7 @@ class Probe:
 
     Attributes:
         purpose: What the calls are booked to in the ledger.
-        reference: A version that answers beside every trial, for scorers that compare with a baseline.
+        reference: A variant of the plan that answers beside every trial, for scorers that compare with a baseline.
         fewest_failures: A step is cut short when half its scores fail, and at least this many.
         read: Takes the figure from a row of the scores table.
         error: The latest error among the scores.
@@ -52,40 +54,40 @@ class Probe:
     read: Callable[[dict[str, Any]], float] = itemgetter("score")
     error: str | None = None
 
-    def scores(self, versions: Versions, trials: Collection[Trial], vary: bool) -> dict[Trial, dict[str, float]]:
-        """Each trial's scores by name. A failed one is NaN, and one that does not apply is left out.
-
-        With `vary`, every sample gets its own neutral variation of the prompts.
-        """
-        scores: dict[Trial, dict[str, float]] = {trial: {} for trial in trials}
+    def scores(self, trials: Sequence[Trial]) -> list[dict[str, float]]:
+        """Each trial's scores by name. A failed one is NaN, and one that does not apply is left out."""
         if not trials:
-            return scores
-        work = [(with_variations(plan) if vary else plan, units) for plan, units in self._work(versions, trials)]
-        self.session.run_plans(work, self.purpose)
-        by_row_key = {(trial.version, trial.case_id, trial.repeat): trial for trial in trials}
+            return []
+        cases = {case["case_id"]: case for case in self.plan.cases}
+        # Each trial is a unit of its own, as a unit starts only when the worst cost of all its calls fits the budget.
+        work: dict[tuple[str, bool], tuple[Plan, list[Unit]]] = {}
+        for trial in trials:
+            key = (trial.version, trial.sample == "0")
+            if key not in work:
+                work[key] = self._plan_of(trial), []
+            work[key][1].append(Unit(cases[trial.case_id], trial.repeat, trial.sample))
+        self.session.run_plans(list(work.values()), self.purpose)
+        scores: dict[tuple[str, str, int], dict[str, float]] = {
+            (trial.version, trial.case_id, trial.repeat): {} for trial in trials
+        }
         errors = []
-        for row in (row for plan, units in work for row in self.session.rows(plan, units)["scores"]):
-            trial = by_row_key.get((row["variant"], row["case_id"], row["repeat"]))
-            if trial is None or row["status"] == "not_applicable":
-                continue
-            if row["status"] == "not_run":
-                raise CutShort(row["error"])
-            scores[trial][row["scorer"]] = self.read(row) if row["status"] == "ok" else math.nan
-            if row["status"] == "error":
-                errors.append(row["error"])
-                self.error = row["error"]
+        for (version, _), (plan, units) in work.items():
+            for row in self.session.rows(plan, units)["scores"]:
+                if row["variant"] != version or row["status"] == "not_applicable":
+                    continue
+                if row["status"] == "not_run":
+                    raise CutShort(row["error"])
+                score = self.read(row) if row["status"] == "ok" else math.nan
+                scores[version, row["case_id"], row["repeat"]][row["scorer"]] = score
+                if row["status"] == "error":
+                    errors.append(row["error"])
+                    self.error = row["error"]
         if len(errors) >= max(self.fewest_failures, sum(map(len, scores.values())) / 2):
             raise CutShort(errors[0])
-        return scores
+        return list(scores.values())
 
-    def _work(self, versions: Versions, trials: Collection[Trial]) -> list[tuple[Plan, list[Unit]]]:
-        """One unit for each case and sample, and one plan for each set of versions that some units have in common."""
-        wanted: dict[tuple[str, int, str], set[str | None]] = defaultdict(lambda: {self.reference})
-        for trial in trials:
-            wanted[trial.case_id, trial.repeat, trial.sample].add(trial.version)
-        cases = {case["case_id"]: case for case in self.plan.cases}
-        units: dict[tuple[str, ...], list[Unit]] = defaultdict(list)
-        for (case_id, repeat, sample), names in wanted.items():
-            units[tuple(name for name in versions if name in names)].append(Unit(cases[case_id], repeat, sample))
-        plan = replace(self.plan, used_columns=self.plan.variables)
-        return [(replace(plan, variants={name: versions[name] for name in names}), units[names]) for names in units]
+    def _plan_of(self, trial: Trial) -> Plan:
+        variants = {self.reference: self.plan.variants[self.reference]} if self.reference else {}
+        variants[trial.version] = trial.prompt
+        plan = replace(self.plan, variants=variants, used_columns=self.plan.variables)
+        return plan if trial.sample == "0" else with_variations(plan)

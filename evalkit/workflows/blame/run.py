@@ -133,20 +133,17 @@ def search(plan: Plan, data: RunData, session: Session, variant: str, scorer: st
     def sample(versions: Sequence[Version], case_ids: Sequence[str], repeats: int) -> Scores:
         nonlocal step
         step += 1
-        names = [_label(version, baseline, variant, len(edit.hunks)) for version in versions]
-        reverted = dict(zip(names, map(edit.without, versions), strict=True))
-        prompts = {baseline: before} if reference else {}
-        prompts |= {name: prompt for name, prompt in reverted.items() if renders(prompt)}
-        trials = [
-            Trial(name, case_id, repeat, f"blame-{step}-{repeat}")
-            for case_id in case_ids
-            for repeat in range(repeats)
-            for name in names
-            if name in prompts
-        ]
         scores = np.full((len(versions), len(case_ids), repeats), np.nan)
-        for trial, scored in probe.scores(prompts, trials, vary=True).items():
-            scores[names.index(trial.version), case_ids.index(trial.case_id), trial.repeat] = scored.get(scorer, np.nan)
+        trials = {}  # By the place in `scores`.
+        for row, version in enumerate(versions):
+            name, prompt = _label(version, baseline, variant, len(edit.hunks)), edit.without(version)
+            if renders(prompt):
+                for column, repeat in np.ndindex(len(case_ids), repeats):
+                    trials[row, column, repeat] = Trial(
+                        name, prompt, case_ids[column], repeat, f"blame-{step}-{repeat}"
+                    )
+        for place, scored in zip(trials, probe.scores(list(trials.values())), strict=True):
+            scores[place] = scored.get(scorer, np.nan)
         return scores
 
     finding, cause = Finding(), ""

@@ -1,7 +1,7 @@
 """Runs one prompt on the cases, then the search, through one client and one budget."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.core.errors import EvalkitError, suggest
-from evalkit.core.prompt_text import Line, prompt_in
+from evalkit.core.prompt_text import Line, PromptText, prompt_in
 from evalkit.core.text import notify, plural, some, to_json, to_text
 from evalkit.data import storage
 from evalkit.data.storage import ALL_TRIED, RunData
@@ -23,14 +23,12 @@ from evalkit.runner.run import Further, run_plan
 from evalkit.runner.session import Options, Session
 from evalkit.runner.units import Unit, make_units
 from evalkit.variants.prompt import Prompt
-from evalkit.workflows.coverage.lines import prompt_lines, without
 from evalkit.workflows.coverage.samples import GAIN, LOSS, PLAIN, WHOLE, Removed, Sample, Samples
 from evalkit.workflows.coverage.search import Finding, Search, first_groups, most_samples
 
 _MOST_LINES = 1000
 _FEWEST_FAILURES = 10  # Fewer failed scores in a step only leave their lines without a status.
 _BYTES_PER_TOKEN = 4
-_VERSIONS_AT_ONCE = 2
 
 
 class Target:
@@ -44,7 +42,7 @@ class Target:
             raise EvalkitError(f"'{variant}' is not a prompt variant. {suggest(variant, prompts)}")
         self.name = variant or next(iter(prompts))
         self.prompt = prompts[self.name]
-        self.lines = prompt_lines(self.prompt)
+        self.lines = PromptText(self.prompt.system or "", self.prompt.user or "").lines()
         if not self.lines:
             raise EvalkitError(f"'{self.name}' has no instructions to remove. Give it a system or system_file.")
         if len(self.lines) > _MOST_LINES:
@@ -64,38 +62,27 @@ class Target:
     def version(self, removed: Removed) -> tuple[str, Prompt]:
         """The prompt without these lines, and its name in the ledger."""
         name = f"{self.name} without {','.join(str(line + 1) for line in removed)}" if removed else self.name
-        return name, without(self.prompt, [self.lines[line] for line in removed])
+        texts: dict[str, str] = {}
+        for line in (self.lines[index] for index in reversed(removed)):  # From the end, so that no position moves.
+            text = texts.get(line.field, getattr(self.prompt, line.field))
+            before, after = text[: line.start], text[line.end :]
+            if before[-1:] in ("", "\n") and after[:1] in ("", "\n"):  # Nothing else is on the line, so it goes whole.
+                before, after = (before, after[1:]) if after else (before[:-1], after)
+            texts[line.field] = before + after
+        return name, self.prompt.model_copy(update=texts)
 
     def scores(self, probe: Probe, samples: Sequence[Sample]) -> dict[Sample, dict[str, float]]:
         """Samples are named as a run and its rechecks name them, so what those have paid for is used again."""
-        scores: dict[Sample, dict[str, float]] = {}
-        for (vary, _), chosen in sorted(_waves(samples).items()):
-            versions = {removed: self.version(removed) for removed in dict.fromkeys(s.removed for s in chosen)}
-            trials = {
-                Trial(versions[removed][0], case_id, repeat, f"recheck-{repeat}" if vary else "0"): sample
-                for sample in chosen
-                for removed, case_id, repeat in [sample]
-            }
-            measured = probe.scores(dict(versions.values()), trials, vary)
-            scores |= {sample: measured[trial] for trial, sample in trials.items()}
-        return scores
+        versions = {removed: self.version(removed) for removed in {sample.removed for sample in samples}}
+        trials = [
+            Trial(*versions[removed], case_id, repeat, "0" if repeat == PLAIN else f"recheck-{repeat}")
+            for removed, case_id, repeat in samples
+        ]
+        return dict(zip(samples, probe.scores(trials), strict=True))
 
     def first_round(self) -> Plan:
         """The whole prompt, and the prompt without each group of lines."""
         return replace(self.plan, variants=dict(map(self.version, [WHOLE, *first_groups(len(self.lines))])))
-
-
-def _waves(samples: Sequence[Sample]) -> dict[tuple[bool, int], list[Sample]]:
-    """The samples by whether they are varied, and by wave. Each wave has only a few versions of a case.
-
-    A case starts only when the worst cost of all its versions fits the budget, and a long prompt has many versions.
-    """
-    waves: dict[tuple[bool, int], list[Sample]] = defaultdict(list)
-    versions: Counter[tuple[str, int]] = Counter()
-    for sample in samples:
-        waves[sample.repeat != PLAIN, versions[sample.case_id, sample.repeat] // _VERSIONS_AT_ONCE].append(sample)
-        versions[sample.case_id, sample.repeat] += 1
-    return waves
 
 
 def _scorer_names(plan: Plan, asked_for: str | None) -> list[str]:

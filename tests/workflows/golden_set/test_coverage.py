@@ -12,7 +12,7 @@ import pytest
 import evalkit as ek
 
 from helpers import cli, suite, told, write_suite
-from server import error, verdict
+from server import default, error, verdict
 
 OBEYS = {"ok": {"type": "regex", "pattern": "^good"}}
 
@@ -118,6 +118,12 @@ def test_a_long_prompt_fits_a_budget_that_could_not_hold_all_its_versions_at_the
     prompt = {"model": {"model": "bot", "max_tokens": 8000}, "system": rules(120)}
     coverage = suite(**keys("", ["needs 7", "plain"], variants={"v1": prompt})).coverage(budget_usd=0.5)
     assert coverage.lines["status"].tolist() == ["tested" if line == 7 else "untested" for line in range(120)]
+
+
+def test_one_dollar_covers_the_starter(server):
+    server.respond = default
+    cli("init")
+    assert ek.Suite.from_yaml().coverage(budget_usd=1).exit_code == 0
 
 
 def test_a_line_whose_removal_could_not_be_scored_is_not_called_untested(server):
