@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 MAX_WAIT_S = 300
 _SHORT_PAUSE_S = 1  # Taken even when the user allows no wait.
 _MOST_RESENDS = 3
+# Calls that all leave together come back together, and we would work on their replies with nothing in flight.
+_STARTED_TOGETHER = 8
 _CUT = Failure("budget_limit", "the reply reached the token limit that the budget had set, so it is not used")
 
 
@@ -58,6 +60,7 @@ class Sender:
         self._max_wait_s = max_wait_s
         self._longest_pause_s = max(max_wait_s, _SHORT_PAUSE_S)
         self._slots = asyncio.Semaphore(concurrency)
+        self._starting = asyncio.Semaphore(_STARTED_TOGETHER)
         self._answering: set[str | None] = set()  # The addresses that have answered.
         self._pacers: dict[Hashable, Pacer] = {}
         self._healths: dict[Hashable, Health] = {}
@@ -200,6 +203,8 @@ class Sender:
         self._live.backend(request.model)  # The pacer would take the time that it needs to load for time between calls.
         with self._bulk.busy():
             async with self._slots:
+                async with self._starting:
+                    await asyncio.sleep(0)
                 await health.wait_turn()
                 ticket = await pacer.admit(request, partial(self._check_running, health))
                 call.sent_at = ticket.sent_at
