@@ -4,14 +4,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import some
 from evalkit.data import storage
 from evalkit.report import figures
 from evalkit.workflows.editing import history_figures, history_page
-from evalkit.workflows.editing.past import UNNAMED, PastRun, Traits, read_runs, same_suite
+from evalkit.workflows.editing.past import UNNAMED, PastRun, read_runs, same_suite
 from evalkit.workflows.editing.timeline import Timeline
 from evalkit.workflows.editing.versions import Versions
 
@@ -22,43 +20,23 @@ _DEEPEST = 6  # How many levels of folders are searched.
 
 
 class History:
-    """Made by `history`. In Jupyter it shows its table and its three figures."""
+    """Made by `history`. In Jupyter it shows its table and its three figures.
+
+    Attributes:
+        best: The version with the highest mean, of those that were not held, and not refuted by the holdout.
+        runs: A row for each variant of each run, oldest first, with the advice, verdict and breaks of that run's card.
+            A run's baseline is compared with its own last run, so a model that drifts shows here.
+        versions: Oldest first: the latest mean, the change that its card gave (else from the first version), and spend.
+        cases: The latest scores, case by version. Held-out cases are left out.
+        breaks: The cases that fell by half the scale and were not cleared by rechecks, with the version and the run.
+        flags: What else changed along the way, such as a case or the judge.
+    """
 
     def __init__(self, versions: Versions, name: str) -> None:
         self._versions, self._name = versions, name
-
-    @property
-    def best(self) -> str:
-        """The best version so far: the highest mean of those that were not held, and not refuted by the holdout."""
-        return self._versions.best.version
-
-    @property
-    def runs(self) -> pd.DataFrame:
-        """A row for each variant of each run, oldest first, with the advice, verdict and breaks of that run's card.
-
-        A run's baseline is compared with its own last run, so a model that drifts shows here.
-        """
-        return self._versions.runs.copy()
-
-    @property
-    def versions(self) -> pd.DataFrame:
-        """Oldest first: the latest mean, the change that its card gave (else from the first version), and spend."""
-        return self._versions.table.copy()
-
-    @property
-    def cases(self) -> pd.DataFrame:
-        """The latest scores, case by version. Held-out cases are left out."""
-        return self._versions.grid.copy()
-
-    @property
-    def breaks(self) -> pd.DataFrame:
-        """The cases that fell by half the scale and were not cleared by rechecks, with the version and the run."""
-        return self._versions.breaks.copy()
-
-    @property
-    def flags(self) -> list[str]:
-        """What else changed along the way, such as a case or the judge."""
-        return list(self._versions.flags)
+        self.best, self.flags = versions.best.version, list(versions.flags)
+        self.runs, self.versions = versions.runs.copy(), versions.table.copy()
+        self.cases, self.breaks = versions.grid.copy(), versions.breaks.copy()
 
     def plot_scores(self) -> "Figure":
         return figures.live(history_figures.scores(self._versions))
@@ -111,7 +89,7 @@ def _of_one_suite(runs: list[PastRun], folder: Path, name: str | None) -> list[P
         suite_names = {run.info.suite.name for run in runs}
         raise EvalkitError(f"no run in {folder} is of the suite '{name}'. {suggest(str(name), suite_names)}")
     if names == {UNNAMED} or len(names) > 1:
-        return same_suite(named, Traits(named[-1].dataset.questions, named[-1].baseline))
+        return same_suite(named, named[-1].traits)
     return named
 
 
@@ -121,7 +99,7 @@ def history(folder: str | os.PathLike[str] = "runs", *, scorer: str | None = Non
     `scorer` is by default the latest run's headline. `name` picks the suite, where the folder holds several.
     """
     all_runs, notices = read_runs(_run_folders(Path(folder)))
-    all_runs = [run for run in all_runs if not run.is_coverage]
+    all_runs = [run for run in all_runs if not run.info.coverage]  # Its prompt need not be the baseline.
     if not all_runs:
         hint = notices[0] if notices else "Give the folder that they lie in, such as runs/<name>."
         raise EvalkitError(f"{folder} holds no runs. {hint}")
@@ -141,7 +119,7 @@ def history(folder: str | os.PathLike[str] = "runs", *, scorer: str | None = Non
         notices.append(f"Left out for being a try in which nothing was scored: {left_out:,} of the {len(runs):,} runs.")
     if left_out := len(counted) - len(scored):
         notices.append(f"Left out for having no scorer '{scorer}': {left_out:,} of the {len(runs):,} runs.")
-    timeline = Timeline(scored, scorer) if scored else None
-    if timeline is None or not any(point.has_scores for point in timeline.points):
+    timeline = Timeline(runs, scorer, notices)
+    if not any(len(point.cases) for point in timeline.points):
         raise EvalkitError(f"no answer in {folder} has a score for '{scorer}'.")
-    return History(Versions(timeline, notices, [run for run in runs if run not in scored]), latest.suite.name)
+    return History(Versions(timeline), latest.suite.name)

@@ -115,13 +115,13 @@ def _overview(versions: Versions, start: Path) -> Overview:
         reasons.append("It has not been confirmed, and the best of many tries looks good partly by luck.")
     broke = len({case.case_id for point in points for case in point.breaks})
     breaks = f"; {plural(broke, 'case')} broke on {versions.scorer} along the way" if broke else ""
-    bills = pd.Series(versions.bills)
+    bills = pd.concat(versions.timeline.bills)
     paid = dollars(bills.sum(skipna=False))
     if bills.hasnans and bills.sum():  # The calls that a stop cut off have no known price.
         paid = f"at least {dollars(bills.sum())}"
     run_count = plural(len({point.run for point in points}), "run")
     reasons.append(f"{plural(len(versions.names), 'version')} in {run_count}{breaks}. Paid in all: {paid}.")
-    note = f" (note: {best.point.note})" if best.point.note else ""
+    note = f" (note: {best.point.record.note})" if best.point.record.note else ""
     return Overview(
         lead=f"Best so far{', but held' if best.version in versions.holds else ''}: {best.version}",
         evidence=f"its mean {versions.scorer} is {mean}{note}",

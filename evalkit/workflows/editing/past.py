@@ -1,15 +1,13 @@
 """Earlier runs, read only as far as they are needed, and which of them belong to one suite."""
 
-import hashlib
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evalkit.analysis.compare import Paired
@@ -17,6 +15,7 @@ from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.merge import settings
 from evalkit.core.errors import EvalkitError
+from evalkit.core.spec import Description
 from evalkit.core.text import digest, notify
 from evalkit.data import storage
 from evalkit.data.cases import as_record
@@ -27,69 +26,68 @@ from evalkit.runner.plan import Plan
 UNNAMED = "suite"
 
 
-def content_of(description: dict[str, Any]) -> str:
+def content_of(description: Description) -> str:
     """What a version is known by: a hash of its prompt, model and parameters, whatever its name or file."""
     return digest(settings(description))
 
 
-def setting_hashes(settings_by_key: dict[str, Any]) -> dict[str, str]:
-    return {key: digest(value)[:12] for key, value in settings_by_key.items()}
+def setting_hashes(description: Description) -> dict[str, str]:
+    return {key: digest(value)[:12] for key, value in settings(description).items()}
 
 
 class Dataset:
-    """A run's cases. Runs whose cases are the same share one, so a long history reads them once."""
+    """A run's cases."""
 
-    def __init__(self, tables: dict[str, pd.DataFrame]) -> None:
-        self.tables = tables  # The cases, and the list of their files if they have any.
-        self.table = tables["cases"]
-        self.ids = pd.Index(self.table["case_id"], name="case_id")
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table = table
+        inputs = table["input"].dropna()
+        # What was asked, whatever the ids are. With no input, the question is in the user's own columns.
+        asked = inputs.tolist() or map(str, table.drop(columns="case_id").to_numpy().tolist())
+        self.questions = frozenset(asked)
 
-    @cached_property
-    def questions(self) -> frozenset[str]:
-        """What was asked, whatever the ids are."""
-        inputs = self.table["input"].dropna()
-        if inputs.empty:  # The question is then in the user's own columns.
-            return frozenset(map(str, self.table.drop(columns="case_id").to_numpy().tolist()))
-        return frozenset(inputs)
+
+@lru_cache(maxsize=4)
+def _dataset(parquet: bytes) -> Dataset:
+    """Runs whose cases are the same share one, so a long history reads them once."""
+    return Dataset(pq.ParquetFile(io.BytesIO(parquet)).read().to_pandas())
+
+
+class Traits(NamedTuple):
+    """What tells one unnamed suite from another."""
+
+    questions: frozenset[str]
+    prompt: str | None  # The content of its baseline, if that has a system prompt.
+
+    @classmethod
+    def of(cls, dataset: Dataset, baseline: Description) -> "Traits":
+        return cls(dataset.questions, content_of(baseline) if baseline.get("system") else None)
+
+    def resembles(self, other: "Traits") -> bool:
+        shares_cases = 2 * len(self.questions & other.questions) >= min(len(self.questions), len(other.questions))
+        return shares_cases or (self.prompt is not None and self.prompt == other.prompt)
 
 
 class PastRun:
-    def __init__(self, folder: Path, datasets: dict[bytes, Dataset]) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.info = storage.read_info(folder)
         self.record = self.info.tried
-        names = ["cases", "files"] if (folder / "files.parquet").exists() else ["cases"]
+        self.tried_cases: set[str] = set()  # Those on which the tried version got a score.
         try:
-            content = b"".join((folder / f"{name}.parquet").read_bytes() for name in names)
-        except OSError as error:
-            raise EvalkitError(f"{error.filename} cannot be read: {error.strerror}.") from None
-        content_hash = hashlib.sha256(content).digest()
-        if content_hash not in datasets:
-            datasets[content_hash] = Dataset({name: self.table(name).to_pandas() for name in names})
-        self.dataset = datasets[content_hash]
-        self.scores = self.table("scores", ["case_id", "variant", "scorer", "score"])
-
-    def table(self, name: str, columns: list[str] | None = None) -> Any:
-        """Some columns of a stored table, in Arrow form."""
-        path = self.folder / f"{name}.parquet"
-        try:
-            return pq.ParquetFile(path).read(columns, use_threads=False)
+            self.dataset = _dataset((folder / "cases.parquet").read_bytes())
+            if self.record:
+                scores = pq.ParquetFile(folder / "scores.parquet").read(["case_id", "variant", "score"]).to_pandas()
+                is_scored = (scores["variant"] == self.record.version) & scores["score"].notna()
+                self.tried_cases.update(scores["case_id"][is_scored].tolist())
         except (OSError, ValueError) as error:
-            raise EvalkitError(f"{path} is missing or damaged ({error}).") from None
-
-    @property
-    def baseline(self) -> dict[str, Any]:
-        """The settings of its baseline."""
-        return settings(next(iter(self.info.suite.variants.values())))
-
-    @cached_property
-    def contents(self) -> dict[str, str]:
-        """By variant, the baseline first."""
-        return {name: content_of(description) for name, description in self.info.suite.variants.items()}
-
-    @property
-    def baseline_content(self) -> str:
-        return next(iter(self.contents.values()))
+            raise EvalkitError(f"a table of {folder} is missing or damaged ({error}).") from None
+        # By variant, the baseline first.
+        self.contents = {name: content_of(description) for name, description in self.info.suite.variants.items()}
+        self.baseline = next(iter(self.info.suite.variants.values()))
+        self.baseline_content = next(iter(self.contents.values()))
+        self.traits = Traits.of(self.dataset, self.baseline)
+        # A try in which nothing was scored takes no number, and is no try.
+        self.is_counted = self.record is None or bool(self.tried_cases)
 
     @cached_property
     def decision(self) -> Decision:
@@ -106,30 +104,12 @@ class PastRun:
             notify(f"Warning: a run's decision cannot be read: {error}")
             return {}
 
-    @cached_property
-    def tried_cases(self) -> Any:
-        """The ids of the cases on which the tried version got a score, as an Arrow array."""
-        if self.record is None:
-            return pa.array([], pa.string())
-        is_scored = pc.and_(pc.equal(self.scores["variant"], self.record.version), self.scores["score"].is_valid())
-        return self.scores["case_id"].filter(is_scored).unique()
-
     @property
     def held_out(self) -> list[str]:
         """The ids that its suite held out. Those that a proposal only set aside for itself are not among them."""
         if self.record is None:
             return self.info.held_out
         return [] if self.record.held_out is None else self.record.kept_off or self.info.held_out
-
-    @property
-    def is_coverage(self) -> bool:
-        """Such a run examines one prompt, which need not be the suite's baseline."""
-        return self.info.coverage is not None
-
-    @property
-    def is_counted(self) -> bool:
-        """A try in which nothing was scored takes no number, and is no try."""
-        return self.record is None or len(self.tried_cases) > 0
 
 
 @dataclass(eq=False)
@@ -156,10 +136,6 @@ class Result:
         """That of its try or confirmation. Any other result has a blank one."""
         record = self.run.record
         return record if record and record.version == self.variant else TryRecord(version=self.variant, tries=0)
-
-    @property
-    def note(self) -> str | None:
-        return self.record.note
 
     @property
     def is_confirmation(self) -> bool:
@@ -200,11 +176,10 @@ def standing_hold(results: Iterable[R]) -> R | None:
 
 def read_runs(folders: Iterable[Path]) -> tuple[list[PastRun], list[str]]:
     """The runs, oldest first, and a sentence on each that is damaged. A rescored run comes just after its source."""
-    datasets: dict[bytes, Dataset] = {}
     runs, faults = [], []
     for folder in folders:
         try:
-            runs.append(PastRun(folder, datasets))
+            runs.append(PastRun(folder))
         except EvalkitError as error:
             faults.append(f"A run is left out: {error}")
 
@@ -215,35 +190,14 @@ def read_runs(folders: Iterable[Path]) -> tuple[list[PastRun], list[str]]:
     return sorted(runs, key=time_order), faults
 
 
-class Traits(NamedTuple):
-    """What tells one unnamed suite from another."""
-
-    questions: frozenset[str]
-    baseline: dict[str, Any]
-
-
 def same_suite(runs: Sequence[PastRun], traits: Traits) -> list[PastRun]:
     """Unnamed suites share a folder. Runs belong together if they share a baseline prompt or half of their cases."""
-    questions, prompts = set(traits.questions), {_prompt_hash(traits.baseline)}
-    matched_datasets: set[Dataset] = set()
-    unmatched = list(runs)
-    while True:
-        for dataset in {run.dataset for run in unmatched} - matched_datasets:
-            if 2 * len(dataset.questions & questions) >= min(len(dataset.questions), len(questions)):
-                matched_datasets.add(dataset)
-        prompts.discard(None)
-        newcomers = {
-            run for run in unmatched if run.dataset in matched_datasets or _prompt_hash(run.baseline) in prompts
-        }
-        if not newcomers:
-            return [run for run in runs if run not in unmatched]
-        questions.update(*(dataset.questions for dataset in {run.dataset for run in newcomers}))
-        prompts.update(_prompt_hash(run.baseline) for run in newcomers)
-        unmatched = [run for run in unmatched if run not in newcomers]
-
-
-def _prompt_hash(variant: dict[str, Any]) -> str | None:
-    return digest(variant) if variant.get("system") else None
+    related, others = [traits], {run.traits for run in runs}
+    for known in related:  # The list grows as it is read.
+        near = set(filter(known.resembles, others))
+        related += near
+        others -= near
+    return [run for run in runs if run.traits not in others]
 
 
 class EarlierRuns:
@@ -256,8 +210,8 @@ class EarlierRuns:
             notify(f"Warning: {fault}")
         baseline = next(iter(plan.variants.values())).describe()
         if plan.name == UNNAMED:
-            dataset = Dataset({"cases": storage.table("cases", [as_record(case) for case in plan.cases])})
-            runs = same_suite(runs, Traits(dataset.questions, settings(baseline)))
+            dataset = Dataset(storage.table("cases", [as_record(case) for case in plan.cases]))
+            runs = same_suite(runs, Traits.of(dataset, baseline))
         self.baseline = content_of(baseline)
         self.runs = sorted((run for run in runs if run.is_counted), key=lambda run: run.info.created)
         recorded = [Result(run, run.record.version) for run in self.runs if run.record]

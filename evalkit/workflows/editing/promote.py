@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from evalkit.analysis.merge import differing, settings
+from evalkit.analysis.merge import differing
 from evalkit.core.diff import unified
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import scrub, secrets_in, unmasked
@@ -127,7 +127,7 @@ def _model_keys(written: Model, tried: Model, scope: Scope) -> str | dict[str, A
 
 def _results_against(current: Prompt, results: list[Result]) -> list[Result]:
     """Those from runs that knew the prompt which is about to be replaced, as it is now."""
-    content, hashes = content_of(current.describe()), setting_hashes(settings(current.describe()))
+    content, hashes = content_of(current.describe()), setting_hashes(current.describe())
     return [each for each in results if content in each.run.contents.values() or each.record.started_from == hashes]
 
 
@@ -142,7 +142,7 @@ def _objection(
         return None
     if earlier := past.results(version.content):
         start = earlier[-1].record.started_from or setting_hashes(earlier[-1].run.baseline)
-        keys = differing(start, setting_hashes(settings(current.describe())))
+        keys = differing(start, setting_hashes(current.describe()))
         places = [str(getattr(written, f"{key}_file", None) or key) for key in keys]
         return (
             f"the baseline has changed since {name} was tried ({some(places)}). "

@@ -3,48 +3,63 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Literal, NamedTuple
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from evalkit.analysis.compare import ROUNDING
-from evalkit.analysis.decision.rechecks import fell_far
-from evalkit.analysis.independence import Independence, templated_columns
-from evalkit.analysis.merge import case_hashes, input_columns, judge_of
+from evalkit.analysis import spend
+from evalkit.analysis.compare import ROUNDING, Paired
+from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.decision.rechecks import GatedRun, RecheckSamples, fell_far
+from evalkit.analysis.decision.rules import build_rules
+from evalkit.analysis.independence import Independence
+from evalkit.analysis.merge import case_hashes, input_columns, judge_of, settings
 from evalkit.analysis.stats import Interval, padded_t, paired_test
+from evalkit.core.errors import EvalkitError
 from evalkit.core.scale import Scale
+from evalkit.core.spec import Description
+from evalkit.core.text import digest
+from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.workflows.editing.past import Dataset, PastRun
-from evalkit.workflows.editing.points import Break, Floats, Point, compare_within_run, read_points
+from evalkit.workflows.editing.past import PastRun, Result
 
 
-class CaseLayout(NamedTuple):
-    """Where a run's cases lie among all the cases of the history."""
+class Break(NamedTuple):
+    case_id: str
+    score: float
+    previous: str  # The version that it is compared with.
+    previous_score: float
 
-    positions: NDArray[np.intp]
-    forms: NDArray[np.uint64]  # A hash of what the models and scorers were given. Only equal forms are paired.
 
+@dataclass(eq=False)
+class Point(Result):
+    """One variant in one run.
 
-class LatestScores:
-    """For every case of the history: the latest score by one judge, the case's form then, and whose score it was."""
+    `cases` has a row for each case with a score: its mean `score`, the `version`, and its `form`, which is a hash of
+    what the models and scorers were given.
+    """
 
-    def __init__(self, size: int) -> None:
-        self.scores = np.full(size, np.nan)
-        self.forms = np.zeros(size, np.uint64)
-        self.versions = np.empty(size, object)
+    version: str  # Its name in the history.
+    judge: int
+    cases: pd.DataFrame
+    mean: Interval
+    serving_usd: float
+    billed_usd: float
+    compared_with: str | None = None  # The version that `change` is measured from.
+    change: Interval | None = None
+    breaks: list[Break] = field(default_factory=list)
 
-    def add(self, point: Point, layout: CaseLayout) -> None:
-        scored = ~np.isnan(point.scores)
-        positions = layout.positions[scored]
-        self.scores[positions] = point.scores[scored]
-        self.forms[positions] = layout.forms[scored]
-        self.versions[positions] = point.version
+    @property
+    def is_baseline(self) -> bool:
+        return self.variant == next(iter(self.run.contents))
 
-    def comparable_scores(self, layout: CaseLayout) -> Floats:
-        """NaN where the case has changed since."""
-        return np.where(self.forms[layout.positions] == layout.forms, self.scores[layout.positions], np.nan)
+    @property
+    def kind(self) -> Literal["run", "try", "confirmation", "rescoring"]:
+        record = self.run.record
+        if record is None:
+            return "rescoring" if self.run.info.rescored_from else "run"
+        return "confirmation" if record.confirmation else "try"
 
 
 @dataclass(eq=False)
@@ -52,61 +67,70 @@ class Version:
     """One prompt, model and set of parameters, however many runs hold it."""
 
     name: str
-    judge: int  # The one that scored it last.
+    judge: int  # The one that scored it last. A suite may return to an earlier judge.
     points: list[Point] = field(default_factory=list)
-    by_judge: dict[int, LatestScores] = field(default_factory=dict)  # A suite may return to an earlier judge.
 
-    @property
-    def latest(self) -> LatestScores:
-        return self.by_judge[self.judge]
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        return _latest([point.cases for point in self.points if point.judge == self.judge])
 
 
 class Timeline:
-    """`runs` come oldest first, and all have `scorer`. A `judge` is a number for each definition of that scorer."""
+    """`runs` come oldest first. A `judge` is a number for each definition of the scorer."""
 
-    def __init__(self, runs: Sequence[PastRun], scorer: str) -> None:
+    def __init__(self, runs: Sequence[PastRun], scorer: str, notices: list[str]) -> None:
         self.scorer = scorer
+        self.notices = notices
         self.points: list[Point] = []
         self.versions: dict[str, Version] = {}
-        self.judges: list[dict[str, Any]] = []
+        self.judges: list[Description] = []
         self.scales: dict[int, Scale] = {}
+        self.forms: set[tuple[str, int]] = set()  # Each case's id with each form that it has had.
+        self.bills: list[pd.Series[float]] = []  # What the calls of each run cost, even of one that gives no point.
         self._names: dict[tuple[str, str], str] = {}  # By identity and the name in a run.
-        self._baselines: dict[tuple[str | None, int], LatestScores] = {}  # By version (None for any) and judge.
-        self._independences: dict[tuple[Any, ...], Independence] = {}
+        self._baselines: dict[tuple[str | None, int], pd.DataFrame] = {}  # By version (None for any) and judge.
 
-        datasets = {run.dataset: RunData(run.info, run.dataset.tables) for run in runs}
-        cases = pd.concat([dataset.table for dataset in datasets]).drop_duplicates("case_id", keep="last")
-        self.ids = pd.Index(cases["case_id"], name="case_id")
-        self.independence = Independence(cases, runs[-1].info.suite)
-        columns = input_columns(datasets.values())
-        self.layouts: dict[Dataset, CaseLayout] = {
-            dataset: CaseLayout(self.ids.get_indexer(dataset.ids), case_hashes(data, columns).to_numpy(np.uint64))
-            for dataset, data in datasets.items()
-        }
+        scored = [run for run in runs if run.is_counted and scorer in run.info.scales]
+        self._columns = input_columns(RunData(run.info, {"cases": run.dataset.table}) for run in scored)
+        self.cases = _latest([dataset.table.set_index("case_id") for dataset in dict.fromkeys(r.dataset for r in runs)])
+        self.independence = Independence(self.cases.reset_index(), (scored or runs)[-1].info.suite)
         for run in runs:
-            self._add(run)
+            try:
+                data = storage.read(run.folder)
+            except EvalkitError as error:
+                notices.append(f"A run is left out: {error}")
+                continue
+            self.bills.append(data["calls"]["billed_usd"])
+            if run in scored:
+                self._add(run, Paired(data))
 
-    def _add(self, run: PastRun) -> None:
-        points, layout = read_points(run, self.scorer), self.layouts[run.dataset]
-        judge = self._judge_number(run, points[0])
-        for point in points:
-            point.judge = judge
-            point.version = self._version_name(point, names_in_use=[other.version for other in points])
-        compare_within_run(points, self.scorer, self.independence_of(run))
+    def _add(self, run: PastRun, paired: Paired) -> None:
+        data, scorer, scale = paired.data, self.scorer, paired.scales[self.scorer]
+        judge, forms = self._judge_number(data), case_hashes(data, self._columns)
+        self.forms.update(zip(forms.index.tolist(), forms.tolist(), strict=True))
+        serving, billed = spend.per_answer(data)["serving_usd"], _billed(data)
+        points: list[Point] = []
+        for variant in data.variants:
+            version = self._version_name(data, variant, names_in_use=[point.version for point in points])
+            scores = paired.means[scorer][variant].dropna()
+            cases = pd.DataFrame({"score": scores, "form": forms.reindex(scores.index), "version": version})
+            mean = mean_interval(paired.deciding_rows(scores), paired.independence, scale)
+            points.append(Point(run, variant, version, judge, cases, mean, serving[variant], billed[variant]))
+        for point in points[1:]:
+            _compare_within_run(point, points[0], paired, scorer)
         if run.record is None:  # The baseline of a try comes from the cache, and says nothing about that day.
-            self._compare_over_time(points[0], layout)
+            self._compare_over_time(points[0], paired)
         for point in points:
-            version = self.versions.setdefault(point.version, Version(point.version, judge))
-            if point.has_scores:
-                version.judge = judge
-            version.by_judge.setdefault(judge, LatestScores(len(self.ids))).add(point, layout)
-            version.points.append(point)
+            known = self.versions.setdefault(point.version, Version(point.version, judge))
+            if len(point.cases):
+                known.judge = judge
+            known.points.append(point)
         self.points += points
 
-    def _judge_number(self, run: PastRun, baseline: Point) -> int:
-        judge, scale = judge_of(RunData(run.info), self.scorer) or {}, run.info.scales[self.scorer]
+    def _judge_number(self, data: RunData) -> int:
+        judge, scale = judge_of(data, self.scorer) or {}, data.scales[self.scorer]
         if scale.unit == "pair":
-            judge["baseline"] = baseline.identity
+            judge["baseline"] = _identity(data, data.variants[0])
         if judge not in self.judges:
             self.judges.append(judge)
         number = self.judges.index(judge) + 1
@@ -114,62 +138,94 @@ class Timeline:
         self.scales[number] = scale._replace(low=min(scale.low, existing.low), high=max(scale.high, existing.high))
         return number
 
-    def _version_name(self, point: Point, names_in_use: list[str]) -> str:
+    def _version_name(self, data: RunData, variant: str, names_in_use: list[str]) -> str:
         """A try keeps its own name. A variant that was renamed or promoted goes on under the name that it had."""
-        key = (point.identity, point.variant)
-        is_tried = point.run.record is not None and not point.is_baseline
+        key = (_identity(data, variant), variant)
         earlier = [self._names[key]] if key in self._names else []
-        if not is_tried:
-            earlier += [name for (identity, _), name in reversed(self._names.items()) if identity == point.identity]
-        numbered = (f"{point.variant} ({number})" for number in itertools.count(2))
-        unused = (name for name in itertools.chain([point.variant], numbered) if name not in self.versions)
+        if data.info.tried is None or variant == data.variants[0]:
+            earlier += [name for (identity, _), name in reversed(self._names.items()) if identity == key[0]]
+        numbered = (f"{variant} ({number})" for number in itertools.count(2))
+        unused = (name for name in itertools.chain([variant], numbered) if name not in self.versions)
         self._names[key] = next(name for name in itertools.chain(earlier, unused) if name not in names_in_use)
         return self._names[key]
 
-    def independence_of(self, run: PastRun) -> Independence:
-        suite, cases = run.info.suite, run.dataset.table
-        key = (run.dataset, suite.cluster, *sorted(templated_columns(suite, cases.columns)))
-        if key not in self._independences:
-            self._independences[key] = Independence(cases, suite)
-        return self._independences[key]
-
-    def _compare_over_time(self, point: Point, layout: CaseLayout) -> None:
+    def _compare_over_time(self, point: Point, paired: Paired) -> None:
         """Compare a run's baseline with its own last run or, if it is new, with the previous baseline."""
-        scale, keys = point.run.info.scales[self.scorer], [(point.version, point.judge), (None, point.judge)]
-        # Answers from the cache say nothing about how the model behaves today.
-        if point.from_cache and keys[0] in self._baselines:
-            return
+        scale, own, any_baseline = paired.scales[self.scorer], (point.version, point.judge), (None, point.judge)
+        calls = spend.serving_calls(paired.data)
+        from_cache = calls["from_cache"][(calls["variant"] == point.variant) & calls["error"].isna()]
+        if own in self._baselines and len(from_cache) and from_cache.all():
+            return  # Answers from the cache say nothing about how the model behaves today.
         existing = self.versions.get(point.version)
-        earlier = self._baselines.get(keys[0] if existing and existing.judge == point.judge else keys[1])
-        if earlier is not None and scale.unit == "answer":
-            before, versions = earlier.comparable_scores(layout), earlier.versions[layout.positions]
-            paired = ~np.isnan(point.scores - before)
-            if paired.any():
-                ids, independence = point.run.dataset.ids, self.independence_of(point.run)
-                point.compared_with = versions[paired][0]
-                point.change = change_interval(point.scores - before, ids, independence, scale)
-                point.breaks = [
-                    Break(ids[index], float(point.scores[index]), versions[index], float(before[index]))
-                    for index in np.flatnonzero(fell_far(point.scores - before, scale))
-                ]
-        for key in keys:
-            self._baselines.setdefault(key, LatestScores(len(self.ids))).add(point, layout)
+        earlier = self._baselines.get(own if existing and existing.judge == point.judge else any_baseline)
+        if earlier is not None and scale.unit == "answer" and len(pairs := pair(point.cases, earlier)):
+            point.compared_with = pairs["version_before"].iloc[0]
+            point.change, point.breaks = change_interval(pairs, paired.independence, scale), _falls(pairs, scale)
+        for key in (own, any_baseline):
+            self._baselines[key] = _latest([self._baselines.get(key, point.cases), point.cases])
 
 
-def _independent_values(values: Floats, ids: "pd.Index[str]", independence: Independence) -> tuple[Any, Any]:
-    """The values with copies of a case counted once, and their clusters, as a comparison takes them."""
-    if independence.originals.empty:
-        return values, independence.clusters(ids)
-    distinct = independence.count_once(pd.DataFrame({"value": values}, index=ids).dropna())["value"]
-    return distinct, independence.clusters(distinct.index)
+def _identity(data: RunData, variant: str) -> str:
+    """What identifies a version: its settings, and also its answers where the settings do not decide them."""
+    keys = settings(data.info.suite.variants[variant])
+    if "version" in keys or not any(key.rpartition(".")[2] in ("function", "column") for key in keys):
+        return digest(keys)
+    outputs = data["outputs"]
+    return digest([keys, sorted(outputs["output"][outputs["variant"] == variant].dropna())])
 
 
-def mean_interval(scores: Floats, ids: "pd.Index[str]", independence: Independence, scale: Scale) -> Interval:
-    values, clusters = _independent_values(scores, ids, independence)
-    return padded_t(values, scale.low, scale.high, clusters=clusters)
+def _billed(data: RunData) -> dict[str, float]:
+    """By variant, what the run paid. It is NaN if a price is unknown, but a call that was cut off hides no others."""
+    calls = data["calls"]
+    is_known = calls["billed_usd"].notna() | calls["error"].isna()
+    # What a search paid for its candidates is booked to the edit that it worked on.
+    searched = data.info.proposal or data.info.blame
+    edit = searched.variant if searched else data.variants[-1]
+    booked_to = calls["variant"].where(calls["variant"].isin(data.variants), edit)
+    return {name: calls["billed_usd"][is_known & (booked_to == name)].sum(skipna=False) for name in data.variants}
 
 
-def change_interval(differences: Floats, ids: "pd.Index[str]", independence: Independence, scale: Scale) -> Interval:
-    differences = np.where(np.abs(differences) < ROUNDING, 0.0, differences)
-    values, clusters = _independent_values(differences, ids, independence)
-    return paired_test(values, scale.span, 1, clusters)
+def _compare_within_run(point: Point, baseline: Point, paired: Paired, scorer: str) -> None:
+    """Give the variant the verdict and the breaks that the run's Decision gave it."""
+    data, scale, change = paired.data, paired.scales[scorer], paired.test(scorer, point.variant)
+    if data.labels:  # They may have overruled the judge.
+        standing = next(each for each in decision_of(paired).candidates if each.variant == point.variant)
+        change = next((each.test for each in standing.changes if each.scorer == scorer), change)
+    if change.n:
+        point.compared_with, point.change = baseline.version, change
+    if scale.unit == "answer":
+        point.breaks = _falls(pair(point.cases, baseline.cases), scale)
+    if point.breaks and len(data["rechecks"]):
+        gated = GatedRun(paired, build_rules(data.info.suite.gate))
+        fresh = RecheckSamples(data["rechecks"], paired.baseline)
+        suspects = gated.suspects(scorer, point.variant) if scorer in gated.scorers else []
+        cleared = {each.case_id for each in suspects if each.rule == "break" and fresh.state(each, scale) == "cleared"}
+        point.breaks = [each for each in point.breaks if each.case_id not in cleared]
+
+
+def _latest(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """The last row of each case."""
+    rows = pd.concat(tables)
+    return rows[~rows.index.duplicated(keep="last")]
+
+
+def pair(after: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
+    """The cases that both have in the same form, side by side."""
+    both = after.join(before, how="inner", rsuffix="_before")
+    return both[both["form"] == both["form_before"]]
+
+
+def _falls(pairs: pd.DataFrame, scale: Scale) -> list[Break]:
+    fell = pairs[fell_far(pairs["score"] - pairs["score_before"], scale)]
+    return list(map(Break, fell.index, fell["score"], fell["version_before"], fell["score_before"]))
+
+
+def mean_interval(scores: "pd.Series[float]", independence: Independence, scale: Scale) -> Interval:
+    scores = independence.count_once(scores.to_frame("score"))["score"]
+    return padded_t(scores, scale.low, scale.high, clusters=independence.clusters(scores.index))
+
+
+def change_interval(pairs: pd.DataFrame, independence: Independence, scale: Scale) -> Interval:
+    means = independence.count_once(pairs[["score", "score_before"]])
+    changes = means["score"] - means["score_before"]
+    return paired_test(changes.mask(changes.abs() < ROUNDING, 0.0), scale.span, 1, independence.clusters(means.index))

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.merge import merge, settings
+from evalkit.analysis.merge import merge
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import digest, notify, some
 from evalkit.data import storage
@@ -71,11 +71,12 @@ def confirm(
     record.samples = repeated or digest([version.name, ended])[:12]
     record.confirmation = _ordinal(record.samples, past.confirmations)
     if plan.held_out:
-        uses = [result for result in past.confirmations if not plan.held_out.isdisjoint(result.run.dataset.ids)]
+        uses = [
+            result for result in past.confirmations if result.run.dataset.table["case_id"].isin(plan.held_out).any()
+        ]
         record.holdout_uses = _ordinal(record.samples, uses)
-    tried_cases = {case_id for result in past.tries for case_id in result.run.tried_cases.to_pylist()}
-    record.held_out_tried = len(plan.held_out & tried_cases)
-    notes = [result.note for result in past.results(version.content) if result.note]
+    record.held_out_tried = len(plan.held_out & set().union(*(result.run.tried_cases for result in past.tries)))
+    notes = [result.record.note for result in past.results(version.content) if result.record.note]
     record.note, record.proposed_from = note or (notes[-1] if notes else None), proposed_from
     record.tries = _most_tries(plan, past, version)
     plan = replace(
@@ -122,7 +123,7 @@ def _beside_baseline(plan: Plan, past: EarlierRuns, version: Version) -> tuple[P
         tries=1,
         held_out=None if plan.holdout is None else len(plan.held_out),
         kept_off=[] if plan.holdout is None else sorted(plan.held_out),
-        started_from=setting_hashes(settings(working.describe())) if working else None,
+        started_from=setting_hashes(working.describe()) if working else None,
         was_promoted=plan is not today,
     )
     baseline = next(iter(plan.variants))
@@ -151,7 +152,7 @@ def _most_tries(plan: Plan, past: EarlierRuns, version: Version) -> int:
     case_ids = {case["case_id"] for case in plan.cases}
     seen = {(case, version.content) for case in case_ids}
     for result in past.tries:
-        seen |= {(case, result.content) for case in case_ids.intersection(result.run.tried_cases.to_pylist())}
+        seen |= {(case, result.content) for case in case_ids & result.run.tried_cases}
     return max(Counter(case for case, _ in seen).values())
 
 

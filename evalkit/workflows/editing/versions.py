@@ -1,20 +1,18 @@
 """The tables of a history, what changed along the way, and the best version so far."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from evalkit.analysis.merge import differing
 from evalkit.analysis.stats import Interval
 from evalkit.core.text import plural, some
 from evalkit.data import storage
-from evalkit.workflows.editing.past import PastRun, standing_hold
-from evalkit.workflows.editing.points import Point
-from evalkit.workflows.editing.timeline import CaseLayout, Timeline, Version, change_interval, mean_interval
+from evalkit.workflows.editing.past import standing_hold
+from evalkit.workflows.editing.timeline import Point, Timeline, Version, change_interval, mean_interval, pair
 
 _MEASURES = ["judge", "n", "mean", "ci_low", "ci_high", "baseline", "diff", "verdict"]
 _MONEY = ["serving_usd", "billed_usd"]
@@ -38,14 +36,10 @@ def _measures(judge: int, mean: Interval, baseline: str | None, difference: Inte
 
 
 class Versions:
-    def __init__(self, timeline: Timeline, notices: list[str], unscored: list[PastRun]) -> None:
-        """`unscored` are the suite's runs that the timeline leaves out. They were paid for all the same."""
-        paid_runs = dict.fromkeys([*(point.run for point in timeline.points), *unscored])
-        self.bills = np.concatenate([run.table("calls", ["billed_usd"])["billed_usd"].to_numpy() for run in paid_runs])
+    def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.scorer, self.scales = timeline.scorer, timeline.scales
         self.names = list(timeline.versions)
-        self._notices = notices
         # No table or figure names these cases, as the history is read while a prompt is edited.
         self.held_out = {case_id for point in timeline.points for case_id in point.run.held_out}
 
@@ -63,14 +57,10 @@ class Versions:
     def runs(self) -> pd.DataFrame:
         rows = []
         for point in self.points:
-            run, scores = point.run, point.scores
-            if run.info.decided_on_held_out:
-                scores = np.where(run.dataset.ids.isin(run.info.held_out), scores, np.nan)
-            independence = self.timeline.independence_of(run)
-            mean = mean_interval(scores, run.dataset.ids, independence, run.info.scales[self.scorer])
+            run = point.run
             rows.append(
-                {"created": run.info.created, "version": point.version, "kind": point.kind, "note": point.note}
-                | _measures(point.judge, mean, point.compared_with, point.change)
+                {"created": run.info.created, "version": point.version, "kind": point.kind, "note": point.record.note}
+                | _measures(point.judge, point.mean, point.compared_with, point.change)
                 | {"broke": len(point.breaks), "serving_usd": point.serving_usd, "billed_usd": point.billed_usd}
                 | {"advice": point.advice, "status": run.info.status, "run": str(run.folder)}
             )
@@ -82,18 +72,16 @@ class Versions:
         timeline, rows = self.timeline, []
         first_by_judge: dict[int, Version] = {}
         for version in timeline.versions.values():
-            latest, points = version.latest, version.points
-            scale = self.scales[version.judge]
-            mean = mean_interval(latest.scores, timeline.ids, timeline.independence, scale)
+            points, scale = version.points, self.scales[version.judge]
+            mean = mean_interval(version.cases["score"], timeline.independence, scale)
             first = first_by_judge.setdefault(version.judge, version) if mean.n else version
             baseline, difference = first.name, None
             if compared := _last_comparison(version):
                 baseline, difference = str(compared.compared_with), compared.change
             elif first is not version:
-                before = first.latest.comparable_scores(CaseLayout(np.arange(len(timeline.ids)), latest.forms))
-                difference = change_interval(latest.scores - before, timeline.ids, timeline.independence, scale)
-            last = next((point for point in reversed(points) if point.has_scores), points[-1])
-            notes = dict.fromkeys(point.note for point in points if point.note)
+                difference = change_interval(pair(version.cases, first.cases), timeline.independence, scale)
+            last = next((point for point in reversed(points) if len(point.cases)), points[-1])
+            notes = dict.fromkeys(point.record.note for point in points if point.record.note)
             rows.append(
                 {"version": version.name, "created": points[0].run.info.created, "note": "; ".join(notes) or None}
                 | _measures(version.judge, mean, baseline, difference)
@@ -122,15 +110,15 @@ class Versions:
     @cached_property
     def grid(self) -> pd.DataFrame:
         """Case by version, the cases that broke first at the top."""
-        scores = {name: version.latest.scores for name, version in self.timeline.versions.items()}
-        grid = pd.DataFrame(scores, index=self.timeline.ids).rename_axis(columns="version").dropna(how="all")
-        grid = grid.drop(list(self.held_out), errors="ignore")
+        scores = {name: version.cases["score"] for name, version in self.timeline.versions.items()}
+        visible = self.timeline.cases.index.drop(list(self.held_out), errors="ignore")
+        grid = pd.DataFrame(scores, index=visible).rename_axis(columns="version").dropna(how="all")
         broken = list(self.breaks["case_id"].unique())
         return grid.loc[[*broken, *grid.drop(broken).mean(axis=1).sort_values(kind="stable").index]]
 
     @cached_property
     def flags(self) -> list[str]:
-        return [*self._judge_flags(), *self._case_flags(), *self._notices]
+        return [*self._judge_flags(), *self._case_flags(), *self.timeline.notices]
 
     def _judge_flags(self) -> Iterator[str]:
         judges, judges_used = self.timeline.judges, [int(judge) for judge in self.table["judge"].dropna().unique()]
@@ -143,11 +131,8 @@ class Versions:
             )
 
     def _case_flags(self) -> Iterator[str]:
-        forms: dict[str, set[int]] = defaultdict(set)
-        for dataset, layout in self.timeline.layouts.items():
-            for case_id, form in zip(dataset.ids.tolist(), layout.forms.tolist(), strict=True):
-                forms[case_id].add(form)
-        if changed := sorted(case_id for case_id, hashes in forms.items() if len(hashes) > 1):
+        forms = Counter(case_id for case_id, _ in self.timeline.forms)
+        if changed := sorted(case_id for case_id, count in forms.items() if count > 1):
             yield (
                 f"{plural(len(changed), 'case')} changed between runs, in what the models or scorers are given, "
                 f"so the old and the new are not paired: {some(changed)}."
@@ -160,15 +145,16 @@ class Versions:
     def best(self) -> Best:
         """The highest mean on shared cases, of the versions that no Decision held and no holdout refuted."""
         contenders = self._contenders()
-        shared = ~np.isnan([version.latest.scores for version in contenders]).any(axis=0)
-        shared &= np.all([version.latest.forms == contenders[-1].latest.forms for version in contenders], axis=0)
-        if not shared.any():
-            contenders, shared = contenders[-1:], ~np.isnan(contenders[-1].latest.scores)
-        means = {version: float(version.latest.scores[shared].mean()) for version in contenders}
+        shared = contenders[-1].cases
+        for version in contenders:
+            shared = shared.loc[pair(shared, version.cases).index]
+        if shared.empty:
+            contenders, shared = contenders[-1:], contenders[-1].cases
+        means = {version: float(version.cases["score"][shared.index].mean()) for version in contenders}
         ranked: list[Best] = []
         for version in sorted(contenders, key=lambda version: -round(means[version], 9)):
             point = self.holds.get(version.name) or _last_comparison(version) or version.points[-1]
-            best = Best(version.name, means[version], int(shared.sum()), point)
+            best = Best(version.name, means[version], len(shared), point)
             ranked.append(best._replace(passed_over=ranked[0]) if ranked else best)
             if version.name not in self.holds and not (point.is_confirmation and point.refutes_its_try()):
                 return ranked[-1]
@@ -185,12 +171,11 @@ class Versions:
 
     def _contenders(self) -> list[Version]:
         """The versions that today's judge has scored, but for those that were tried on a few cases only."""
-        judge = next(point.judge for point in reversed(self.timeline.points) if point.has_scores)
-        held_out = self.timeline.ids.isin(list(self.held_out))
+        judge = next(point.judge for point in reversed(self.timeline.points) if len(point.cases))
         counts = {
-            version: int((~np.isnan(version.latest.scores) & ~held_out).sum())
+            version: int((~version.cases.index.isin(self.held_out)).sum())
             for version in self.timeline.versions.values()
-            if version.judge == judge and not np.isnan(version.latest.scores).all()
+            if version.judge == judge and len(version.cases)
         }
         most = max(counts.values())
         return [version for version, count in counts.items() if 2 * count > most or not most]
@@ -201,10 +186,10 @@ def _last_comparison(version: Version) -> Point | None:
     points = [
         point for point in version.points if not point.is_baseline and point.change and point.judge == version.judge
     ]
-    most_cases = max((len(point.scores) for point in points), default=0)
+    most_cases = max((len(point.run.dataset.table) for point in points), default=0)
 
     def weight(point: Point) -> tuple[bool, ...]:
         finished = point.run.info.status in storage.ALL_TRIED
-        return finished, point.run.info.decided_on_held_out, 2 * len(point.scores) > most_cases
+        return finished, point.run.info.decided_on_held_out, 2 * len(point.run.dataset.table) > most_cases
 
     return max(reversed(points), key=weight, default=None)
