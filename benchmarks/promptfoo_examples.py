@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import evalkit as ek
-from evalkit.workflows.promptfoo import import_promptfoo
+from evalkit.workflows.promptfoo.importer import import_promptfoo
 
 
 def main(folder: Path) -> None:

@@ -98,7 +98,7 @@ class Suite:
     @classmethod
     def from_promptfoo(cls, config: PathLike, out: PathLike, *, overwrite: bool = False) -> "Suite":
         """Write `out`/suite.yaml from a promptfoo config, say what could not be carried over, and open it."""
-        from evalkit.workflows.promptfoo import import_promptfoo
+        from evalkit.workflows.promptfoo.importer import import_promptfoo
 
         imported = import_promptfoo(config, out, overwrite=overwrite)
         notify(repr(imported))

@@ -47,6 +47,6 @@ def promptfoo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")] = False,
 ) -> None:
     """Write an equivalent suite, and list what could not be carried over. Runs no code from the config."""
-    from evalkit.workflows.promptfoo import import_promptfoo
+    from evalkit.workflows.promptfoo.importer import import_promptfoo
 
     show(import_promptfoo(config, out, overwrite=overwrite))

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import evalkit as ek
-from evalkit.workflows.promptfoo import import_promptfoo
+from evalkit.workflows.promptfoo.importer import import_promptfoo
 
 from media import png
 from protocols import speak

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import evalkit as ek
-from evalkit.workflows.promptfoo import import_promptfoo
+from evalkit.workflows.promptfoo.importer import import_promptfoo
 
 from helpers import told
 from server import Raw, completion

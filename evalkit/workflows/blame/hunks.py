@@ -11,7 +11,7 @@ from evalkit.core.diff import align
 from evalkit.core.prompt_text import LINE, sentences
 from evalkit.core.text import to_json
 from evalkit.variants.prompt import Prompt
-from evalkit.workflows.blame.tool_edit import ToolEdit
+from evalkit.workflows.blame.tool_edit import tool_parts, tools_from
 
 _ALIKE = 0.5
 _MOST_PAIRS = 2500  # Past this many, the lines of a rewritten block are paired in order.
@@ -79,22 +79,14 @@ class Edit:
         self._pieces: list[Piece] = []
         self._texts: dict[str, list[_Line]] = {}
         self._settings: dict[str, int] = {}
-        self._tools = ToolEdit(before.bound_tools(), after.bound_tools())
-        for key, (old, new) in self._tools.parts.items():
-            if isinstance(old, str) and isinstance(new, str):
-                self._split(key, old, new)
-            else:
-                self._settings[key] = self._add(_setting(key, old, new))
-        for key, new in after:
-            old = getattr(before, key)
-            if old == new or key.endswith("_file") or (key == "tools" and self._tools.parts):
-                continue
-            if key == "system" or (isinstance(old, str) and isinstance(new, str)):
+        self._values = _parts(dict(before), dict(after))
+        shown = _parts(before.describe(), after.describe())  # Here a function is its name, and a secret is masked.
+        for key, (old, new) in self._values.items():
+            was, now = shown.get(key, (None, None))
+            if old != new and (key == "system" or (isinstance(old, str) and isinstance(new, str))):
                 self._split(key, old or "", new or "")
-                continue
-            piece = _setting(key, before.describe().get(key), after.describe().get(key))
-            if piece.removed or piece.added:
-                self._settings[key] = self._add(piece)
+            elif was != now:
+                self._settings[key] = self._add(_setting(key, was, now))
         self._groups = self._group(renders)
         self.hunks = [self._merged(group) for group in self._groups]
 
@@ -163,19 +155,24 @@ class Edit:
         return self._prompt({piece for hunk in hunks for piece in self._groups[hunk]})
 
     def _prompt(self, reverted: Collection[int]) -> Prompt:
-        changes = {key: self._values(key)[0] for key, piece in self._settings.items() if piece in reverted}
+        changes = {key: self._values[key][0] for key, piece in self._settings.items() if piece in reverted}
         for key, lines in self._texts.items():
             if any(self._pieces[piece].field == key for piece in reverted):
                 text = "\n".join(text for line in lines if (text := line.text(reverted)) is not None)
-                ends_in_newline = (self._values(key)[1] or "").endswith("\n")
+                ends_in_newline = (self._values[key][1] or "").endswith("\n")
                 changes[key] = text + "\n" if ends_in_newline else text
-        if tool_changes := {key: changes.pop(key) for key in self._tools.parts if key in changes}:
-            changes["tools"] = self._tools.with_parts(tool_changes)
+        tools = {key: changes.get(key, new) for key, (_, new) in self._values.items() if key.startswith("tools.")}
+        if tools.keys() & changes.keys():
+            changes = {key: value for key, value in changes.items() if key not in tools} | {"tools": tools_from(tools)}
         return self._after.model_copy(update=changes)
 
-    def _values(self, key: str) -> tuple[Any, Any]:
-        """Before and after the edit."""
-        return self._tools.parts.get(key) or (getattr(self._before, key), getattr(self._after, key))
+
+def _parts(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each key of a prompt, with the tools taken apart."""
+    parts = {key: (before.get(key), after.get(key)) for key in before | after if not key.endswith("_file")}
+    if tools := tool_parts(before.get("tools", []), after.get("tools", [])):
+        del parts["tools"]
+    return tools | parts
 
 
 def _setting(name: str, old: Any, new: Any) -> Piece:

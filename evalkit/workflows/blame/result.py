@@ -35,7 +35,7 @@ def record(
     reverted = finding.to_revert
     fixed_prompt = edit.without(reverted)
     texts = [edit.hunks[hunk].field for hunk in reverted if edit.hunks[hunk].field in ("system", "user")]
-    stored = BlameRecord(
+    data.info.blame = BlameRecord(
         variant=variant,
         scorer=measure.scorer,
         outcome=finding.outcome,
@@ -43,7 +43,6 @@ def record(
         cases=finding.cases,
         prompt={key: text for key in texts if (text := getattr(fixed_prompt, key))},
     )
-    data.info.blame = stored
 
 
 def _unsearched(data: RunData, variant: str) -> str:

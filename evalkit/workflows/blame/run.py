@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.check import Check
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import plural
@@ -22,7 +21,7 @@ from evalkit.variants.prompt import Prompt
 from evalkit.workflows.blame.hunks import Edit
 from evalkit.workflows.blame.measure import Measure, measure_of
 from evalkit.workflows.blame.result import record
-from evalkit.workflows.blame.search import WORST_CASES, Finding, Recovery, Scores, Search, Version
+from evalkit.workflows.blame.search import Finding, Recovery, Scores, Search, Version, worst_cases
 
 _MOST_LINES = 1000
 _HOW_TO_GET_SCORES = "The report says why the scores are missing. Mend that, or name another score with --scorer."
@@ -42,8 +41,7 @@ def blame(
     def then(data: RunData, session: Session) -> None:
         search(plan.visible(), data, session, *target(data.visible(), variants, scorers))
 
-    first = plan if with_holdout else without_held_out(plan, "Blame")
-    return run_plan(first, options, out, overwrite, then=then).data
+    return run_plan(plan if with_holdout else without_held_out(plan, "Blame"), options, out, overwrite, then=then).data
 
 
 def without_held_out(plan: Plan, who: str) -> Plan:
@@ -121,13 +119,8 @@ def search(plan: Plan, data: RunData, session: Session, variant: str, scorer: st
 
     edit = Edit(before, after, renders)
     reference = baseline if scale.unit == "pair" else None
-    probe = Probe(
-        session,
-        replace(plan, scorers={scale.scorer: plan.scorers[scale.scorer]}),
-        "blame",
-        reference,
-        read=measure.read,
-    )
+    one_scorer = replace(plan, scorers={scale.scorer: plan.scorers[scale.scorer]})
+    probe = Probe(session, one_scorer, "blame", reference, read=measure.read)
     step = 0
 
     def sample(versions: Sequence[Version], case_ids: Sequence[str], repeats: int) -> Scores:
@@ -152,8 +145,8 @@ def search(plan: Plan, data: RunData, session: Session, variant: str, scorer: st
             raise CutShort(data.info.message)
         if differences.empty:
             cause = f"no case has a score on {scorer} with both {baseline} and {variant}. {_HOW_TO_GET_SCORES}"
-        elif len(edit.hunks) == 1 and drops and not _may_be_chance(paired, variant, scorer):
-            finding = _whole_edit(paired, variant, scorer, drops)
+        elif len(edit.hunks) == 1 and drops and (whole := _whole_edit(paired, variant, scorer, drops)):
+            finding = whole
         elif edit.hunks:
             finding = Search(sample, len(edit.hunks), scale.span).run(drops)
         else:
@@ -164,30 +157,18 @@ def search(plan: Plan, data: RunData, session: Session, variant: str, scorer: st
     return edit, finding, measure
 
 
-def _checks(paired: Paired, variant: str, scorer: str) -> list[Check]:
+def _whole_edit(paired: Paired, variant: str, scorer: str, drops: dict[str, float]) -> Finding | None:
+    """Reverting the only hunk gives the baseline, so the run has already measured it.
+
+    None if the only sign of harm is a break that no gate has rechecked, as that needs fresh samples.
+    """
     standing = next(each for each in decision_of(paired).candidates if each.variant == variant)
-    return [check for check in standing.checks if check.scorer == scorer]
-
-
-def _is_proven(paired: Paired, variant: str, scorer: str) -> bool:
-    has_failed = any(check.status == "failed" for check in _checks(paired, variant, scorer))
-    return has_failed or paired.test(scorer, variant).verdict == "worse"
-
-
-def _may_be_chance(paired: Paired, variant: str, scorer: str) -> bool:
-    """Whether the only sign of harm is a break that no gate has rechecked, so that it needs fresh samples."""
-    has_open_break = any(check.not_rechecked for check in _checks(paired, variant, scorer))
-    return has_open_break and not _is_proven(paired, variant, scorer)
-
-
-def _whole_edit(paired: Paired, variant: str, scorer: str, drops: dict[str, float]) -> Finding:
-    """Reverting the only hunk gives the baseline, so the run has already measured it."""
-    test = paired.test(scorer, variant)
+    checks, test = [check for check in standing.checks if check.scorer == scorer], paired.test(scorer, variant)
     finding = Finding("whole", recoveries={0: Recovery(-test.mean, -test.high, -test.low)})
-    if _is_proven(paired, variant, scorer):
-        ranked = sorted(drops, key=lambda case: (-drops[case], case))
-        finding.cases = [case for case in ranked[:WORST_CASES] if drops[case] >= drops[ranked[0]] / 2]
-        finding.drop, finding.blamed = float(np.mean([drops[case] for case in finding.cases])), [0]
+    if test.verdict != "worse" and not any(check.status == "failed" for check in checks):
+        return None if any(check.not_rechecked for check in checks) else finding
+    finding.cases, finding.blamed = worst_cases(drops, 0.5), [0]
+    finding.drop = float(np.mean([drops[case] for case in finding.cases]))
     return finding
 
 

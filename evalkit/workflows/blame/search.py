@@ -20,12 +20,13 @@ Outcome = Literal[
 ]
 
 _EDIT: Version = frozenset()
-WORST_CASES = 10  # Only this many of the regressed cases are examined.
+_WORST_CASES = 10  # Only this many of the regressed cases are examined.
 _CASES_PER_STEP = 4
 _FEW_HUNKS = 8  # Up to this many hunks are each reverted alone. More are first narrowed down by halves.
 _SAMPLES = 12  # The answers of each version in one measurement.
 _LOOKS = 2  # The finalists are measured at most this often, and the looks share the error rate.
 MOST_ANSWERS = 165  # No optional step takes the search past this many answers.
+_SHOWS_AGAIN = 0.4  # Of the first drop. It is under half, as the cases were picked for a large one.
 _SMALL_SHARE, _LARGE_SHARE = 0.2, 0.6  # Shares of the drop.
 
 
@@ -37,8 +38,6 @@ class Recovery(NamedTuple):
 
 @dataclass
 class Finding:
-    """Filled in as the search goes, so that one cut short still tells what it knew."""
-
     outcome: Outcome = "unfinished"
     cases: list[str] = field(default_factory=list)
     drop: float = math.nan
@@ -50,6 +49,12 @@ class Finding:
     def to_revert(self) -> list[int]:
         """The fewest hunks whose reverting takes the harm away."""
         return self.blamed[:1] if self.outcome == "together" else self.blamed or self.harmful_alone
+
+
+def worst_cases(drops: dict[str, float], share: float) -> list[str]:
+    """Those that fell most, and by at least this share of the largest drop."""
+    worst = sorted(drops, key=lambda case: (-drops[case], case))[:_WORST_CASES]
+    return [case for case in worst if drops[case] >= share * drops[worst[0]]]
 
 
 def _mean(scores: Scores, axis: int | None = None) -> Scores:
@@ -95,25 +100,21 @@ class Search:
 
     def run(self, drops: dict[str, float]) -> Finding:
         """`drops` has how far each regressed case fell in the run."""
-        finding = self.finding
         if not drops:
-            finding.outcome = "no_regression"
-        elif not self._screen(drops):
-            finding.outcome = "noise"
-        else:
-            suspects = sorted(self._all)
-            suspects = self._narrow(suspects) if len(suspects) > _FEW_HUNKS else suspects
-            finding.outcome = self._measure(suspects)
-        return finding
+            return Finding("no_regression")
+        if not self._screen(drops):
+            return Finding("noise")
+        suspects = sorted(self._all)
+        self.finding.outcome = self._measure(self._narrow(suspects) if len(suspects) > _FEW_HUNKS else suspects)
+        return self.finding
 
     def _screen(self, drops: dict[str, float]) -> bool:
         """Keep the cases whose drop shows again. Those that only had bad luck recover by themselves."""
-        worst = sorted(drops, key=lambda case: (-drops[case], case))[:WORST_CASES]
-        worst = [case for case in worst if drops[case] >= _SMALL_SHARE * drops[worst[0]]]
+        worst = worst_cases(drops, _SMALL_SHARE)
         first = np.array([drops[case] for case in worst])
         edit, baseline = self._sample([_EDIT, self._all], worst)[..., 0]
         again = baseline - edit
-        size = np.where(again >= first * 0.4, (first + again) / 2, 0)
+        size = np.where(again >= first * _SHOWS_AGAIN, (first + again) / 2, 0)
         held = [index for index in np.argsort(-size, kind="stable") if size[index] > size.max() / 3]
         if held and np.any((size == 0) & (first >= size.max() * _LARGE_SHARE)):  # Some cases are flaky, so look twice.
             edit, baseline = self._sample([_EDIT, self._all], [worst[index] for index in held])[..., 0]

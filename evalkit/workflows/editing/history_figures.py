@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import pandas as pd
-
 from evalkit.core.text import dollars, plural
 from evalkit.report import figures
 from evalkit.report.colours import BETTER, NEUTRAL, SERIES, WORSE
 from evalkit.report.figures import Figure, axis, figure, label, named_axis, rounded
 from evalkit.workflows.editing.versions import Versions
 
+_MARKS = {"worse": (WORSE, "triangle-down"), "better": (BETTER, "triangle-up")}
 _MOST_MAPPED = 80
 _MOST_NAMED = 24  # With more versions than this, an axis names only some.
 
@@ -30,17 +29,10 @@ def runs(versions: Versions) -> Figure:
     table = table.assign(place=[order[point.run] for point in points])
     baselines = table[[point.is_baseline and point.kind == "run" for point in points]]
     line = {"type": "scatter", "mode": "lines", "x": baselines["place"].tolist(), "y": rounded(baselines["mean"])}
-    marks: Figure = {
-        "type": "scatter",
-        "mode": "markers+text",
-        "x": table["place"].tolist(),
-        "y": rounded(table["mean"]),
-    }
-    marker_styles = {"worse": (WORSE, "triangle-down"), "better": (BETTER, "triangle-up")}
-    colours, symbols = zip(
-        *(marker_styles.get(verdict, (NEUTRAL, "circle")) for verdict in table["verdict"]), strict=True
-    )
-    marks["marker"] = {"size": 11, "color": list(colours), "symbol": list(symbols)}
+    styles = [_MARKS.get(verdict, (NEUTRAL, "circle")) for verdict in table["verdict"]]
+    marks: Figure = {"type": "scatter", "mode": "markers+text", "x": table["place"].tolist()}
+    marks["y"] = rounded(table["mean"])
+    marks["marker"] = {"size": 11, "color": [colour for colour, _ in styles], "symbol": [shape for _, shape in styles]}
     marks["error_y"] = figures.error_bars(table["mean"], table["ci_low"], table["ci_high"]) | {"thickness": 1}
     marks["text"] = [label(name, 16) if len(order) <= _MOST_NAMED else "" for name in table["version"]]
     marks["textposition"] = ["middle left" if point.is_baseline else "middle right" for point in points]
@@ -100,12 +92,8 @@ def cases(versions: Versions) -> Figure:
     rows = zip(map(label, mapped.index), mapped.to_numpy().tolist(), strict=True)
     cells["hovertext"] = [[f"{case}: {score:.3g}" for score in row] for case, row in rows]
     broke = versions.breaks[versions.breaks["case_id"].isin(mapped.index)]
-    crosses = {
-        "type": "scatter",
-        "mode": "markers",
-        "hoverinfo": "skip",
-        "y": mapped.index.get_indexer(pd.Index(broke["case_id"])).tolist(),
-    }
+    crosses: Figure = {"type": "scatter", "mode": "markers", "hoverinfo": "skip"}
+    crosses["y"] = [mapped.index.get_loc(case_id) for case_id in broke["case_id"]]
     crosses["x"] = [versions.names.index(name) for name in broke["version"]]
     title_note = f" (the first {len(mapped)} of {len(grid):,} cases)" if len(mapped) < len(grid) else ""
     return figure(

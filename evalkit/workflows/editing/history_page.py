@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from evalkit.core.frames import records
-from evalkit.core.numbers import decimals, number
+from evalkit.core.numbers import number
 from evalkit.core.text import clean, dollars, plural, printable, shorten, some
 from evalkit.data.storage import FINISHED
 from evalkit.report.notebook import card, report_link
@@ -37,13 +37,9 @@ class Line(NamedTuple):
     report: str | None  # The link to its run's report.
 
 
-def _decimal_places(versions: Versions) -> int:
-    return decimals(max(scale.high - scale.low for scale in versions.scales.values()) / 20)
-
-
 def _lines(versions: Versions, start: Path) -> list[Line]:
     """The latest first. Links lead from the folder `start`."""
-    lines, places = [], _decimal_places(versions)
+    lines, places = [], versions.places
     for point, row in zip(versions.points, records(versions.runs), strict=True):
         compared_with = "its last run" if row["baseline"] == row["version"] else row["baseline"]
         held_out = " held out" if point.run.info.decided_on_held_out else ""
@@ -73,7 +69,7 @@ def _drift(versions: Versions) -> list[str]:
     for point in reversed(versions.points):
         if point.change is None or point.compared_with != point.version:
             continue
-        change = f"{number(point.change.mean, _decimal_places(versions), True)}, {point.change.verdict}"
+        change = f"{number(point.change.mean, versions.places, True)}, {point.change.verdict}"
         sentence = f"On {minute(point.run.info.created)} UTC, {point.version} moved with no edit ({change})"
         if ids := [case.case_id for case in point.breaks if case.case_id not in versions.held_out]:
             sentence += f", and {plural(len(ids), 'case')} broke: {some(ids, 10)}"
@@ -97,16 +93,17 @@ class Overview(NamedTuple):
 
 def _overview(versions: Versions, start: Path) -> Overview:
     best, points = versions.best, versions.timeline.points
-    mean = f"{number(best.mean, _decimal_places(versions))} on {plural(best.cases, 'case')}"
+    mean = f"{number(best.mean, versions.places)} on {plural(best.cases, 'case')}"
     reasons = []
     if not best.point.is_baseline:
         reasons.append(f"Its {best.point.kind} of {minute(best.point.run.info.created)} said: {best.point.sentence()}")
-    if (other := best.passed_over) and other.mean > best.mean:
+    highest, told = versions.ranking[0], [best.point]
+    if highest.mean > best.mean:
+        told.append(highest.point)
         reasons.append(
-            f"{other.version} has a higher mean ({number(other.mean, _decimal_places(versions))}), "
-            f"but its {other.point.kind} did not say to ship it. It said: {other.point.sentence()}"
+            f"{highest.version} has a higher mean ({number(highest.mean, versions.places)}), "
+            f"but its {highest.point.kind} did not say to ship it. It said: {highest.point.sentence()}"
         )
-    told = [best.point, other.point] if other and other.mean > best.mean else [best.point]
     for hold in [point for point in versions.holds.values() if point not in told][-_MOST_HOLDS:]:
         when = minute(hold.run.info.created)
         reasons.append(f"{hold.version} is held. Its {hold.kind} of {when} said: {hold.sentence()}")

@@ -1,6 +1,7 @@
 """Writing a tried version into the files that the baseline came from."""
 
 import codecs
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -78,8 +79,7 @@ def promote(plan: Plan, suite: SuiteFile, path: Path | None, which: Which, force
         promotion.to_paste = _text_to_paste(unwritten, as_yaml=path is not None)
         promotion.notes = [
             *_paste_notes(unwritten),
-            *_shared_file_notes(plan, target, texts),
-            *_other_variant_notes(plan, name, target),
+            *_variant_notes(plan, name, target, promotion.files),
             f"Forced, though {objection}" if objection else _confirmation_note(name, results),
         ]
     print(promotion)
@@ -228,13 +228,11 @@ def _text_to_paste(keys: dict[str, Any], as_yaml: bool) -> str:
     return "\n".join(parts)
 
 
-def _paste_notes(keys: dict[str, Any]) -> list[str]:
-    notes = []
+def _paste_notes(keys: dict[str, Any]) -> Iterator[str]:
     if secrets_in(keys.get("model")):
-        notes.append("Note: [key] stands for a secret in the model's settings. Fill it in yourself.")
+        yield "Note: [key] stands for a secret in the model's settings. Fill it in yourself."
     if any("run" in tool for tool in keys.get("tools", [])):
-        notes.append("Note: each `run` names a tool's function. Make sure that it can be imported by that name.")
-    return notes
+        yield "Note: each `run` names a tool's function. Make sure that it can be imported by that name."
 
 
 def _python_literal(value: Any) -> str:
@@ -245,23 +243,15 @@ def _python_literal(value: Any) -> str:
     return repr(value) if needs_escapes else f'"""{value}"""'
 
 
-def _shared_file_notes(plan: Plan, target: str, texts: dict[Path, str]) -> list[str]:
-    notes = []
-    for name, variant in plan.scope.variants.items():
+def _variant_notes(plan: Plan, version: str, target: str, written: list[Path]) -> Iterator[str]:
+    """What the promotion means for the suite's other variants."""
+    others = {name: each for name, each in plan.scope.variants.items() if name != target}
+    for name, variant in others.items():
         files = {plan.scope.root / value for key, value in variant if key.endswith("_file") and value}
-        if name != target and (shared := files & texts.keys()):
-            notes.append(f"Note: '{name}' reads {some([str(file) for file in shared])} too, so it has changed as well.")
-    return notes
-
-
-def _other_variant_notes(plan: Plan, version: str, target: str) -> list[str]:
-    variants = plan.scope.variants
-    others = [name for name in variants if name not in (version, target) and not isinstance(variants[name], SameAs)]
-    if not others:
-        return []
-    return [
-        f"Note: the next run compares {some(others)} with this prompt. Take out of the suite what you are done with."
-    ]
+        if shared := [str(file) for file in written if file in files]:
+            yield f"Note: '{name}' reads {some(shared)} too, so it has changed as well."
+    if names := [name for name in others if name != version and not isinstance(others[name], SameAs)]:
+        yield f"Note: the next run compares {some(names)} with this prompt. Take out what you are done with."
 
 
 def _confirmation_note(name: str, results: list[Result]) -> str:

@@ -211,7 +211,7 @@ def _latest(tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 def pair(after: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
     """The cases that both have in the same form, side by side."""
-    both = after.join(before, how="inner", rsuffix="_before")
+    both = after.join(before.add_suffix("_before"), how="inner")
     return both[both["form"] == both["form_before"]]
 
 

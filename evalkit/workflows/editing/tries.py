@@ -128,9 +128,8 @@ def _beside_baseline(plan: Plan, past: EarlierRuns, version: Version) -> tuple[P
     )
     baseline = next(iter(plan.variants))
     variants = {baseline: plan.variants[baseline], version.name: version.variant}
-    return replace(
-        plan, variants=variants, run_info=plan.run_info | {"try": record}, used_columns=plan.variables
-    ), record
+    pair = replace(plan, variants=variants, run_info=plan.run_info | {"try": record}, used_columns=plan.variables)
+    return pair, record
 
 
 def _baseline(plan: Plan) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from evalkit.analysis.merge import differing
 from evalkit.analysis.stats import Interval
+from evalkit.core.numbers import decimals
 from evalkit.core.text import plural, some
 from evalkit.data import storage
 from evalkit.workflows.editing.past import standing_hold
@@ -18,12 +19,11 @@ _MEASURES = ["judge", "n", "mean", "ci_low", "ci_high", "baseline", "diff", "ver
 _MONEY = ["serving_usd", "billed_usd"]
 
 
-class Best(NamedTuple):
+class Contender(NamedTuple):
     version: str
     mean: float
     cases: int  # How many cases the contenders share.
     point: Point  # The Hold that stands against it, else its most telling comparison, else its latest run.
-    passed_over: "Best | None" = None  # The version with the highest mean, if that is another.
 
 
 def _measures(judge: int, mean: Interval, baseline: str | None, difference: Interval | None) -> dict[str, Any]:
@@ -39,6 +39,7 @@ class Versions:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.scorer, self.scales = timeline.scorer, timeline.scales
+        self.places = decimals(max(scale.high - scale.low for scale in self.scales.values()) / 20)
         self.names = list(timeline.versions)
         # No table or figure names these cases, as the history is read while a prompt is edited.
         self.held_out = {case_id for point in timeline.points for case_id in point.run.held_out}
@@ -142,23 +143,27 @@ class Versions:
             yield f"Scored on fewer cases, so read the change and not the mean: {some(on_fewer_cases)}."
 
     @cached_property
-    def best(self) -> Best:
-        """The highest mean on shared cases, of the versions that no Decision held and no holdout refuted."""
+    def best(self) -> Contender:
+        """The highest mean, of the versions that no Decision held and no holdout refuted."""
+        for each in self.ranking:
+            if each.version not in self.holds and not (each.point.is_confirmation and each.point.refutes_its_try()):
+                return each
+        return self.ranking[0]
+
+    @cached_property
+    def ranking(self) -> list[Contender]:
+        """By the mean on the cases that they share, the highest first."""
         contenders = self._contenders()
         shared = contenders[-1].cases
         for version in contenders:
             shared = shared.loc[pair(shared, version.cases).index]
         if shared.empty:
             contenders, shared = contenders[-1:], contenders[-1].cases
-        means = {version: float(version.cases["score"][shared.index].mean()) for version in contenders}
-        ranked: list[Best] = []
-        for version in sorted(contenders, key=lambda version: -round(means[version], 9)):
+        ranking = []
+        for version in contenders:
             point = self.holds.get(version.name) or _last_comparison(version) or version.points[-1]
-            best = Best(version.name, means[version], len(shared), point)
-            ranked.append(best._replace(passed_over=ranked[0]) if ranked else best)
-            if version.name not in self.holds and not (point.is_confirmation and point.refutes_its_try()):
-                return ranked[-1]
-        return ranked[0]
+            ranking.append(Contender(version.name, version.cases["score"][shared.index].mean(), len(shared), point))
+        return sorted(ranking, key=lambda each: -round(each.mean, 9))
 
     @cached_property
     def holds(self) -> dict[str, Point]:

@@ -1,5 +1,1 @@
-"""Other tools' configurations as suites."""
-
-from evalkit.workflows.promptfoo.importer import Imported, import_promptfoo
-
-__all__ = ["Imported", "import_promptfoo"]
+"""A promptfoo configuration as a suite."""

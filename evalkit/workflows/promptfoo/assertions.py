@@ -198,8 +198,7 @@ def _tool_checks(assertion: Keys, transform: Any, schemas: Keys) -> list[Keys]:
 
 
 def _names(value: Any, kind: str) -> list[str]:
-    items = value.split(",") if isinstance(value, str) else listed(value)
-    names = [to_text(item).strip() for item in items if to_text(item).strip()]
+    names = [name.strip() for name in _items(value) if name.strip()]
     if not names or any("{{" in name for name in names):
         raise EvalkitError(f"the assertion '{kind}', as its value does not name the tools plainly")
     return names

@@ -93,8 +93,7 @@ def _tests(entries: Any, origin: Origin) -> Iterator[Test]:
 def _file_tests(path: Path, origin: Origin) -> Iterator[Test]:
     if path.suffix.lower() not in _DOCUMENTS:
         for row in read_rows(path, _SPECIAL | set(map(fold, origin.used))):
-            place = path.name + row.place.removeprefix(str(path))
-            yield place, _row_test(row, origin, place)
+            yield path.name + row.place.removeprefix(str(path)), _row_test(row)
         return
     for number, test in enumerate(listed(read_document(path)), 1):
         place = f"{path.name}, test {number}"
@@ -116,29 +115,22 @@ def _beside(part: Any, test_file: Path, origin: Origin) -> Any:
     return reference
 
 
-def _row_test(row: Row, origin: Origin, place: str) -> Keys:
-    test: Keys = {"vars": {}, "metadata": {}, "options": {}}
-    assertions = {}
+def _row_test(row: Row) -> Keys:
+    test: Keys = {"vars": {}, "metadata": {}, "assert": []}
     for name, text in row.cells.items():
         if not name.startswith("__"):
             test["vars"][name] = text
-        elif not text.strip() or name.startswith("__config:"):
+        elif not text.strip():
             continue
         elif name.lower().startswith("__expected"):
-            assertions[name] = from_cell(text)
+            threshold = row.cells.get(f"__config:{name}:threshold") or row.cells.get("__config:__expected:threshold")
+            test["assert"].append(from_cell(text) | ({"threshold": threshold} if threshold else {}))
         elif name.startswith("__metadata:"):
             items = [item.strip().replace("\\,", ",") for item in re.split(r"(?<!\\),", text)]
             test["metadata"][name.removeprefix("__metadata:").removesuffix("[]")] = items if "[]" in name else text
-        elif name in ("__prefix", "__suffix"):
-            test["options"][name.removeprefix("__")] = text
-        else:
+        elif not re.fullmatch(r"__config:__expected\d*:threshold", name):
             test[name.removeprefix("__")] = text
-    for name, text in row.cells.items():
-        if name.startswith("__config:") and text.strip():
-            target, _, key = name.removeprefix("__config:").partition(":")
-            for column in assertions if target == "__expected" else assertions.keys() & {target}:
-                assertions[column][key] = text
-    return test | {"assert": list(assertions.values())}
+    return test
 
 
 def _scenarios(origin: Origin) -> Iterator[Test]:
