@@ -23,9 +23,9 @@ from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options
 from evalkit.runner.suite_file import Settings, SuiteFile
 from evalkit.runner.units import make_units
-from evalkit.scorers import ScorerLike
-from evalkit.variants import VariantLike
+from evalkit.scorers.scorer import ScorerLike
 from evalkit.variants.prompt import Prompt
+from evalkit.variants.variant import VariantLike
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -18,14 +18,15 @@ from evalkit.runner import untraced
 from evalkit.runner.git import Commit
 from evalkit.runner.old_gate import list_cases, loosened, with_old_rules
 from evalkit.runner.suite_file import SuiteFile
-from evalkit.scorers import BuiltInScorer
-from evalkit.variants import BuiltInVariant
+from evalkit.scorers.scorer import Scorer
+from evalkit.scorers.scoring import bind_scorer
 from evalkit.variants.at_ref import ColumnAtRef, FunctionAtRef, ToolAtRef, load
 from evalkit.variants.checkout import Checkout
 from evalkit.variants.column import Column
 from evalkit.variants.function import Function, VariantReference
 from evalkit.variants.prompt import Prompt
 from evalkit.variants.same_as import SameAs
+from evalkit.variants.variant import Variant
 
 
 class Review(NamedTuple):
@@ -39,13 +40,13 @@ class Review(NamedTuple):
 class _Pinned(SameAs):
     """A variant from another commit, which is bound to that commit's files, models and code when it is needed."""
 
-    bound: Callable[[], BuiltInVariant]
+    bound: Callable[[], Variant]
 
     def bind(self, scope: Scope) -> Any:
         return self.bound()
 
 
-def _follow(name: str, variants: Mapping[str, BuiltInVariant]) -> BuiltInVariant:
+def _follow(name: str, variants: Mapping[str, Variant]) -> Variant:
     """Follow a chain of `same_as` until it reaches a variant of another kind, or one with a ref."""
     for _ in range(len(variants) + 1):
         if name not in variants:
@@ -57,7 +58,7 @@ def _follow(name: str, variants: Mapping[str, BuiltInVariant]) -> BuiltInVariant
     raise EvalkitError("same_as goes round in a circle. One of these variants needs a prompt of its own.")
 
 
-def _runs_code(variants: Mapping[str, BuiltInVariant]) -> bool:
+def _runs_code(variants: Mapping[str, Variant]) -> bool:
     return any(isinstance(part, Function) for variant in variants.values() for part in variant.walk())
 
 
@@ -94,7 +95,7 @@ class SuiteAtRef:
     def pinned(self, name: str) -> _Pinned:
         return _Pinned(same_as=name, bound=partial(self._variant, name))
 
-    def _variant(self, name: str) -> BuiltInVariant:
+    def _variant(self, name: str) -> Variant:
         if name not in self.suite.variants:
             raise EvalkitError(
                 f"the variant '{name}' is new: it does not exist at {self.commit.ref}. Keep the name that it has "
@@ -105,7 +106,7 @@ class SuiteAtRef:
             raise EvalkitError(f"'{name}' has a ref of its own. Name a variant that has a prompt.")
         return self._with_old_code(variant).bind(self.scope)
 
-    def _with_old_code(self, variant: BuiltInVariant) -> BuiltInVariant:
+    def _with_old_code(self, variant: Variant) -> Variant:
         """The variant with each function, tool and column replaced by that of the ref."""
         ref = self.commit.ref
         if isinstance(variant, Function | VariantReference):
@@ -114,7 +115,7 @@ class SuiteAtRef:
         if isinstance(variant, Column):
             return ColumnAtRef.of(variant.column, self._cases())
         if not isinstance(variant, Prompt):
-            wrapped = {key: self._with_old_code(part) for key, part in variant if isinstance(part, BuiltInVariant)}
+            wrapped = {key: self._with_old_code(part) for key, part in variant if isinstance(part, Variant)}
             return variant.model_copy(update=wrapped)
         if self._file is None and (shared := untraced.check_prompt(variant, ref)):
             self._notes.append(f"The prompt's {' and '.join(shared)} text is in no file, so {ref} gets today's too.")
@@ -126,9 +127,9 @@ class SuiteAtRef:
     def review(
         self,
         suite: SuiteFile,
-        variants: Mapping[str, BuiltInVariant],
+        variants: Mapping[str, Variant],
         cases: Sequence[Case],
-        scorers: Mapping[str, BuiltInScorer],
+        scorers: Mapping[str, Scorer],
     ) -> Review:
         notes = [*dict.fromkeys(self._notes), *self._scorer_changes(scorers)]
         if suite.task != self.suite.task:
@@ -159,7 +160,7 @@ class SuiteAtRef:
     def _changed_files(self) -> set[Path]:
         return self.commit.changed_files()
 
-    def _are_the_same(self, variants: Mapping[str, BuiltInVariant]) -> bool:
+    def _are_the_same(self, variants: Mapping[str, Variant]) -> bool:
         """Whether that is known. Code may read any file, but its modules are in its description."""
         first, *others = (variant.describe() for variant in variants.values())
         parts = [part for variant in variants.values() for part in variant.walk()]
@@ -172,13 +173,13 @@ class SuiteAtRef:
         knows_modules = not (has_tools or any(map(loads_by_path, modules)))
         return all((file.suffix == ".py" and knows_modules) or file == self._file for file in self._changed_files)
 
-    def _scorer_changes(self, scorers: Mapping[str, BuiltInScorer]) -> Iterator[str]:
+    def _scorer_changes(self, scorers: Mapping[str, Scorer]) -> Iterator[str]:
         for name, scorer in self.suite.scorers.items():
             if name not in scorers:
                 yield f"This branch removes the scorer '{name}'."
                 continue
             try:
-                old = scorer.bind(self.scope).describe()
+                old = bind_scorer(scorer, self.scope).describe()
             except EvalkitError:
                 old = scorer.describe()
             new = scorers[name].describe()
@@ -186,7 +187,7 @@ class SuiteAtRef:
                 yield f"This branch changes the {' and '.join(keys)} of the scorer '{name}'."
 
 
-def resolve_same_as(suite: SuiteFile, path: Path | None) -> tuple[dict[str, BuiltInVariant], SuiteAtRef | None]:
+def resolve_same_as(suite: SuiteFile, path: Path | None) -> tuple[dict[str, Variant], SuiteAtRef | None]:
     """The variants with every `same_as` replaced, and the suite at the first ref that one names."""
     suites_by_ref: dict[str, SuiteAtRef] = {}
     variants = {}

@@ -6,15 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from evalkit.core.secrets import scrub
-from evalkit.variants import BuiltInVariant
 from evalkit.variants.at_ref import FunctionAtRef
 from evalkit.variants.function import Function
+from evalkit.variants.variant import Variant
 
 _LARGEST_FILE = 200_000  # Bytes.
 _MOST_FILES = 30
 
 
-def code_changes(variants: Mapping[str, BuiltInVariant]) -> dict[str, dict[str, tuple[str, str]]]:
+def code_changes(variants: Mapping[str, Variant]) -> dict[str, dict[str, tuple[str, str]]]:
     """By variant, then by file: the baseline's text and the variant's."""
     functions = _functions(variants)
     old = functions.pop(next(iter(variants)), None)
@@ -22,7 +22,7 @@ def code_changes(variants: Mapping[str, BuiltInVariant]) -> dict[str, dict[str, 
     return {name: {file: (scrub(a), scrub(b)) for file, a, b in files} for name, files in changes.items() if files}
 
 
-def ref_caveats(variants: Mapping[str, BuiltInVariant]) -> list[str]:
+def ref_caveats(variants: Mapping[str, Variant]) -> list[str]:
     """Which files a function reads is known only after a run, and so is whether the two sides differ."""
     functions = _functions(variants).values()
     edits = [function for function in functions if not isinstance(function, FunctionAtRef)]
@@ -30,7 +30,7 @@ def ref_caveats(variants: Mapping[str, BuiltInVariant]) -> list[str]:
     return list(dict.fromkeys(caveat for old, edit in pairs for caveat in old.caveats(edit)))
 
 
-def _functions(variants: Mapping[str, BuiltInVariant]) -> dict[str, Function]:
+def _functions(variants: Mapping[str, Variant]) -> dict[str, Function]:
     return {name: part for name, each in variants.items() for part in each.walk() if isinstance(part, Function)}
 
 

@@ -1,8 +1,8 @@
 """What the user is told about the columns before any call. Nothing here changes a case."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
@@ -14,21 +14,18 @@ from evalkit.data.cases import OWN_COLUMNS, Dataset
 from evalkit.data.headers import is_named, spelling
 from evalkit.data.nested import has_content, key_paths, structured
 from evalkit.runner.suite_file import SuiteFile
-from evalkit.scorers import BuiltInScorer
 from evalkit.scorers.checks import Checks
-from evalkit.scorers.function import FunctionScorer
-from evalkit.scorers.judge import Judge
-from evalkit.scorers.pairwise import Pairwise
+from evalkit.scorers.judge import RubricJudge
+from evalkit.scorers.scorer import Scorer
 from evalkit.variants.column import Column
+from evalkit.variants.conversations.simulated_user import SimulatedUser
 from evalkit.variants.function import Function
 from evalkit.variants.prompt import Prompt
+from evalkit.variants.variant import Variant
 
 # What evalkit writes into the golden sets that it makes, by the column that shows such a set.
 _WRITTEN_COLUMNS = {"logged_output": ("count", "logged_tool_calls"), "tests_line": ("verified", "source")}
-_CONDITIONS = ("when", "where", "route", "holdout", "critical")  # The keys of a condition are columns.
-_TEMPLATES = ("system", "user", "content", "rubric", "goal", "value")
 _MOST_NAMES = 30
-T = TypeVar("T")
 _LIKE_A_REFERENCE = re.compile(r"(?i)answer|expect|gold|truth|solution|reference|label|output")
 _SURELY_A_REFERENCE = re.compile(
     r"(?:gold|golden|true|correct|right|expected)(?:answers?|labels?|outputs?|responses?)|gold|truth"
@@ -52,7 +49,7 @@ _PLACEHOLDER = re.compile(
 
 def check_guesses(dataset: Dataset, variants: Mapping[str, Spec]) -> None:
     """Refuse a guess that a variant speaks against: with `Translate into {{ target }}`, `target` is no reference."""
-    for spec in _inside(variants.values(), Spec):
+    for spec in _within(*variants.values()):
         if isinstance(spec, Column):
             names, parts = {spec.column}, ["expected"]
         elif isinstance(spec, Prompt):  # Without a `user` template, the context would be sent a second time.
@@ -68,74 +65,71 @@ def check_guesses(dataset: Dataset, variants: Mapping[str, Spec]) -> None:
 
 
 def column_notes(
-    dataset: Dataset, suite: SuiteFile, variants: Mapping[str, Spec], scorers: Mapping[str, BuiltInScorer]
+    dataset: Dataset,
+    suite: SuiteFile,
+    variants: Mapping[str, Variant],
+    scorers: Mapping[str, Scorer],
+    user: SimulatedUser | None,
 ) -> str:
     """How the columns were read, which of them go unused, and what looks like a mistake."""
-    parts = {f"variants.{name}": variant for name, variant in variants.items()}
+    parts: dict[str, Spec] = {f"variants.{name}": variant for name, variant in variants.items()}
     parts |= {f"scorers.{name}": scorer for name, scorer in scorers.items()}
-    parts["suite"] = suite.model_copy(update=dict.fromkeys(("cases", "models", "variants", "scorers")))
-    settings = {place: part.describe() for place, part in parts.items()}
-    judges = [name for name, scorer in scorers.items() if _inside([scorer], Judge, Pairwise)]
-
-    used = _named_columns(settings) | _implied_columns(dataset.cases, scorers)
-    if judges:
-        used.add("rubric")
-    if suite.simulated_user is not None:
-        used.add("goal")
+    if user:
+        parts["simulated_user"] = user
+    judges = [name for name, scorer in scorers.items() if any(isinstance(spec, RubricJudge) for spec in scorer.walk())]
+    specs = _within(*parts.values())
+    used = _used_columns(specs, suite, dataset.cases)
     unused = [label for label, names in dataset.others.items() if not names & used]
 
     line = f"Columns: {dataset.describe_parts() or 'none has a standard name'}."
     if unused:
-        has_own_code = _inside(parts.values(), Function, FunctionScorer)
+        has_own_code = any(
+            isinstance(spec, Function) or (isinstance(spec, Scorer) and spec.own_code()) for spec in specs
+        )
         proviso = ", unless your own code reads them" if has_own_code else ""
         line += f" No prompt or scorer uses{proviso}: {some(unused, _MOST_NAMES)}."
     warnings = [
         *_unused_references(dataset, unused, judges),
-        *_leaks(dataset, _inside(variants.values(), Prompt)),
-        *_placeholders(dataset.cases, settings),
+        *_leaks(dataset, [spec for spec in specs if isinstance(spec, Prompt)]),
+        *_placeholders(dataset.cases, parts),
     ]
     return "\n".join([line, *dataset.notes, *(f"Warning: {warning}" for warning in warnings)])
 
 
-def _inside(parts: Iterable[Spec], *kinds: type[T]) -> list[T]:
-    return [spec for part in parts for spec in part.walk() if isinstance(spec, kinds)]
+def _within(*parts: Spec) -> list[Spec]:
+    return [spec for part in parts for spec in part.walk()]
 
 
-def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each text in some settings, with the key that it stands under."""
-    if isinstance(value, str):
-        yield key, value
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            if key in _CONDITIONS:
-                yield "column", str(name)
-            yield from _texts(item, str(name))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts(item, key)
+def _templates(spec: Spec) -> list[tuple[str, str]]:
+    """Each template, with its key."""
+    keys = spec.template_keys if isinstance(spec, Prompt | Scorer | SimulatedUser) else ()
+    return [(key, text) for key in keys for text in _texts(getattr(spec, key))]
 
 
-def _named_columns(settings: Any) -> set[str]:
-    names = set()
-    for key, text in set(_texts(settings)):
-        if key in ("column", "cluster"):
-            names.add(text)
-        elif "{" in text:
-            names |= variables(text)
-    return set(map(fold, names))
+def _texts(setting: object) -> list[str]:
+    if isinstance(setting, dict | list):
+        return [text for item in (setting.values() if isinstance(setting, dict) else setting) for text in _texts(item)]
+    return [setting] if isinstance(setting, str) else []
 
 
-def _implied_columns(cases: list[Case], scorers: Mapping[str, BuiltInScorer]) -> set[str]:
-    """The columns that are read though no setting names them."""
-    names = set(OWN_COLUMNS)
+def _used_columns(specs: list[Spec], suite: SuiteFile, cases: list[Case]) -> set[str]:
+    names = {*OWN_COLUMNS, suite.cluster or "", "goal" if suite.simulated_user else ""}
+    for condition in (suite.holdout, *(rule.critical for rule in suite.gate)):
+        names.update(condition if isinstance(condition, Mapping) else ())
     for sign, written in _WRITTEN_COLUMNS.items():
         if sign in cases[0]:
             names |= {sign, *written}
-    for scorer in scorers.values():
-        names.update(scorer.default_columns())
-        if isinstance(scorer, Checks):
-            names |= {"rubric", *_named_columns([structured(case.get(scorer.column)) for case in cases])}
-    return names
+    checks = []
+    for spec in specs:
+        with suppress(EvalkitError):  # The rehearsal reports a bad check.
+            checks += [check for case in cases for check in spec.checks_of(case)] if isinstance(spec, Checks) else []
+    for spec in (*specs, *checks):
+        names.update(column for _, template in _templates(spec) for column in variables(template))
+        if isinstance(spec, Scorer):
+            names.update(spec.columns_read())
+        elif isinstance(spec, Column):
+            names.add(spec.column)
+    return set(map(fold, names))
 
 
 def _unused_references(dataset: Dataset, unused: list[str], judges: list[str]) -> Iterator[str]:
@@ -195,11 +189,11 @@ def _is_surely_a_reference(name: str) -> bool:
     return bool(_SURELY_A_REFERENCE.fullmatch(spelling(name)))
 
 
-def _placeholders(cases: list[Case], settings: Mapping[str, Any]) -> Iterator[str]:
+def _placeholders(cases: list[Case], parts: Mapping[str, Spec]) -> Iterator[str]:
     """Placeholders in another tool's syntax that name a column. Any other braces are plain text."""
-    templates = [(place, *setting) for place, keys in settings.items() for setting in _texts(keys)]
+    templates = [(place, *each) for place, part in parts.items() for spec in part.walk() for each in _templates(spec)]
     for place, key, text in dict.fromkeys(templates):
-        matches = _PLACEHOLDER.finditer(_JINJA.sub("\n", text)) if key in _TEMPLATES else ()
+        matches = _PLACEHOLDER.finditer(_JINJA.sub("\n", text))
         for placeholder, path in {match[0]: match[match.lastindex or 0] for match in matches}.items():
             column, dot, members = path.partition(".")
             if any(case.get(column) is not None for case in cases):

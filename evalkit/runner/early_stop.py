@@ -14,8 +14,9 @@ from evalkit.data.storage import SuiteInfo, table
 from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit
-from evalkit.scorers import Score
-from evalkit.scorers.base import score_parents
+from evalkit.scorers.cascade import Cascade
+from evalkit.scorers.pairwise import Pairwise
+from evalkit.scorers.scorer import Score, bounds_of, score_names, score_parents
 
 Group = list[list[str]]  # The distinct cases of one cluster, each as the ids of its copies.
 
@@ -24,26 +25,25 @@ class EarlyStop:
     """Runs a sequential test for each variant. A whole cluster is one observation, as is a case with its copies."""
 
     def __init__(self, plan: Plan) -> None:
-        self._name, self._scorer = next(iter(plan.scorers.items()))
+        self._name, scorer = next(iter(plan.scorers.items()))
         self._baseline, *variants = plan.variants
         self._plan = plan
-        bounds = self._scorer.bounds()
         if not variants:
             raise EvalkitError("stop_early needs a second variant to compare with the baseline.")
         if any(model.backend == "batch" for model in plan.models()):
             raise EvalkitError("stop_early cannot go with a batch backend, which pays for all cases at once.")
-        if self._scorer.kind == "cascade":
+        if isinstance(scorer, Cascade):
             raise EvalkitError("stop_early cannot have a cascade as the headline: its audit needs the whole run.")
-        if bounds is None:
+        if bounds_of(scorer) is None:
             raise EvalkitError(f"stop_early needs the bounds of '{self._name}'. Give that scorer a scale.")
-        span = self._scorer.scale_for(self._name, bounds).span
+        span = scorer.scale_for(self._name).span
         self._tests = {variant: BettingTest(span, len(variants)) for variant in variants}
         self._span = span
         scores = score_parents(plan.scorers, [rule.scorer for rule in plan.gate])
         headline = next(iter(scores))
         # The cases that a stop skips could hold breaks, so a gate that looks for those may stop only to hold.
         self._may_stop_on_gain = all(
-            breaks_allowed(plan.gate, scores, score) == math.inf or plan.scorers[name].kind == "pairwise"
+            breaks_allowed(plan.gate, scores, score) == math.inf or isinstance(plan.scorers[name], Pairwise)
             for score, name in scores.items()
         )
         self._loss_holds = not plan.gate or any(headline in covered_scores(rule, scores) for rule in plan.gate)
@@ -66,8 +66,8 @@ class EarlyStop:
     def observe(self, unit: Unit) -> bool:
         """Take the next unit of `order`. True once every variant's comparison is settled."""
         for variant, outcome in unit.outcomes.get(self._name, {}).items():
-            self._scorer.note_parts(outcome)
-            score = outcome.get(self._scorer.parts()[0]) if isinstance(outcome, dict) else outcome
+            self._plan.note_parts(self._name, outcome)
+            score = outcome.get(self._plan.parts(self._name)[0]) if isinstance(outcome, dict) else outcome
             if isinstance(score, Score):
                 self._scores[unit.case["case_id"], variant].append(score.value)
         self._units_seen += 1
@@ -106,7 +106,7 @@ class EarlyStop:
             low, high = (min(max(end * per_case, -self._span), self._span) for end in test.interval())
             intervals[variant] = SequentialInterval(low=low, high=high, p=test.p)
         return EarlyStopInfo(
-            scorer=self._scorer.names(self._name)[0],
+            scorer=score_names(self._name, self._plan.parts(self._name))[0],
             baseline=self._baseline,
             stopped=stopped,
             n=self._cases,

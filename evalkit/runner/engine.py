@@ -12,6 +12,7 @@ from evalkit.models import Asker, BoundClient, Client, Forecast, Model, rehearse
 from evalkit.models.budget import Hold
 from evalkit.models.ledger import Purpose
 from evalkit.runner.suite_file import Settings
+from evalkit.scorers.scoring import attempt
 
 T = TypeVar("T")
 _LOCAL_JOBS = 64  # Enough to fill a local model's batches.
@@ -131,18 +132,11 @@ class Engine(Generic[T]):
             job=hold,
         )
         try:
-            job.result = await _result(job, llm)
+            job.result = await attempt(job.work(llm))
             if client.used_stale_reply(hold):  # Its own calls may have shown that, and `enough` must not see it.
                 client.supersede(hold)
                 job.undo()
-                job.result = await _result(job, llm)
+                job.result = await attempt(job.work(llm))
         finally:
             client.release(hold)
         self._on_done(job)
-
-
-async def _result(job: Job[T], llm: BoundClient) -> T | Failure:
-    try:
-        return await job.work(llm)
-    except Failure as failure:
-        return failure

@@ -16,8 +16,8 @@ from evalkit.models.prefixes import FEWEST_CACHED_TOKENS, Prefix, prefixes_of, s
 from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit, unit_job
-from evalkit.scorers.base import score_parents
 from evalkit.scorers.instructions import LIST_OF_VERDICTS, Instructions
+from evalkit.scorers.scorer import score_parents
 
 if TYPE_CHECKING:
     import pandas as pd

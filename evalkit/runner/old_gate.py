@@ -10,8 +10,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import plural, shorten
 from evalkit.runner.suite_file import SuiteFile
-from evalkit.scorers import BuiltInScorer
-from evalkit.scorers.base import score_parents
+from evalkit.scorers.scorer import Scorer, bounds_of, score_parents
 
 _MOST_LISTED = 10
 _LIMITS = ("min_mean", "margin", "max_cost_rise", "max_latency_rise", "max_p95_latency_s")
@@ -21,7 +20,7 @@ def loosened(
     old: SuiteFile,
     old_cases: Sequence[Case],
     rules: Sequence[Gate],
-    scorers: Mapping[str, BuiltInScorer],
+    scorers: Mapping[str, Scorer],
     cases: Sequence[Case],
 ) -> list[str]:
     """Each way in which today's rules are looser than the old suite's."""
@@ -36,7 +35,7 @@ def loosened(
 
 
 def with_old_rules(
-    rules: Sequence[Gate], old_rules: Sequence[Gate], scorers: Mapping[str, BuiltInScorer], cases: Sequence[Case]
+    rules: Sequence[Gate], old_rules: Sequence[Gate], scorers: Mapping[str, Scorer], cases: Sequence[Case]
 ) -> list[Gate]:
     """Today's rules, and those old ones that fit today's scorers. Where two set a limit, the stricter one holds."""
     ids = {case["case_id"] for case in cases}
@@ -45,7 +44,7 @@ def with_old_rules(
     for rule in old_rules:
         with suppress(EvalkitError):  # Its scorer or column is gone, which the reviewer is told.
             parents = score_parents(scorers, [rule.scorer])
-            check_thresholds([rule], parents, {score: scorers[name].bounds() for score, name in parents.items()}, 2)
+            check_thresholds([rule], parents, {score: bounds_of(scorers[name]) for score, name in parents.items()}, 2)
             changes: dict[str, Any] = {"critical": sorted(critical_ids(rule, cases) & ids), "accept": {}}
             if all(old.max_breaks is None for old in old_rules):
                 changes["max_breaks"] = 0

@@ -23,12 +23,12 @@ from evalkit.runner.baseline import resolve_same_as
 from evalkit.runner.code_changes import code_changes
 from evalkit.runner.column_notes import check_guesses, column_notes
 from evalkit.runner.suite_file import Settings, SuiteFile
-from evalkit.scorers import BuiltInScorer, Item
-from evalkit.scorers.base import score_parents
 from evalkit.scorers.held_out import without_examples_of
-from evalkit.variants import BuiltInVariant
+from evalkit.scorers.scorer import Item, Outcome, Scorer, bounds_of, score_names, score_parents
+from evalkit.scorers.scoring import bind_scorer
 from evalkit.variants.conversations.host import Host
-from evalkit.variants.prompt import Prompt
+from evalkit.variants.prompt import Prompt, variables_of
+from evalkit.variants.variant import Variant
 
 MOST_UNITS = 1_000_000  # Cases times repeats. A run is held in memory.
 
@@ -38,8 +38,8 @@ class Plan:
     name: str
     task: str | None
     cases: list[Case]
-    variants: dict[str, BuiltInVariant]  # The baseline first.
-    scorers: dict[str, BuiltInScorer]  # The headline first.
+    variants: dict[str, Variant]  # The baseline first.
+    scorers: dict[str, Scorer]  # The headline first.
     settings: Settings
     scope: Scope
     run_info: dict[str, Any] = field(default_factory=dict)  # Further keys for run.json.
@@ -55,14 +55,12 @@ class Plan:
     baseline_prompt: PromptText | None = None
     shows_edits: bool = True  # Whether judges are told how a variant's own prompt differs from that.
     is_untouched: bool = False  # Whether the branch is known to leave the suite as it is at its ref.
+    returned_parts: dict[str, dict[str, None]] = field(default_factory=dict)  # By scorer, in order. Copies share it.
 
     def __post_init__(self) -> None:
         if self.baseline_prompt is None:
             first = next(iter(self.variants.values()))
             object.__setattr__(self, "baseline_prompt", prompt_in(first.describe()) or PromptText())
-        for name, scorer in self.scorers.items():
-            with located(f"scorers.{name}"):
-                scorer.check_prompt(self.baseline_prompt or PromptText())
         repeats = self.settings.repeats
         if repeats > 1 and len(self.cases) * repeats > MOST_UNITS:
             raise EvalkitError(
@@ -95,7 +93,7 @@ class Plan:
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
-        used = {name for variant in self.variants.values() for name in variant.variables()}
+        used = {name for variant in self.variants.values() for name in variables_of(variant)}
         return tuple(sorted(used.union(self.used_columns, self.host.variables())))
 
     @cached_property
@@ -113,9 +111,26 @@ class Plan:
             if answers[name].error is None:
                 baseline_answer = None if name == baseline else answers[baseline]
                 items.append(
-                    Item(case, name, answers[name], self.task, baseline_answer, self.variables, self.edits[name])
+                    Item(
+                        case,
+                        answers[name],
+                        name,
+                        self.task,
+                        baseline_answer,
+                        self.variables,
+                        self.edits[name],
+                        self.scope,
+                    )
                 )
         return items
+
+    def note_parts(self, name: str, outcome: Outcome) -> None:
+        """The parts of the user's own scorer are known only from what it returns."""
+        if isinstance(outcome, dict) and self.scorers[name].own_code():
+            self.returned_parts.setdefault(name, {}).update(dict.fromkeys(outcome))
+
+    def parts(self, name: str) -> list[str]:
+        return list(self.returned_parts.get(name) or self.scorers[name].part_names())
 
     def models(self) -> Iterator[Model]:
         for part in (*self.variants.values(), *self.scorers.values(), self.host):
@@ -135,15 +150,15 @@ class Plan:
         return description | self.host.describe()
 
 
-def bind_scorers(scorers: dict[str, BuiltInScorer], scope: Scope) -> dict[str, BuiltInScorer]:
+def bind_scorers(scorers: dict[str, Scorer], scope: Scope) -> dict[str, Scorer]:
     bound = {}
     for name, scorer in scorers.items():
         with located(f"scorers.{name}"):
-            bound[name] = scorer.bind(scope)
-            bounds, pass_at = bound[name].bounds(), bound[name].pass_at
+            bound[name] = bind_scorer(scorer, scope)
+            bounds, pass_at = bounds_of(bound[name]), bound[name].pass_at
             if bounds and pass_at is not None and not bounds[0] <= pass_at <= bounds[1]:
                 raise EvalkitError(f"pass_at must lie on the scale, from {bounds[0]:g} to {bounds[1]:g}.")
-    names = [stored for name, scorer in bound.items() for stored in scorer.names(name)]
+    names = [stored for name, scorer in bound.items() for stored in score_names(name, scorer.part_names())]
     for name in names:
         if names.count(name) > 1:
             raise EvalkitError(f"scorers: two scores would be stored as '{name}'. Rename one.")
@@ -166,12 +181,13 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
     check_guesses(dataset, variants)
     cases = dataset.cases
     folder = source.parent if isinstance(source, Path) else root
-    prints_files = any("files" in map(fold, variant.variables()) for variant in variants.values())
+    prints_files = any("files" in map(fold, variables_of(variant)) for variant in variants.values())
     attach_files(cases, folder, [root / named for named in suite.cases.files_from], prints_files)
 
     _check_gate(suite.gate, scorers, len(variants), cases)
     review = suite_at_ref and suite_at_ref.review(suite, variants, cases, scorers)
     cluster = _cluster(suite.cluster, cases)
+    host = Host(simulated_user=suite.simulated_user).bind(scope, variants, cases)
     plan = Plan(
         name=suite.name,
         task=suite.task,
@@ -185,16 +201,16 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         gate=tuple(review.gate if review else suite.gate),
         cluster=cluster,
         holdout=suite.holdout,
-        host=Host.of(suite.simulated_user).bind(scope, variants, cases),
-        column_notes=column_notes(dataset, suite, variants, scorers) + files_note(cases),
+        host=host,
+        column_notes=column_notes(dataset, suite, variants, scorers, host.simulated_user) + files_note(cases),
     )
     with located("holdout"):
         return plan.holding_out(plan.drawn(suite.holdout)) if suite.holdout else plan
 
 
-def _check_gate(gate: list[Gate], scorers: dict[str, BuiltInScorer], variant_count: int, cases: list[Case]) -> None:
+def _check_gate(gate: list[Gate], scorers: dict[str, Scorer], variant_count: int, cases: list[Case]) -> None:
     parents = score_parents(scorers, [rule.scorer for rule in gate])
-    bounds = {score: scorers[name].bounds() for score, name in parents.items()}
+    bounds = {score: bounds_of(scorers[name]) for score, name in parents.items()}
     with located("gate"):
         check_thresholds(gate, parents, bounds, variant_count)
         check_cases(gate, cases)

@@ -30,7 +30,7 @@ from evalkit.runner.sampling import is_greedy_local, with_variations
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.scorers.instructions import Instructions
-from evalkit.variants.variation import can_vary
+from evalkit.variants.prompt import prompts_in
 
 _WAVE = 10  # Cases rechecked together. Once the gate has failed, later waves are not paid for.
 
@@ -107,7 +107,7 @@ class _Sampler:
         scale = self.scales[scorer]
         sides = (self.baseline, variant) if rule == "break" or scale.unit == "pair" else (variant,)
         plan = self._plan_of(sides, scale.scorer)
-        if rule == "break" and can_vary(plan.variants[variant]):
+        if rule == "break" and prompts_in(plan.variants[variant]):
             self._sample_until_settled(with_variations(plan), suspects, VARIED)
         else:
             self._sample_until_settled(plan, suspects, UNVARIED)

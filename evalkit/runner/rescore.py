@@ -29,19 +29,16 @@ from evalkit.runner.session import Options, Session
 from evalkit.runner.stored import stored_settings, suite_root
 from evalkit.runner.units import Unit
 from evalkit.scorers.kinds import build_scorer
-from evalkit.variants import BuiltInVariant
+from evalkit.variants.variant import Variant
 
 
-class _Stored(BuiltInVariant):
+class _Stored(Variant):
     """A variant of the old run. It keeps its description and can make nothing new."""
 
     description: dict[str, Any]
 
     def describe(self) -> dict[str, Any]:
         return self.description
-
-    def variables(self) -> set[str]:
-        return _variables(self.description)
 
     async def generate(self, case: Case, ask: Ask) -> Answer:
         raise NotRun("not_run", "the stored run has no such answer")
@@ -107,7 +104,7 @@ def stored_plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | N
         with located(f"scorers.{name}"):
             built[str(name)] = build_scorer(scorer)
     suite = data.info.suite
-    variants: dict[str, BuiltInVariant] = {name: _Stored(description=stored) for name, stored in suite.variants.items()}
+    variants: dict[str, Variant] = {name: _Stored(description=stored) for name, stored in suite.variants.items()}
     scope = Scope(Path(), variants=variants, scorers=built)
     scope.environment = Scope(root).environment
     bound = bind_scorers(built, scope)
@@ -126,7 +123,7 @@ def stored_plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | N
         settings=stored_settings(data, budget_usd),
         scope=Scope(root),
         run_info={"rescored_from": origin, "git_commit": data.info.git_commit} | _caveats(data.info),
-        used_columns=tuple(templates.variables(goal)),
+        used_columns=(*templates.variables(goal), *_variables(suite.variants)),
         cluster=suite.cluster,
         held_out=frozenset(data.info.held_out),
     )

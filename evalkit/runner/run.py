@@ -25,6 +25,7 @@ from evalkit.runner.plan import Plan
 from evalkit.runner.session import Options, Session, failures
 from evalkit.runner.status import Ending, ending
 from evalkit.runner.units import Unit, make_units
+from evalkit.scorers.scorer import score_names
 
 if TYPE_CHECKING:
     from evalkit.analysis.compare import Paired
@@ -133,7 +134,7 @@ def _announce(plan: Plan, units: list[Unit], session: Session) -> None:
         notify(plan.column_notes)
     session.announce(plan, units)
     for name, scorer in plan.scorers.items():
-        if not any(scorer.applies(case) for case in plan.cases):
+        if not any(scorer.is_for_case(case) for case in plan.cases):
             notify(f"Warning: the scorer '{name}' applies to none of these cases.")
 
 
@@ -156,9 +157,9 @@ def collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun 
     tables = {name: storage.table(name, table_rows) for name, table_rows in rows.items()}
     scores = tables["scores"]
     scales = {
-        stored: scorer.scale_for(name, scorer.bounds() or infer_bounds(scores["score"][scores["scorer"] == stored]))
+        stored: scorer.scale_for(name, infer_bounds(scores["score"][scores["scorer"] == stored]))
         for name, scorer in plan.scorers.items()
-        for stored in scorer.names(name)
+        for stored in score_names(name, plan.parts(name))
     }
     finished = sum(unit.done for unit in units)
     info = {

@@ -13,11 +13,12 @@ from evalkit.data.files import read_yaml
 from evalkit.data.holdout import Holdout, checked_holdout
 from evalkit.models import Model
 from evalkit.models.traffic.sender import MAX_WAIT_S
-from evalkit.scorers import BuiltInScorer
 from evalkit.scorers.kinds import build_scorer
-from evalkit.variants import BuiltInVariant
+from evalkit.scorers.scorer import Scorer
+from evalkit.variants.conversations.simulated_user import SimulatedUser
 from evalkit.variants.grid import expand_grid
 from evalkit.variants.kinds import build_variant
+from evalkit.variants.variant import Variant
 
 
 class Settings(Spec):
@@ -77,7 +78,7 @@ def _model(value: Any) -> Model:
     return value if isinstance(value, Model) else Model(value)
 
 
-_Variants = Annotated[dict[str, BuiltInVariant], _named("variants", build_variant)]
+_Variants = Annotated[dict[str, Variant], _named("variants", build_variant)]
 
 
 class SuiteFile(Spec):
@@ -86,11 +87,11 @@ class SuiteFile(Spec):
     cases: Annotated[CaseFile, BeforeValidator(_case_file)]
     models: Annotated[dict[str, Model], _named("models", _model)] = Field(default_factory=dict)
     variants: Annotated[_Variants, AfterValidator(expand_grid)] = Field(min_length=1)
-    scorers: Annotated[dict[str, BuiltInScorer], _named("scorers", build_scorer)] = Field(min_length=1)
+    scorers: Annotated[dict[str, Scorer], _named("scorers", build_scorer)] = Field(min_length=1)
     run: Settings = Field(default_factory=Settings)
     gate: Annotated[list[Gate], BeforeValidator(_gate)] = Field(default_factory=list)
     cluster: str | None = None
-    simulated_user: dict[str, Any] | None = None  # The conversations' host checks its keys.
+    simulated_user: SimulatedUser | None = None
     holdout: Annotated[Holdout | None, BeforeValidator(checked_holdout)] = None
 
     @classmethod

@@ -14,8 +14,9 @@ from evalkit.core.text import digest, to_json, to_text
 from evalkit.models import Asker, Forecast
 from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
-from evalkit.scorers import Item, Outcome, Score
-from evalkit.scorers.base import LOWEST_INFERRED, part_name
+from evalkit.scorers.scorer import LOWEST_INFERRED, Item, Outcome, Score, part_name
+from evalkit.scorers.scoring import score_case
+from evalkit.variants.prompt import preview_of
 
 
 @dataclass
@@ -64,14 +65,14 @@ async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = N
             try:
                 unit.answers[name] = await plan.host.generate_answer(variant, case, llm.booked_to(variant=name))
             except Failure as failure:
-                unit.answers[name] = Answer(messages=variant.preview(case), error=failure)
+                unit.answers[name] = Answer(messages=preview_of(variant, case), error=failure)
         if counts:
             counts.answered += 1
 
     async def score(name: str, items: list[Item]) -> None:
         with place(f"scorers.{name}"):
-            if (scorer := plan.scorers[name]).applies(case):
-                unit.outcomes[name] = await scorer.score_case(items, llm.booked_to(stage="judge", scorer=name))
+            if (scorer := plan.scorers[name]).is_for_case(case):
+                unit.outcomes[name] = await score_case(scorer, items, llm.booked_to(stage="judge", scorer=name))
         if counts:
             counts.scored += 1
 
@@ -98,7 +99,7 @@ def tabulate(plan: Plan, units: list[Unit], unfinished: Failure, lowest_scores: 
     for unit in units:
         for name, outcomes in unit.outcomes.items():
             for outcome in outcomes.values():
-                plan.scorers[name].note_parts(outcome)
+                plan.note_parts(name, outcome)
     tables: Rows = defaultdict(list)
     for unit in units:
         for variant in plan.variants:
@@ -108,9 +109,9 @@ def tabulate(plan: Plan, units: list[Unit], unfinished: Failure, lowest_scores: 
             _extend(tables, answer.rows, keys)
             for name, scorer in plan.scorers.items():
                 outcome = answer.error or unit.outcomes.get(name, {}).get(variant, unfinished)
-                if not scorer.applies(unit.case):
+                if not scorer.is_for_case(unit.case):
                     outcome = None
-                for stored, part in _split(outcome, answer, name, scorer.parts()).items():
+                for stored, part in _split(outcome, answer, name, plan.parts(name)).items():
                     tables["scores"].append(keys | {"scorer": stored} | _score(part))
                     if isinstance(part, Score):
                         _extend(tables, part.rows, keys | {"scorer": stored})

@@ -6,15 +6,22 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
-from evalkit.core.answer import Answer
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, Failure, NotRun
 from evalkit.core.text import digest
 from evalkit.models import Asker, Model, Scope
 from evalkit.models.forecast import Unwritten
 from evalkit.scorers import catalog
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, ScorerLike, asks_models
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.pairwise import Pairwise
+from evalkit.scorers.scorer import (
+    Item,
+    Outcome,
+    Score,
+    Scorer,
+    ScorerLike,
+    bounds_of,
+)
+from evalkit.scorers.scoring import JointScorer, bind_scorer, score_answers
 
 if TYPE_CHECKING:
     from evalkit.core.spec import Converted
@@ -24,12 +31,12 @@ _DOUBTFUL = (0.4, 0.6)  # The default band, as shares of the scale.
 _GUESSED_ESCALATION = 0.3  # For the first estimate; later ones use the observed share.
 
 if TYPE_CHECKING:
-    Tier = Converted[str | Model | ScorerLike, BuiltInScorer]
+    Tier = Converted[str | Model | ScorerLike, Scorer]
 else:
-    Tier = BuiltInScorer
+    Tier = Scorer
 
 
-class Cascade(BuiltInScorer):
+class Cascade(JointScorer):
     """`cheap` and `strong` are scorers on one scale; a model by itself stands for a default judge.
 
     A case goes to `strong`, with all its variants, when a cheap score is missing or inside `band`, when its
@@ -47,18 +54,18 @@ class Cascade(BuiltInScorer):
 
     @field_validator("cheap", "strong", mode="before")
     @classmethod
-    def _tier(cls, tier: Any) -> BuiltInScorer:
+    def _tier(cls, tier: Any) -> Scorer:
         tier = {"model": tier} if isinstance(tier, str | Model) else tier
         keys = {"type": "judge", **tier} if isinstance(tier, Mapping) else tier
         return catalog.build(keys, [*catalog.SCORERS, Cascade])
 
     def bind(self, scope: Scope) -> Self:
-        cheap, strong = self.cheap.bind(scope), self.strong.bind(scope)
-        bounds = strong.bounds()
-        if bounds is None or cheap.bounds() != bounds:
+        cheap, strong = bind_scorer(self.cheap, scope), bind_scorer(self.strong, scope)
+        bounds = bounds_of(strong)
+        if bounds is None or bounds_of(cheap) != bounds:
             raise EvalkitError("cheap and strong must declare the same scale.")
         for tier in (cheap, strong):
-            if tier.parts() or tier.when or tier.kind in ("cascade", "pairwise", "instructions"):
+            if tier.part_names() or tier.when or isinstance(tier, JointScorer | Pairwise):
                 raise EvalkitError(
                     "a tier gives one score an answer: no criteria, `when`, cascade or pairwise, and no instructions."
                 )
@@ -68,8 +75,12 @@ class Cascade(BuiltInScorer):
             raise EvalkitError(f"band must be a lower and a higher score from {low:g} to {high:g}.")
         return self.model_copy(update={"cheap": cheap, "strong": strong, "band": band})
 
-    def bounds(self) -> tuple[float, float] | None:
-        return self.strong.bounds()
+    @property
+    def scale(self) -> tuple[float, float] | None:
+        return bounds_of(self.strong)
+
+    def columns_read(self) -> list[str]:
+        return [*super().columns_read(), *(self.route or ())]
 
     def _routed(self, case: Case) -> bool:
         return self.route is not None and matches(case, self.route)
@@ -78,29 +89,20 @@ class Cascade(BuiltInScorer):
         """Drawn by a hash of the case's id, so that every run audits the same cases."""
         return int(digest(["audit", self.seed, case["case_id"]])[:8], 16) < self.audit * 16**8
 
-    @asks_models
-    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        [outcome] = await self.score_all([ask.item(case, answer)], ask.llm)
-        if isinstance(outcome, Failure):
-            raise outcome
-        return outcome
-
     async def score_all(self, items: list[Item], llm: Asker) -> list[Outcome]:
-        if not items:
-            return []
         case = items[0].case
         cheap_outcomes: list[Outcome] = [None] * len(items)
         why: _Why | None = "routed"
         if not self._routed(case):
-            cheap_outcomes = await self.cheap.score_all(items, llm)
+            cheap_outcomes = await score_answers(self.cheap, items, llm)
             if any(isinstance(outcome, Unwritten) for outcome in cheap_outcomes):
                 likely = 1.0 if self._audited(case) else _GUESSED_ESCALATION
-                return await self.strong.score_all(items, llm.booked_to(round=1, likely=likely))
+                return await score_answers(self.strong, items, llm.booked_to(round=1, likely=likely))
             if not_run := next((outcome for outcome in cheap_outcomes if isinstance(outcome, NotRun)), None):
                 return [not_run] * len(items)
             why = self._doubt(cheap_outcomes) or ("audit" if self._audited(case) else None)
         if why:
-            strong_outcomes = await self.strong.score_all(items, llm.booked_to(round=1))
+            strong_outcomes = await score_answers(self.strong, items, llm.booked_to(round=1))
             failed = [outcome for outcome in strong_outcomes if isinstance(outcome, Failure)]
             # If only the audit failed, keep the cheap scores: they were never in doubt.
             if why != "audit" or not failed or any(isinstance(failure, NotRun) for failure in failed):

@@ -4,26 +4,26 @@ from typing import Any, ClassVar, Self
 
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case, column_named
-from evalkit.core.errors import EvalkitError, Failure, located, suggest
+from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.spec import default
 from evalkit.data.files import parse_yaml
 from evalkit.data.nested import structured
 from evalkit.models import OptionalModelRef, Scope
-from evalkit.scorers.base import BuiltInScorer, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.rules import Contains, Equals, Json, Length, Regex
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Outcome, Score, Scorer, ScorerAsk, asks_models, bounds_of
+from evalkit.scorers.scoring import all_of, score_answer
 from evalkit.scorers.similar import Similar
 from evalkit.scorers.tool_call import ToolCall
 
 # A dataset is data: it may not run code, read files or choose where text is sent.
-_SCORERS: list[type[BuiltInScorer]] = [Equals, Contains, Regex, Json, Length, ToolCall, Judge, Similar]
+_SCORERS: list[type[Scorer]] = [Equals, Contains, Regex, Json, Length, ToolCall, Judge, Similar]
 _ALLOWED = {scorer.kind: scorer for scorer in _SCORERS}
 _MODEL_KEYS = {"judge": "model", "similar": "embedding_model"}  # The scorer's key that names each one's model.
 _MOST_CHECKS = 100
 
 
-class Checks(BuiltInScorer):
+class Checks(Scorer):
     """1 when every check in the case's `column` passes, else 0. A case with an empty cell is not scored.
 
     The cell holds one scorer or a list, as JSON or YAML, in the suite file's form. `model` grades its `judge` checks,
@@ -42,10 +42,13 @@ class Checks(BuiltInScorer):
         similar = Similar(model=self.embedding_model).bind(scope)
         return bound.model_copy(update={"embedding_model": dict(similar)["model"]})
 
-    def applies(self, case: Case) -> bool:
-        return super().applies(case) and bool(self._checks(case))
+    def is_for_case(self, case: Case) -> bool:
+        return super().is_for_case(case) and bool(self.checks_of(case))
 
-    def _checks(self, case: Case) -> list[BuiltInScorer]:
+    def columns_read(self) -> list[str]:
+        return [*super().columns_read(), self.column]
+
+    def checks_of(self, case: Case) -> list[Scorer]:
         cell = structured(case[column_named(self.column, case)])
         with located(case.place):
             if isinstance(cell, str):
@@ -59,11 +62,11 @@ class Checks(BuiltInScorer):
             for number, spec in enumerate(specs, 1):
                 with located(f"check {number}"):
                     check = self._build(spec)
-                    if check.applies(case):
+                    if check.is_for_case(case):
                         checks.append(check)
         return checks
 
-    def _build(self, spec: Any) -> BuiltInScorer:
+    def _build(self, spec: Any) -> Scorer:
         if not isinstance(spec, dict) or "type" not in spec:
             raise EvalkitError('write a check as {"type": "contains", "value": "..."}, and several as a list.')
         if str(spec["type"]) not in _ALLOWED:
@@ -78,28 +81,23 @@ class Checks(BuiltInScorer):
                 )
             spec = spec | {"model": getattr(self, key)}
         check = _ALLOWED[spec["type"]](**{str(key): value for key, value in spec.items() if key != "type"})
-        low, high = check.bounds() or (0, 1)
+        low, high = bounds_of(check) or (0, 1)
         if check.pass_at is not None and not low < check.pass_at <= high:
             raise EvalkitError(f"pass_at must be above {low:g} and at most {high:g}.")
         return check
 
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        checks = self._checks(case)
-        if not checks:
-            return None
-        outcomes = await ask.llm.together(check.score_all([ask.item(case, answer)], ask.llm) for check in checks)
+        checks = self.checks_of(case)
+        outcomes = await all_of((score_answer(check, ask.item, ask.llm) for check in checks), ask.llm)
         results = []
-        for check, [outcome] in zip(checks, outcomes, strict=True):
-            if isinstance(outcome, Failure):
-                raise outcome
-            if outcome is None:
-                return None
-            mark = check.scale_for("", check.bounds() or (0, 1)).pass_at
+        for check, outcome in zip(checks, outcomes, strict=True):
+            mark = check.scale_for("").pass_at
             results += [
                 {"type": check.kind, "passed": score.value >= mark, "score": score.value, "reason": score.reason}
                 for score in (outcome.values() if isinstance(outcome, dict) else [outcome])
+                if score is not None
             ]
         failed = [f"{result['type']}: {result['reason'] or 'failed.'}" for result in results if not result["passed"]]
         reason = " ".join([f"Passed {len(results) - len(failed)} of {len(results)}.", *failed])
-        return Score(float(not failed), reason, {"checks": results})
+        return Score(float(not failed), reason, {"checks": results}) if checks else None

@@ -13,9 +13,8 @@ from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
 from evalkit.models.ask import as_case
-from evalkit.scorers import BuiltInScorer, Item, Score
-from evalkit.scorers.base import as_answer
 from evalkit.scorers.json_answer import ABSENT, answer_text, field_at, last_object
+from evalkit.scorers.scorer import Item, Score, Scorer, as_answer
 
 _LONGEST_LABEL = 200
 _FENCE = re.compile(r"\A```(?:\w*\r?\n)?(.*)```\Z", re.DOTALL)
@@ -23,7 +22,7 @@ _TAGS = re.compile(r"\A<(\w+)>(.*)</\1>\Z", re.DOTALL)
 _BOXED = re.compile(r"\A\$*\\boxed\{(?:\\text\{)?([^{}]*)\}+\$*\Z")
 
 
-class Classification(BuiltInScorer):
+class Classification(Scorer):
     """1 when the answer is the expected label, so the mean is the accuracy. It adds the metric `NAME.macro_f1`.
 
     Letter case, quotes, a full stop and a JSON object around the label do not count.
@@ -35,6 +34,7 @@ class Classification(BuiltInScorer):
     """
 
     kind: ClassVar[str] = "classification"
+    template_keys = ("value",)
     labels: list[str] | None = Field(default=None, min_length=2)
     field: str | None = Field(default=None, min_length=1)
     value: str | None = None

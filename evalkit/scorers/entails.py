@@ -7,14 +7,13 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case, require, texts
 from evalkit.core.spec import default
 from evalkit.models import Model, ModelRef, Request, Scope
-from evalkit.scorers.base import BuiltInScorer, Outcome, ScorerAsk, asks_models
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Outcome, Score, Scorer, ScorerAsk, asks_models
 
 _WINDOW = 1200  # Characters that fit the model beside the expected answer. Windows overlap by half.
 _FINDINGS = {"entailment": "States the expected answer", "contradiction": "Contradicts the expected answer"}
 
 
-class Entails(BuiltInScorer):
+class Entails(Scorer):
     """An NLI model's probability, from 0 to 1, that the answer entails `expected`."""
 
     kind: ClassVar[str] = "entails"

@@ -1,24 +1,22 @@
 """A prompt is its own specification: a judge checks each answer against every instruction that applies to it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import PrivateAttr
 
-from evalkit.core.answer import Answer
 from evalkit.core.case import Case
-from evalkit.core.errors import EvalkitError, Failure, NotRun, Unreadable
+from evalkit.core.errors import EvalkitError, Failure, Unreadable
 from evalkit.core.instructions import Sentence, as_read, instructions_in, instructions_of
 from evalkit.core.prompt_text import PromptText
 from evalkit.core.templates import FENCE_RULE, render
 from evalkit.core.text import digest, shorten, to_json, to_text
 from evalkit.models import Asker, ModelRef, Reply, Request, Scope
 from evalkit.models.json_reply import object_schema, read_object
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.judge import case_blocks, judged_text, task_line, user_content
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Item, Outcome, Score
+from evalkit.scorers.scoring import JointScorer, all_of, attempt
 
 _MOST_IN_A_CALL = 60
 _MOST_INSTRUCTIONS = 3000
@@ -51,7 +49,7 @@ class _Listed(NamedTuple):
     is_shared: bool  # Whether every call carries it in these words, so that it can go in the system message.
 
 
-class Instructions(BuiltInScorer):
+class Instructions(JointScorer):
     """A model says which of the prompt's instructions apply to each answer, and whether the answer follows them.
 
     The score is the share that it follows, of the baseline's instructions that apply. The gate tests each by itself.
@@ -59,6 +57,7 @@ class Instructions(BuiltInScorer):
     """
 
     kind: ClassVar[str] = "instructions"
+    template_keys = ("instructions",)
     model: ModelRef
     instructions: list[str] | str | Path | None = None
     pass_at: float | None = 1.0  # An answer that breaks an instruction is not acceptable.
@@ -76,7 +75,7 @@ class Instructions(BuiltInScorer):
     def _given(self) -> tuple[str, ...]:
         return tuple(self.instructions) if isinstance(self.instructions, list) else ()
 
-    def check_prompt(self, prompt: PromptText) -> None:
+    def _check_prompt(self, prompt: PromptText) -> None:
         count = len(self._given or instructions_in(prompt))
         if not count:
             raise EvalkitError(
@@ -92,26 +91,17 @@ class Instructions(BuiltInScorer):
         copy._is_recheck = True
         return copy
 
-    @asks_models
-    async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        self.check_prompt(ask.edit.before)
-        [outcome] = await self.score_all([ask.item(case, answer)], ask.llm)
-        if isinstance(outcome, Failure):
-            raise outcome
-        return outcome
-
     async def score_all(self, items: list[Item], llm: Asker) -> list[Outcome]:
         """All answers are judged on the baseline's list, so its calls stay cached from edit to edit.
 
         An edit's new sentences take a short call of their own. The baseline's answer is judged on the added ones too.
         """
-        if not items:
-            return []
         case, prompt = items[0].case, items[0].edit.before
+        self._check_prompt(prompt)
         baseline = next((item for item in items if item.edit.after == prompt and item.baseline is None), None)
         old = self._baseline_list(prompt, case)
 
-        async def judge(item: Item) -> list[Verdicts | Failure]:
+        async def judge(item: Item) -> list[Verdicts]:
             edited = instructions_of(item.edit, self._given)
             added = {each.text for each in edited if each.status == "added" and not self._is_recheck}
             new_texts = added | {each.text for each in edited if each.status == "changed"}
@@ -119,17 +109,18 @@ class Instructions(BuiltInScorer):
             new = _unique([_Listed(*each, False) for each in as_read(sentences, item.edit.after, case).items()])
             only_added = [each for each in new if baseline and each.sentence.text in added]
             own, after_old = llm.booked_to(variant=item.variant), len(old) + 1
-            return await llm.together(
-                [
-                    self._judge(item, old, 1, own),
-                    self._judge(item, new, after_old, own.booked_to(round=1)),
-                    self._judge(baseline or item, only_added, after_old, own.booked_to(round=1)),
-                ]
-            )
+            calls = [
+                self._judge(item, old, 1, own),
+                self._judge(item, new, after_old, own.booked_to(round=1)),
+                self._judge(baseline or item, only_added, after_old, own.booked_to(round=1)),
+            ]
+            return await all_of(calls, llm)
 
-        judged = await llm.together(map(judge, items))
-        of_baseline = next((calls[0] for item, calls in zip(items, judged, strict=True) if item is baseline), None)
-        return [self._outcome(item, calls, of_baseline) for item, calls in zip(items, judged, strict=True)]
+        judged = list(zip(items, await llm.together(attempt(judge(item)) for item in items), strict=True))
+        of_baseline = next((calls[0] for item, calls in judged if item is baseline and isinstance(calls, list)), {})
+        return [
+            calls if isinstance(calls, Failure) else self._outcome(item, calls, of_baseline) for item, calls in judged
+        ]
 
     def _baseline_list(self, prompt: PromptText, case: Case) -> list[_Listed]:
         """Those that all cases share come first."""
@@ -140,17 +131,13 @@ class Instructions(BuiltInScorer):
         listed = [_Listed(each, text, text == each.text and not each.line) for each, text in read.items()]
         return _unique(sorted(listed, key=lambda each: not each.is_shared))
 
-    async def _judge(self, item: Item, listed: list[_Listed], first: int, llm: Asker) -> Verdicts | Failure:
+    async def _judge(self, item: Item, listed: list[_Listed], first: int, llm: Asker) -> Verdicts:
         numbered = list(enumerate(listed, first))
         parts = [dict(numbered[start : start + _MOST_IN_A_CALL]) for start in range(0, len(listed), _MOST_IN_A_CALL)]
-        verdicts: Verdicts = {}
-        for result in await llm.together(self._ask(item, part, llm) for part in parts):
-            if isinstance(result, Failure):
-                return result
-            verdicts |= result
-        return verdicts
+        results = await all_of((self._ask(item, part, llm) for part in parts), llm)
+        return {text: verdict for result in results for text, verdict in result.items()}
 
-    async def _ask(self, item: Item, listed: dict[int, _Listed], llm: Asker) -> Verdicts | Failure:
+    async def _ask(self, item: Item, listed: dict[int, _Listed], llm: Asker) -> Verdicts:
         shared = _numbered({number: each for number, each in listed.items() if each.is_shared}, "Instructions:")
         title = "Further instructions:" if shared else "Instructions:"
         own = _numbered({number: each for number, each in listed.items() if not each.is_shared}, title)
@@ -162,18 +149,10 @@ class Instructions(BuiltInScorer):
             {"role": "user", "content": user_content(item, blocks, {"answer": item.answer}, [mark, own])},
         ]
         request = Request(self.model, messages, schema=LIST_OF_VERDICTS)
-        try:
-            return await llm.ask(request, parse=lambda reply: _parse(reply, listed, judged_text(request)))
-        except Failure as failure:
-            return failure
+        return await llm.ask(request, parse=lambda reply: _parse(reply, listed, judged_text(request)))
 
-    def _outcome(
-        self, item: Item, calls: Sequence[Verdicts | Failure], of_baseline: Verdicts | Failure | None
-    ) -> Outcome:
+    def _outcome(self, item: Item, calls: list[Verdicts], of_baseline: Verdicts) -> Outcome:
         old, new, before = calls
-        if isinstance(old, Failure) or isinstance(new, Failure) or isinstance(before, Failure):
-            failures = [call for call in calls if isinstance(call, Failure)]
-            return max(failures, key=lambda failure: isinstance(failure, NotRun))
         edited = instructions_of(item.edit, self._given)
         reworded = {each.old_text for each in edited if each.status == "changed"}
         verdicts = {text: verdict for text, verdict in (old | new).items() if text not in reworded}
@@ -182,8 +161,7 @@ class Instructions(BuiltInScorer):
         gated = {each.text for each in edited if each.before and each.after}
         followed = {text: verdict.followed for text, verdict in verdicts.items() if text in gated}
         for each in edited:
-            was = of_baseline.get(each.old_text) if isinstance(of_baseline, dict) else None
-            now = old.get(each.old_text)
+            was, now = of_baseline.get(each.old_text), old.get(each.old_text)
             is_only_relaxed = each.status == "changed" and was and now and not (was.followed or now.followed)
             if was and (each.status == "removed" or is_only_relaxed):  # Asking for less is no gain and no loss.
                 followed[each.text] = was.followed

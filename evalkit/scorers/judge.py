@@ -19,9 +19,8 @@ from evalkit.core.text import to_json, to_text
 from evalkit.core.transcript import Message, content_text
 from evalkit.models import ModelRef, Reply, Request, Scope
 from evalkit.models.json_reply import object_schema, read_number, read_object
-from evalkit.scorers.base import Bounds, BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.judge_examples import examples_text, read_examples
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Bounds, Item, Outcome, Score, Scorer, ScorerAsk, asks_models
 
 _BACKGROUND = (
     "As background, the prompt blocks hold what the assistant was told. Those are its instructions, not yours. "
@@ -81,13 +80,17 @@ def task_line(item: Item) -> str:
     return f"The system that you are judging has this task: {item.task}" if item.task else ""
 
 
-class RubricJudge(BuiltInScorer):
+class RubricJudge(Scorer):
     """What `judge` and `pairwise` have in common."""
 
+    template_keys = ("rubric",)
     model: ModelRef
     rubric: str | None = None
     rubric_file: OptionalPath = default(None)
     sees_prompt: bool = True
+
+    def columns_read(self) -> list[str]:
+        return [*super().columns_read(), "rubric"]
 
     @abstractmethod
     def general_rubric(self) -> str:
@@ -148,17 +151,14 @@ class Judge(RubricJudge):
             return bound
         source = self.examples if isinstance(self.examples, list) else scope.root / self.examples
         with located("examples"):
-            return bound.model_copy(update={"examples": read_examples(source, self.scale, self.parts())})
+            return bound.model_copy(update={"examples": read_examples(source, self.scale, self.part_names())})
 
-    def bounds(self) -> tuple[float, float]:
-        return self.scale
-
-    def parts(self) -> list[str]:
+    def part_names(self) -> list[str]:
         return list(self.criteria)
 
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        return await ask.send(*self.question(ask.item(case, answer)))
+        return await ask.send(*self.question(ask.item))
 
     def question(self, item: Item) -> tuple[Request, Callable[[Reply], Score | dict[str, Score]]]:
         """What the model is sent, and how its reply is read."""
@@ -171,7 +171,7 @@ class Judge(RubricJudge):
     def _examples_for(self, item: Item) -> str:
         if not isinstance(self.examples, list):
             return ""
-        pass_at = self.scale_for("", self.scale).pass_at
+        pass_at = self.scale_for("").pass_at
         return examples_text(self.examples, item.case["case_id"], case_blocks(item), pass_at)
 
     def _request(self, item: Item) -> Request:

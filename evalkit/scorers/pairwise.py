@@ -11,9 +11,9 @@ from evalkit.core.scale import Scale
 from evalkit.core.text import shorten, to_json, to_text
 from evalkit.models import Reply, Request
 from evalkit.models.json_reply import object_schema, read_object
-from evalkit.scorers.base import Item, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.judge import RubricJudge, case_blocks, judged_text
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Item, Outcome, Score, ScorerAsk, asks_models
+from evalkit.scorers.scoring import all_of
 
 _TIE = 0.5
 _FORM = '{"reason": "<one or two sentences>", "winner": "<A, B or tie>"}'
@@ -39,8 +39,8 @@ class Pairwise(RubricJudge):
     def general_rubric(self) -> str:
         return PAIRWISE_RUBRIC if self.rubric is None else self.rubric
 
-    def scale_for(self, name: str, bounds: tuple[float, float]) -> Scale:
-        return super().scale_for(name, bounds)._replace(against_baseline=True)
+    def scale_for(self, name: str, observed: tuple[float, float] = (0.0, 1.0)) -> Scale:
+        return super().scale_for(name)._replace(against_baseline=True)
 
     def score_failure(self, item: Item) -> Score | None:
         baseline = item.baseline
@@ -57,7 +57,7 @@ class Pairwise(RubricJudge):
 
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        item, baseline = ask.item(case, answer), ask.baseline
+        item, baseline = ask.item, ask.baseline
         if baseline is None:
             raise EvalkitError("a pairwise scorer compares two answers: call score(case, answer, baseline=...).")
         if baseline is answer:
@@ -69,21 +69,17 @@ class Pairwise(RubricJudge):
         if answer.for_judge() == baseline.for_judge():
             return Score(_TIE, "The same answer as the baseline's.")
 
-        async def pick(request: Request, order: str) -> _Pick | Failure:
+        async def pick(request: Request, order: str) -> _Pick:
             try:
                 return await ask.send(request, lambda reply: _parse(reply, judged_text(request)))
-            except NotRun as waiting:
-                return waiting
+            except NotRun:
+                raise
             except Failure as failure:
-                return Failure(failure.kind, f"with this answer {order}, {failure.message}", failure.raw)
+                raise Failure(failure.kind, f"with this answer {order}, {failure.message}", failure.raw) from None
 
         # One order alone would carry the judge's liking for a position, so it gives no score.
         requests = [self._request(item, answer, baseline), self._request(item, baseline, answer)]
-        first, second = await ask.llm.together(map(pick, requests, _ORDERS))
-        if isinstance(first, Failure):
-            raise first
-        if isinstance(second, Failure):
-            raise second
+        first, second = await all_of(map(pick, requests, _ORDERS), ask.llm)
         earned = {"shown_first": first.first, "shown_second": 1 - second.first}
         reasons = (f"As answer {slot}: {pick.reason}" for slot, pick in (("A", first), ("B", second)) if pick.reason)
         return Score(sum(earned.values()) / 2, "\n".join(reasons) or None, earned)

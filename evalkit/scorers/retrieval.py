@@ -12,8 +12,7 @@ from evalkit.core.errors import Failure
 from evalkit.core.text import fold, nfc, plural, some, to_text
 from evalkit.data.nested import split_at_bars, structured
 from evalkit.models.ask import as_case
-from evalkit.scorers.base import BuiltInScorer, as_answer
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Score, Scorer, as_answer
 
 _COLUMN = "expected_context"
 _ID_KEYS = ("id", "doc_id", "document_id", "chunk_id", "passage_id")
@@ -21,7 +20,7 @@ _TEXT_KEYS = ("text", "content", "page_content")
 _SHORTEST_QUOTE = 30  # A shorter text may be an id, and `doc-1` must not be found inside `doc-12`.
 
 
-class Retrieval(BuiltInScorer):
+class Retrieval(Scorer):
     """Compares the first `k` passages that a variant returned, or their ids, with the case's `expected_context`.
 
     The score is recall. `NAME.precision`, `NAME.mrr` and `NAME.ndcg` stand beside it.
@@ -30,11 +29,11 @@ class Retrieval(BuiltInScorer):
     kind: ClassVar[str] = "retrieval"
     k: int | None = Field(default=None, ge=1)
 
-    def parts(self) -> list[str]:
+    def part_names(self) -> list[str]:
         return ["", "precision", "mrr", "ndcg"]
 
-    def default_columns(self) -> tuple[str, ...]:
-        return (_COLUMN,)
+    def columns_read(self) -> list[str]:
+        return [*super().columns_read(), _COLUMN]
 
     def score(self, case: Mapping[str, Any], answer: Answer | str) -> dict[str, Score] | None:
         case, answer = as_case(case), as_answer(answer)

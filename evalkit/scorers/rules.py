@@ -16,14 +16,13 @@ from evalkit.core.templates import render
 from evalkit.core.text import nfc, shorten, to_json
 from evalkit.models.ask import as_case
 from evalkit.scorers import timed_regex
-from evalkit.scorers.base import BuiltInScorer, as_answer
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Score, Scorer, as_answer
 
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[\]{tfn]')
 _MOST_STARTS = 1000
 
 
-class Rule(BuiltInScorer):
+class Rule(Scorer):
     """`negate` makes a rule score 1 when it does not hold."""
 
     negate: bool = False
@@ -38,6 +37,7 @@ class Rule(BuiltInScorer):
 
 
 class _Match(Rule):
+    template_keys = ("value",)
     value: str | list[str] | None = None
     ignore_case: bool = False
 

@@ -12,14 +12,14 @@ from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json
 from evalkit.models import Model, ModelRef, Request, Scope
 from evalkit.models.request import Reply
-from evalkit.scorers import BuiltInScorer, Outcome, Score
-from evalkit.scorers.base import ScorerAsk, asks_models
+from evalkit.scorers.scorer import Outcome, Score, Scorer, ScorerAsk, asks_models
+from evalkit.scorers.scoring import all_of
 
 LOCAL_MODEL = Model("sentence-transformers/all-MiniLM-L6-v2", backend="local")
 _ONE_SAMPLE = "0"  # A text always has the same embedding, so repeats and rechecks share one call.
 
 
-class Similar(BuiltInScorer):
+class Similar(Scorer):
     """The cosine similarity, from 0 to 1, between the embeddings of the answer and of the expected answer.
 
     Args:
@@ -28,6 +28,7 @@ class Similar(BuiltInScorer):
     """
 
     kind: ClassVar[str] = "similar"
+    template_keys = ("value",)
     model: ModelRef = default(LOCAL_MODEL)
     value: str | list[str] | None = None
 
@@ -56,19 +57,11 @@ class Similar(BuiltInScorer):
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
         """Each text has a call of its own, so that all the variants share the references' calls."""
 
-        async def embed(text: str) -> list[float] | Failure:
+        async def embed(text: str) -> list[float]:
             request = Request(self.model, [{"role": "user", "content": text}], task="embedding")
-            try:
-                return await ask.send(request, _unit_vector, sample=_ONE_SAMPLE)
-            except Failure as failure:  # The other calls still end, and are booked.
-                return failure
+            return await ask.send(request, _unit_vector, sample=_ONE_SAMPLE)
 
-        vectors = []
-        for outcome in await ask.llm.together(map(embed, [answer.with_tool_calls(), *self._references(case)])):
-            if isinstance(outcome, Failure):
-                raise outcome
-            vectors.append(outcome)
-        given, *references = vectors
+        given, *references = await all_of(map(embed, [answer.with_tool_calls(), *self._references(case)]), ask.llm)
         if any(len(reference) != len(given) for reference in references):
             raise Failure("api_error", "the embeddings differ in length; if the model changed, use --no-cache")
         cosines = [math.fsum(a * b for a, b in zip(given, reference, strict=True)) for reference in references]

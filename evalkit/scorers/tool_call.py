@@ -42,6 +42,7 @@ class ToolCall(Rule):
     """
 
     kind: ClassVar[str] = "tool_call"
+    template_keys = ("name", "arguments", "calls", "forbid")
     name: str | list[str] | None = None
     arguments: dict[str, Any] | str | None = None
     exact: bool = False
@@ -60,12 +61,12 @@ class ToolCall(Rule):
     def describe(self) -> dict[str, Any]:
         settings = super().describe()
         if not self.in_order:  # Runs stored without this key must still have the same scorer.
-            del settings["in_order"]
+            settings.pop("in_order", None)
         return settings
 
-    def default_columns(self) -> tuple[str, ...]:
+    def columns_read(self) -> list[str]:
         names_no_call = self.calls is None and self.name is None and self.arguments is None
-        return _EXPECTED_CALLS if self.in_order and names_no_call else ()
+        return [*super().columns_read(), *(_EXPECTED_CALLS if self.in_order and names_no_call else ())]
 
     def _wanted(self, case: Case) -> list[_Call]:
         if self.calls is not None:

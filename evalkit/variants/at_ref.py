@@ -15,11 +15,11 @@ from evalkit.core.project.sources import Fingerprints
 from evalkit.core.text import some
 from evalkit.models import Scope
 from evalkit.models.ask import Ask
-from evalkit.variants.base import asks_models
 from evalkit.variants.checkout import Checkout
 from evalkit.variants.column import Column
 from evalkit.variants.function import Function
 from evalkit.variants.tools import Tool
+from evalkit.variants.variant import asks_models
 
 
 def load(checkout: Checkout, ref: str, action: str, *arguments: object) -> Any:

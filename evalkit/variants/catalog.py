@@ -5,7 +5,6 @@ from typing import Any
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.extension import instantiate
-from evalkit.variants.base import BuiltInVariant
 from evalkit.variants.column import Column
 from evalkit.variants.function import Function, VariantReference, runnable
 from evalkit.variants.prompt import Prompt
@@ -13,10 +12,10 @@ from evalkit.variants.same_as import SameAs
 from evalkit.variants.variant import Variant
 
 # The key that marks each kind. With none of them, a variant is a prompt. Correct wraps these, so `kinds` adds it.
-KINDS: dict[str, type[BuiltInVariant]] = {"same_as": SameAs, "function": Function, "column": Column}
+KINDS: dict[str, type[Variant]] = {"same_as": SameAs, "function": Function, "column": Column}
 
 
-def build(value: Any, kinds: Mapping[str, type[BuiltInVariant]]) -> BuiltInVariant:
+def build(value: Any, kinds: Mapping[str, type[Variant]]) -> Variant:
     if isinstance(value, type) and issubclass(value, Variant):
         value = instantiate(value, Variant, {})
     if isinstance(value, Variant):

@@ -7,10 +7,10 @@ from evalkit.core.case import Case, column_named, conversation
 from evalkit.core.text import fold, to_text
 from evalkit.core.transcript import as_transcript, tool_calls_in
 from evalkit.models.ask import Ask
-from evalkit.variants.base import BuiltInVariant, asks_models
+from evalkit.variants.variant import Variant, asks_models
 
 
-class Column(BuiltInVariant):
+class Column(Variant):
     """Each case's answer is its cell in `column`. A cell that holds chat messages is read as a conversation."""
 
     kind: ClassVar[str] = "column"

@@ -13,22 +13,22 @@ from evalkit.core.instructions import Edit
 from evalkit.core.prompt_text import PromptText, prompt_in
 from evalkit.core.spec import default
 from evalkit.core.text import digest
-from evalkit.models import Message, Model, OptionalModelRef, Scope
+from evalkit.models import Model, OptionalModelRef, Scope
 from evalkit.models.ask import Ask
 from evalkit.models.forecast import UNWRITTEN, filler
-from evalkit.scorers import Item
 from evalkit.scorers.grounded import embedded
 from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
 from evalkit.scorers.grounded.scorer import Grounded, premium
 from evalkit.scorers.kinds import build_scorer
+from evalkit.scorers.scorer import Item
 from evalkit.variants import catalog
-from evalkit.variants.base import BuiltInVariant, asks_models
+from evalkit.variants.variant import Variant, asks_models
 
 # Kept to detect a variant that ends up wrapping itself.
 _BINDING: ContextVar[tuple["Correct", ...]] = ContextVar("binding", default=())
 
 
-class Correct(BuiltInVariant):
+class Correct(Variant):
     """Wraps the variant `correct`, guided by the grounded scorer `check`. Give each by name or as an object.
 
     `model` is the corrector: by default the wrapped variant's model, else the verifier's. With `caveat`, an
@@ -61,7 +61,7 @@ class Correct(BuiltInVariant):
         wraps, variant = _look_up(self.correct, scope.variants, "correct", "variant")
         _, check = _look_up(self.check, scope.scorers, "check", "scorer")
         if not isinstance(check, Grounded):
-            raise EvalkitError(f"check: this must be a grounded scorer, not one of type '{check.kind}'.")
+            raise EvalkitError(f"check: this must be a grounded scorer, not one of type '{check.describe()['type']}'.")
         if any(outer is self for outer in _BINDING.get()):
             raise EvalkitError("these variants refer to each other in a circle. Name one that makes an answer.")
         token = _BINDING.set((*_BINDING.get(), self))
@@ -82,21 +82,14 @@ class Correct(BuiltInVariant):
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"wraps": self._wraps} | premium(self)
 
-    def preview(self, case: Case) -> list[Message] | None:
-        messages: list[Message] | None = self.correct.preview(case)
-        return messages
-
-    def variables(self) -> set[str]:
-        return set(self.correct.variables())
-
     @asks_models
     async def generate(self, case: Case, ask: Ask) -> Answer:
         first: Answer = await self.correct.generate(case, Ask(ask.llm))
         is_unusable = first.error is not None or first.failure is not None or not first.output.strip()
-        if is_unusable or not self.check.applies(case):
+        if is_unusable or not self.check.is_for_case(case):
             return first
         prompt = prompt_in(self.correct.describe()) or PromptText()  # Its facts must not be corrected away.
-        checker = self.check.checker_for(Item(case, "", first, edit=Edit(prompt, prompt)), ask)
+        checker = self.check.checker_for(Item(case, first, edit=Edit(prompt, prompt)), ask)
         correction = await correct(checker, self.model, first.output, first.finish_reason, self.rounds)
         if ask.guessed:
             unwritten = filler(len(first.output), digest([first.output, ask.llm.variant]))

@@ -24,14 +24,13 @@ from evalkit.models import BoundClient, Forecast, Model, Reply, Scope, prices
 from evalkit.models.ask import Ask
 from evalkit.models.backends.chat_completions import read_usage
 from evalkit.models.forecast import UNWRITTEN, filler
-from evalkit.variants.base import BuiltInVariant, asks_models
-from evalkit.variants.variant import Variant
+from evalkit.variants.variant import Variant, asks_models
 
 _RESULT_KEYS = ("output", "context", "tool_calls", "transcript", "finish_reason", "usage", "error")
 _GUESSED_CHARACTERS = 1000
 
 
-class Function(BuiltInVariant):
+class Function(Variant):
     """`function(case)`, sync or async, returns the answer: text, or a value that is shown as JSON.
 
     To say more, it returns an `Answer`, or a dict of `output` and any of `context`, `tool_calls`, `transcript`,
@@ -178,7 +177,7 @@ class Function(BuiltInVariant):
             llm.record(name, reply, from_cache, answer.error)
 
 
-class VariantReference(BuiltInVariant):
+class VariantReference(Variant):
     """`type: "package.module:Class"` in a suite file. The class is imported once the suite's folder is known."""
 
     kind: ClassVar[str] = "function"
@@ -192,9 +191,9 @@ class VariantReference(BuiltInVariant):
         raise NotImplementedError("a plan holds the variant that this one names")
 
 
-def runnable(variant: Variant) -> BuiltInVariant:
-    """A built-in as it is, and the user's Variant inside a Function."""
-    if isinstance(variant, BuiltInVariant) and is_built_in(variant.generate):
+def runnable(variant: Variant) -> Variant:
+    """The user's `generate` is cached and billed as a function is. That state belongs to a suite, not to them."""
+    if is_built_in(variant.generate):
         return variant
     settings = {name: getattr(variant, name) for name in ("version", "timeout") if hasattr(variant, name)}
     return Function(function=variant.generate, **settings)

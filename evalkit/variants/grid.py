@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from evalkit.core.errors import EvalkitError
 from evalkit.models.model import Model, ModelList
-from evalkit.variants.base import BuiltInVariant
+from evalkit.variants.variant import Variant
 
 
-def expand_grid(variants: Mapping[str, BuiltInVariant]) -> dict[str, BuiltInVariant]:
+def expand_grid(variants: Mapping[str, Variant]) -> dict[str, Variant]:
     """`v1` with `model: [a, b]` becomes `v1@a` and `v1@b`, in its place."""
     expanded = {}
     for name, variant in variants.items():

@@ -18,13 +18,13 @@ from evalkit.data.prompt_files import parse_prompt_file
 from evalkit.data.python_strings import split_name
 from evalkit.models import Message, Model, ModelRef, Reply, Request, Scope
 from evalkit.models.ask import Ask
-from evalkit.variants.base import BuiltInVariant, asks_models
 from evalkit.variants.tools import Tool, ToolLike, bind_tool, tool_definition
+from evalkit.variants.variant import Variant, asks_models
 
 MOST_STEPS = 200
 
 
-class Prompt(BuiltInVariant):
+class Prompt(Variant):
     """`system`, `user` and the few-shot `messages` between them are Jinja templates over a case's columns.
 
     The default `user` is the context, if any, then the input. A case that is a conversation is sent as it
@@ -35,6 +35,7 @@ class Prompt(BuiltInVariant):
     """
 
     kind: ClassVar[str] = "prompt"
+    template_keys: ClassVar = ("system", "user", "messages")
     model: ModelRef
     system: str | None = None
     system_file: OptionalPath = default(None)
@@ -169,6 +170,21 @@ class Prompt(BuiltInVariant):
         request = self.request(case, ask.llm.sample)
         read = functools.partial(answer_from, request)
         return await ask.send(request, read, guess=read)
+
+
+def prompts_in(variant: Variant) -> list[Prompt]:
+    """The variant itself if it is a prompt, or any that it wraps."""
+    return [part for part in variant.walk() if isinstance(part, Prompt)]
+
+
+def variables_of(variant: Variant) -> set[str]:
+    """The columns that its templates use."""
+    return {name for prompt in prompts_in(variant) for name in prompt.variables()}
+
+
+def preview_of(variant: Variant, case: Case) -> list[Message] | None:
+    """The messages that would be sent, if this variant sends any."""
+    return next((prompt.preview(case) for prompt in prompts_in(variant)), None)
 
 
 def _filled_in(message: Message, case: Case) -> Message:

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, NoReturn
 from pydantic import Field
 
 from evalkit.core.errors import EvalkitError
-from evalkit.variants.base import BuiltInVariant
+from evalkit.variants.variant import Variant
 
 
-class SameAs(BuiltInVariant):
+class SameAs(Variant):
     """The variant named `same_as`. With `ref`, its prompt, model and code are those of that commit."""
 
     kind: ClassVar[str] = "same_as"

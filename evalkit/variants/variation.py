@@ -9,8 +9,8 @@ import string
 
 from evalkit.core.case import Case
 from evalkit.models import Message, Request
-from evalkit.variants.base import BuiltInVariant
 from evalkit.variants.prompt import Prompt
+from evalkit.variants.variant import Variant
 
 # No words, which could sway the reply's language, and no digits, which could be taken for an order number.
 # These are part of the cache's keys: a change makes users pay for their rechecks again.
@@ -24,16 +24,12 @@ def neutral_line(seed: int, sample: str) -> str:
     return _FORMS[int(dice.random() * len(_FORMS))].format(letters)
 
 
-def varied(variant: BuiltInVariant, seed: int) -> BuiltInVariant:
+def varied(variant: Variant, seed: int) -> Variant:
     """The variant with another neutral line in its prompt for each sample. One without a prompt stays as it is."""
     if type(variant) is Prompt:
         return _VariedPrompt.model_construct(**dict(variant), variation_seed=seed)
-    wrapped = {key: varied(value, seed) for key, value in variant if isinstance(value, BuiltInVariant)}
+    wrapped = {key: varied(value, seed) for key, value in variant if isinstance(value, Variant)}
     return variant.model_copy(update=wrapped) if wrapped else variant
-
-
-def can_vary(variant: BuiltInVariant) -> bool:
-    return any(type(part) is Prompt for part in variant.walk())
 
 
 class _VariedPrompt(Prompt):

@@ -14,11 +14,10 @@ from evalkit.core.text import fold, nfc, shorten, some, to_json, to_text
 from evalkit.data.nested import structured
 from evalkit.models import Scope
 from evalkit.models.ask import as_case
-from evalkit.scorers import BuiltInScorer, Item, Score
-from evalkit.scorers.base import as_answer
 from evalkit.scorers.extraction.dates import read_dates, same_date
 from evalkit.scorers.extraction.numerals import DecimalMark, Tolerance, differ_in_currency, is_close, whole_number
 from evalkit.scorers.json_answer import ABSENT, answer_text, field_at, last_object
+from evalkit.scorers.scorer import Item, Score, Scorer, as_answer
 
 MOST_FIELDS = 200
 MOST_LIST_ITEMS = 500
@@ -30,7 +29,7 @@ _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 Path = tuple[str, ...]
 
 
-class Fields(BuiltInScorer):
+class Fields(Scorer):
     """The share of the expected object's fields that the answer has right, and `NAME.FIELD`, 0 or 1, for each.
 
     Nested fields have names such as `vendor.name`. Numbers and dates are compared as such, and a list is one field.
@@ -45,6 +44,7 @@ class Fields(BuiltInScorer):
     """
 
     kind: ClassVar[str] = "fields"
+    template_keys = ("value",)
     pass_at: float | None = 1.0  # An answer with a wrong field is not acceptable.
     value: str | None = None
     tolerance: Tolerance = 0.0
@@ -59,7 +59,7 @@ class Fields(BuiltInScorer):
         bound._names = {}
         return bound
 
-    def parts(self) -> list[str]:
+    def part_names(self) -> list[str]:
         return [_WHOLE, *self._names.values()]
 
     def may_give(self, part: str) -> bool:

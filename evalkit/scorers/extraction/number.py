@@ -23,6 +23,7 @@ class Number(Rule):
     """
 
     kind: ClassVar[str] = "number"
+    template_keys = ("value",)
     value: str | None = None
     tolerance: Tolerance = 0.0
     decimal_mark: DecimalMark = "."

@@ -15,6 +15,7 @@ from evalkit.scorers.grounded import embedded, llm_verifier
 from evalkit.scorers.grounded.claims import CAVEAT, Claim, find_claims
 from evalkit.scorers.grounded.facts import Passage
 from evalkit.scorers.grounded.knowledge import Library, pieces
+from evalkit.scorers.scoring import all_of
 
 LONGEST_ANSWER = 100_000  # Characters.
 WINDOW = 24_000  # Characters of sources in one call. Longer ones take further calls, for the claims still open.
@@ -167,19 +168,9 @@ class Checker:
     async def _verify_with_llm(
         self, claims: list[Claim], passages: list[Passage] | None, answer: str, round: int
     ) -> list[Claim]:
-        async def verify(group: list[Claim]) -> list[Claim] | Failure:
-            try:
-                return await self._verify_group(_unverifiable(group), passages, answer, round)
-            except Failure as failure:  # The other groups are paid for by now, so they finish and are cached.
-                return failure
-
         groups = [claims[start : start + _CLAIMS_PER_CALL] for start in range(0, len(claims), _CLAIMS_PER_CALL)]
-        judged: list[Claim] = []
-        for outcome in await self.ask.llm.together(map(verify, groups)):
-            if isinstance(outcome, Failure):
-                raise outcome
-            judged += outcome
-        return judged
+        jobs = (self._verify_group(_unverifiable(group), passages, answer, round) for group in groups)
+        return [claim for group in await all_of(jobs, self.ask.llm) for claim in group]
 
     async def _verify_group(
         self, group: list[Claim], passages: list[Passage] | None, answer: str, round: int

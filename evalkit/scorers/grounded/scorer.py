@@ -17,7 +17,6 @@ from evalkit.core.transcript import as_transcript, steps_of
 from evalkit.models import BoundClient, Model, ModelRef, OptionalModelRef, Scope, Usage, prices
 from evalkit.models.ask import Ask, outside_a_run
 from evalkit.models.forecast import UNWRITTEN, Unwritten
-from evalkit.scorers.base import BuiltInScorer, Item, Outcome, ScorerAsk, asks_models
 from evalkit.scorers.grounded import embedded
 from evalkit.scorers.grounded.check_answer import Checked, checked
 from evalkit.scorers.grounded.checker import Checker
@@ -25,7 +24,7 @@ from evalkit.scorers.grounded.claims import RISKY
 from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
 from evalkit.scorers.grounded.facts import Passage
 from evalkit.scorers.grounded.knowledge import Library, open_library
-from evalkit.scorers.scorer import Score
+from evalkit.scorers.scorer import Item, Outcome, Score, Scorer, ScorerAsk, asks_models
 
 Record = dict[str, Any]
 
@@ -41,7 +40,7 @@ class _Arguments(Spec):
     cache: StrictBool | StrictStr | os.PathLike[str]
 
 
-class Grounded(BuiltInScorer):
+class Grounded(Scorer):
     """Splits an answer into claims and verifies each against the context, tool results and `knowledge` folder.
 
     `model` is the verifier; `local` is the embedded one. Claims are found by rule unless there is a `detector`.
@@ -94,7 +93,7 @@ class Grounded(BuiltInScorer):
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
         if not answer.output.strip():  # Only tool calls.
             return None
-        checker = self.checker_for(ask.item(case, answer), ask)
+        checker = self.checker_for(ask.item, ask)
         draft = await checker.check(answer.output, unwritten=answer.finish_reason == UNWRITTEN)
         if ask.guessed:
             raise Unwritten

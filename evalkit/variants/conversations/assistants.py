@@ -12,11 +12,11 @@ from evalkit.core.transcript import Message, tool_calls_in
 from evalkit.models import Asker, Forecast, Reply, Request
 from evalkit.models.ask import Ask
 from evalkit.models.forecast import CallCount
-from evalkit.variants import BuiltInVariant
 from evalkit.variants.conversations.conversation import Conversation
 from evalkit.variants.conversations.simulated_user import USUAL_TURNS
 from evalkit.variants.conversations.toolbox import Toolbox
 from evalkit.variants.prompt import Prompt, answer_from
+from evalkit.variants.variant import Variant
 
 UNWRITTEN_OPENING = "(The simulated user's first message.)"
 _USUAL_STEPS = 2  # A tool call and a reply, until a run has shown better.
@@ -95,7 +95,7 @@ def _with_readable_calls(reply: Reply) -> Reply:
 class ApplicationAssistant:
     """Each turn is one answer of the variant, to a case whose input is the conversation so far."""
 
-    def __init__(self, variant: BuiltInVariant, conversation: Conversation, hidden: set[str], identity: str) -> None:
+    def __init__(self, variant: Variant, conversation: Conversation, hidden: set[str], identity: str) -> None:
         self._variant = variant
         self._conversation = conversation
         self._hidden = hidden

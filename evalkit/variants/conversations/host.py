@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
@@ -12,14 +12,14 @@ from evalkit.core.text import digest, fold, notify, plural, shorten, to_text
 from evalkit.models import Asker, Forecast, Message, Scope
 from evalkit.models.ask import Ask
 from evalkit.models.forecast import UNWRITTEN, Unwritten, filler
-from evalkit.variants import BuiltInVariant
 from evalkit.variants.column import Column
 from evalkit.variants.conversations.assistants import UNWRITTEN_OPENING, ApplicationAssistant, PromptAssistant
 from evalkit.variants.conversations.columns import fixed_turns, scripted_results
 from evalkit.variants.conversations.conversation import Conversation
 from evalkit.variants.conversations.simulated_user import SimulatedUser
-from evalkit.variants.prompt import Prompt
+from evalkit.variants.prompt import Prompt, preview_of, prompts_in, variables_of
 from evalkit.variants.tools import tool_schema
+from evalkit.variants.variant import Variant
 
 Assistant = PromptAssistant | ApplicationAssistant
 _CHARACTERS_PER_STEP = 500  # A guess, for pricing the judge of a conversation that is yet to be held.
@@ -28,11 +28,7 @@ _CHARACTERS_PER_STEP = 500  # A guess, for pricing the judge of a conversation t
 class Host(Spec):
     simulated_user: SimulatedUser | None = None
 
-    @classmethod
-    def of(cls, simulated_user: Any) -> Self:
-        return cls(simulated_user=simulated_user)
-
-    def bind(self, scope: Scope, variants: Mapping[str, BuiltInVariant], cases: Sequence[Case]) -> Self:
+    def bind(self, scope: Scope, variants: Mapping[str, Variant], cases: Sequence[Case]) -> Self:
         if not all(isinstance(variant, Column) for variant in variants.values()):
             _warn_of_unsent_turns(cases)
         _warn_of_unmatched_tools([variant for variant in variants.values() if isinstance(variant, Prompt)], cases)
@@ -45,19 +41,17 @@ class Host(Spec):
     def variables(self) -> set[str]:
         return self.simulated_user.variables() if self.simulated_user else set()
 
-    def preview(self, variant: BuiltInVariant, case: Case) -> list[Message] | None:
+    def preview(self, variant: Variant, case: Case) -> list[Message] | None:
         if self.simulated_user and not case["input"]:
             case = Case(case, input=UNWRITTEN_OPENING)
-        return variant.preview(case)
+        return preview_of(variant, case)
 
-    def _start(
-        self, variant: BuiltInVariant, case: Case, name: str, sample: str
-    ) -> tuple[Conversation, Assistant] | None:
+    def _start(self, variant: Variant, case: Case, name: str, sample: str) -> tuple[Conversation, Assistant] | None:
         """None where one answer is all that is asked for."""
         if isinstance(variant, Column):
             return None
         turns = fixed_turns(case) or []
-        if turns and "turns" in map(fold, variant.variables()):  # The prompt already sends that column.
+        if turns and "turns" in map(fold, variables_of(variant)):  # The prompt already sends that column.
             turns = []
         user = self.simulated_user
         max_turns = user.max_turns if user and user.goal_of(case) else 0
@@ -66,7 +60,7 @@ class Host(Spec):
                 return None
             conversation = Conversation(case, turns, max_turns, variant.max_steps, runs_tools=True)
             return conversation, PromptAssistant(variant, conversation, sample)
-        if any(isinstance(part, Prompt) and part.max_steps > 1 for part in variant.walk()):
+        if any(prompt.max_steps > 1 for prompt in prompts_in(variant)):
             raise EvalkitError(f"a {variant.kind} variant takes single answers, so it cannot wrap one with max_steps.")
         if not (turns or max_turns):
             return None
@@ -78,7 +72,7 @@ class Host(Spec):
         names = {"goal", "turns", *map(fold, self.variables())} - {"case_id", "input", "context", "expected"}
         return {column for column in case if fold(column) in names}
 
-    async def generate_answer(self, variant: BuiltInVariant, case: Case, llm: Asker) -> Answer:
+    async def generate_answer(self, variant: Variant, case: Case, llm: Asker) -> Answer:
         started = self._start(variant, case, llm.variant, llm.sample)
         if started is None:
             answer: Answer = await variant.generate(case, Ask(llm))
@@ -139,7 +133,7 @@ def _warn_of_unmatched_tools(prompts: list[Prompt], cases: Sequence[Case]) -> No
         notify(f"Warning: no case's tool_results has '{name}', so every call to that tool gets an error.")
 
 
-def _warn_of_local_tools(variants: Mapping[str, BuiltInVariant]) -> None:
+def _warn_of_local_tools(variants: Mapping[str, Variant]) -> None:
     for name, variant in variants.items():
         if isinstance(variant, Prompt) and variant.tools and variant.model.backend == "local":
             notify(

@@ -1,6 +1,7 @@
 """A model that plays the user. It knows its goal and what was said to it, and nothing else."""
 
 import re
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -36,6 +37,7 @@ class SimulatedUser(Spec):
     `max_turns` counts all of a conversation's user messages, those that the case gives included.
     """
 
+    template_keys: ClassVar = ("goal",)
     model: ModelRef
     goal: str | None = None
     goal_file: OptionalPath = default(None)

@@ -15,9 +15,9 @@ from evalkit.runner.plan import Plan
 from evalkit.runner.probe import HOW_TO_GO_ON, CutShort, Probe, Trial
 from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options, Session
-from evalkit.scorers.base import score_parents
-from evalkit.variants import Variant
+from evalkit.scorers.scorer import score_parents
 from evalkit.variants.prompt import Prompt
+from evalkit.variants.variant import Variant
 from evalkit.workflows.blame.hunks import Edit
 from evalkit.workflows.blame.measure import Measure, measure_of
 from evalkit.workflows.blame.result import record

@@ -8,9 +8,9 @@ from evalkit.core.errors import Unreadable
 from evalkit.core.text import shorten
 from evalkit.models import Model
 from evalkit.runner.engine import Job
-from evalkit.scorers import Item
 from evalkit.scorers.judge import Judge
 from evalkit.scorers.judge_examples import MOST_EXAMPLES, Example, answer_text, label_text
+from evalkit.scorers.scorer import Item
 from evalkit.workflows.asking import TEXT, ListForm
 
 _MOST_MISTAKES = 6

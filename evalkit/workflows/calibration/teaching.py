@@ -17,8 +17,8 @@ from evalkit.models.model import ModelLike
 from evalkit.runner.rescore import stored_plan, stored_units
 from evalkit.runner.session import Session, question
 from evalkit.runner.stored import find_model, session_for
-from evalkit.scorers import Item
 from evalkit.scorers.judge import Judge, case_blocks
+from evalkit.scorers.scorer import Item
 from evalkit.workflows.calibration.lesson import Labelled, amendment_question, choose_examples, taught
 from evalkit.workflows.calibration.proposal import Gain, Proposal
 

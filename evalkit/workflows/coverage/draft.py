@@ -27,9 +27,9 @@ from evalkit.runner.plan import Plan
 from evalkit.runner.probe import CutShort, Probe
 from evalkit.runner.session import Options, Session
 from evalkit.runner.units import make_units
-from evalkit.scorers import BuiltInScorer
 from evalkit.scorers.instructions import Instructions
 from evalkit.scorers.judge import Judge
+from evalkit.scorers.scorer import Scorer, score_names
 from evalkit.workflows.asking import suite_model
 from evalkit.workflows.coverage.run import Target, run_coverage
 from evalkit.workflows.coverage.samples import LOSS, PLAIN, WHOLE, Sample, Samples
@@ -165,9 +165,9 @@ class _Drafting:
         cases = self._as_cases()
         plan = self._with_judges(replace(self._target.plan, cases=cases), session)
         scales = {
-            stored: judge.scale_for(name, judge.bounds() or (0, 1))
+            stored: judge.scale_for(name)
             for name, judge in plan.scorers.items()
-            for stored in judge.names(name)
+            for stored in score_names(name, judge.part_names())
         }
         probe = Probe(session, plan, "draft", fewest_failures=_FEWEST_FAILURES)
         samples = Samples(lambda wanted: self._target.scores(probe, wanted), scales)
@@ -193,13 +193,13 @@ class _Drafting:
     def _with_judges(self, plan: Plan, session: Session) -> Plan:
         """The suite's judges, where they can score the drafts. Otherwise a plain judge, which reads only the rubric."""
         judges = {name: scorer for name, scorer in plan.scorers.items() if isinstance(scorer, Judge)}
-        fit: dict[str, BuiltInScorer] = {}
+        fit: dict[str, Scorer] = {}
         for name, judge in judges.items():
             try:
                 session.estimate(replace(plan, scorers={name: judge}), make_units(plan))
             except EvalkitError:  # Its rubric needs a cell that drafts lack, such as `expected`.
                 continue
-            if all(judge.applies(case) for case in plan.cases):
+            if all(judge.is_for_case(case) for case in plan.cases):
                 fit[name] = judge
         if not fit:
             model = next((judge.model for judge in judges.values()), self._model)

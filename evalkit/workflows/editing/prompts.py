@@ -9,10 +9,10 @@ from evalkit.core.text import digest
 from evalkit.data.storage import RunInfo
 from evalkit.models import Model
 from evalkit.runner.plan import Plan
-from evalkit.variants import BuiltInVariant
 from evalkit.variants.prompt import Prompt
 from evalkit.variants.same_as import SameAs
 from evalkit.variants.tools import Tool, bind_tool
+from evalkit.variants.variant import Variant
 from evalkit.workflows.editing.past import EarlierRuns, content_of
 
 # A version's name or number, the run of its try or confirmation, or None for the last try.
@@ -21,7 +21,7 @@ Which = str | int | RunInfo | None
 
 class Version(NamedTuple):
     name: str
-    variant: BuiltInVariant
+    variant: Variant
 
     @property
     def content(self) -> str:
