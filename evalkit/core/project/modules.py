@@ -104,8 +104,8 @@ def files_of(module: str, folders: Iterable[Path] | None = None) -> list[Path]:
         parts = module.split(".")
         stems = [folder.joinpath(*parts[: depth + 1]) for depth in range(len(parts))]
         files = [file for stem in stems for file in (stem / "__init__.py", Path(f"{stem}.py")) if file.is_file()]
-        if files := [file for file in files if is_own(file)]:
-            return files
+        if files:  # Python looks no further either.
+            return [file for file in files if is_own(file)]
     return []
 
 
