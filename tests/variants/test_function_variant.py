@@ -90,6 +90,20 @@ def test_only_a_version_is_cached_and_the_estimate_calls_nothing():
     assert run.calls.query("stage == 'generate'")["cost_usd"].isna().all()
 
 
+@pytest.mark.parametrize(
+    ("value", "edit"),
+    [("['a']", "SETTING.append('b')"), ("{'k': [1, 2, 1]}", "SETTING['k'][2] = 2"), ("1", "SETTING = 2")],
+)
+def test_an_edit_to_a_notebooks_global_is_not_answered_from_the_cache(value, edit):
+    notebook = {"__name__": "__main__"}
+    exec(f"SETTING, LOG = {value}, []\ndef answer(case):\n    LOG.append(1)\n    return str(SETTING)", notebook)
+    app = suite(1, variants={"app": ek.Function(function=notebook["answer"], version="1")})
+    app.run()
+    exec(edit, notebook)
+    assert [app.run().outputs["output"][0] for _ in range(2)] == [str(notebook["SETTING"])] * 2
+    assert len(notebook["LOG"]) == 2
+
+
 def test_a_function_is_found_beside_the_suite_file():
     Path("project").mkdir()
     Path("project/shop_app.py").write_text("async def answer(case):\n    return case['input'].upper()\n")

@@ -1,12 +1,14 @@
 """All of the project that one function rests on. A function is known by this, and not by its name."""
 
+import dis
 import functools
 import inspect
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import pairwise
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Self
 
@@ -80,23 +82,29 @@ def _refuse_old_code(modules: set[Path], namespaces: list[dict[str, Any]]) -> No
 
 
 def _parts(value: Any, met: dict[int, Any]) -> Iterator[dict[str, Any] | Path | str]:
-    """The namespaces of the user's modules that a value leads to, files that it imports, and text that has no file."""
+    """The namespaces of the user's modules that a value leads to, files that it imports, and all else as text."""
+    if isinstance(value, str | bytes | int | float | PurePath | None):
+        yield value if isinstance(value, str) else repr(value)
+        return
     if id(value) in met:
         return
     met[id(value)] = value
     inner: list[Any] = []
     namespace: dict[str, Any] = {}
-    if isinstance(value, str):
-        yield value
+    if isinstance(value, list | tuple | set | frozenset | dict):
+        yield f"{type(value).__name__} of {len(value)}"
+        inner = list(value.items() if isinstance(value, dict) else value)
+        if isinstance(value, set | frozenset):
+            inner.sort(key=repr)
     elif isinstance(value, functools.partial):
-        inner = [value.func, *value.args, *value.keywords.values()]
+        inner = [value.func, *value.args, value.keywords]
     elif isinstance(value, MethodType):
         inner = [value.__func__, value.__self__]
     elif isinstance(value, ModuleType):
         namespace = vars(value)
     elif isinstance(value, FunctionType):
         namespace = value.__globals__
-        inner = [*(value.__defaults__ or ()), *_closed_over(value)]
+        inner = [value.__defaults__, value.__kwdefaults__, *_read_by(value.__code__, dict(_closed_over(value)))]
         if "__file__" not in namespace:
             yield from _code_parts(value.__code__, namespace, inner)
         elif _was_reloaded(value):
@@ -113,18 +121,25 @@ def _parts(value: Any, met: dict[int, Any]) -> Iterator[dict[str, Any] | Path | 
         yield from _parts(each, met)
 
 
-def _closed_over(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
+def _closed_over(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
-            yield cell.cell_contents
+            yield name, cell.cell_contents
         except ValueError:  # The variable has no value yet.
             continue
+
+
+def _read_by(code: CodeType, variables: Mapping[str, Any]) -> list[Any]:
+    """Their values, but for a list that the code only appends to. Such a log changes with each run, and no answer."""
+    steps = pairwise(dis.get_instructions(code))
+    read = [step.argval for step, after in steps if after.argval != "append" or after.opcode not in dis.hasname]
+    return [value for name, value in variables.items() if name in read or not isinstance(value, list)]
 
 
 def _code_parts(code: CodeType, namespace: Mapping[str, Any], used: list[Any]) -> Iterator[Path | str]:
     """For a function that was written in a notebook. It adds the globals that the function names to `used`."""
     yield f"{code.co_code.hex()} {code.co_names}"
-    used += [namespace[name] for name in code.co_names if name in namespace]
+    used += _read_by(code, {name: namespace[name] for name in code.co_names if name in namespace})
     yield from (file for name in code.co_names if name not in namespace for file in files_of(name))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
