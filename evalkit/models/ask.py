@@ -19,8 +19,9 @@ from evalkit.models.cache import Cache
 from evalkit.models.client import BoundClient, Client
 from evalkit.models.forecast import UNWRITTEN, Forecast
 from evalkit.models.json_reply import read_fitting
-from evalkit.models.model import Model, Scope
+from evalkit.models.model import Model
 from evalkit.models.request import Reply, Request
+from evalkit.models.scope import Scope
 from evalkit.models.user_code import supervised
 
 T = TypeVar("T")
@@ -166,7 +167,7 @@ async def outside_a_run(
     with closing(Cache(path, reuse=cache is not False)) as opened:
         client = Client(opened, scope.environment)
         try:
-            return await job(BoundClient(client, Hold(), "0", case_id="", variant="", repeat=0), scope)
+            return await job(BoundClient(client, "0", hold=Hold(), case_id="", variant="", repeat=0), scope)
         except Failure as failure:
             raise EvalkitError(str(failure)) from None
         finally:

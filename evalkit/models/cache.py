@@ -5,10 +5,9 @@ import sqlite3
 import time
 import uuid
 import zlib
-from collections.abc import Callable
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify, to_json
@@ -16,10 +15,8 @@ from evalkit.core.thinking import without_thinking
 from evalkit.models.replies import flaw
 from evalkit.models.request import Reply
 
-T = TypeVar("T")
 FORMAT = 1
 BATCH_NOTE = "batch:"  # How the name of a batch order's note starts.
-CLAIM_NOTE = "asking:"  # With a cache key, the name of a note that holds the run which is asking.
 _CHECKSUM = ', "crc32": '
 _TABLES = f"""
     CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL, owed INTEGER NOT NULL);
@@ -27,9 +24,7 @@ _TABLES = f"""
     CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
     PRAGMA user_version = {FORMAT};
 """
-_SPEND = """INSERT INTO spend VALUES (:day, :run, :spent, :held, :now)
-    ON CONFLICT (day, run) DO UPDATE SET spent = spent + :spent, held = :held, at = :now"""
-_COMMITTED = """SELECT TOTAL(spent) + TOTAL(held * (run != :run)) FROM spend WHERE day = :day"""
+_PAY = "INSERT INTO spend VALUES (?, ?, ?, 0, ?) ON CONFLICT (day, run) DO UPDATE SET spent = spent + excluded.spent"
 
 
 class Cached(NamedTuple):
@@ -57,22 +52,16 @@ def _unpack(row: bytes) -> Reply:
 
 
 class Cache:
-    """With `reuse` off, the replies of earlier commands are not read, and new ones replace them.
-
-    In a run that uses a batch, every reply is `owed` until a stored run has shown it as billed, as several
-    commands may pass between its arrival and the end of that run.
-    """
+    """With `reuse` off, the replies of earlier commands are not read, and new ones replace them."""
 
     def __init__(self, path: Path, reuse: bool = True) -> None:
         self.path = path
         self.reuse = reuse
         self.run = uuid.uuid4().hex
         self._written: set[str] = set()  # With `reuse` off, the keys of this command's own replies.
-        self._claimed: set[str] = set()  # The keys that this run is asking for.
         self._warned_of_damage = False
         self._db: sqlite3.Connection | None = None
-        self._unwritten: dict[str, Any] | None = None  # Spend that the next transaction will write.
-        self._new_replies: list[tuple[str, str, bool]] = []  # And rows of replies.
+        self._queued: list[tuple[str, tuple[Any, ...]]] = []
 
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,17 +83,15 @@ class Cache:
             db.executescript(f"BEGIN IMMEDIATE; {_TABLES} COMMIT;")
         return db
 
-    def _transact(self, work: Callable[[sqlite3.Connection], T], after_repair: bool = False) -> T:
+    def execute(self, query: str, *values: Any, after_repair: bool = False) -> list[Any]:
+        """The query's rows. What has been queued is written first, in the same transaction."""
         try:
             with self._db or self._connect() as db:
-                if self._unwritten:
-                    db.execute(_SPEND, self._unwritten)
-                for row in self._new_replies:
-                    db.execute("REPLACE INTO replies VALUES (?, ?, ?)", row)
-                    db.execute("DELETE FROM notes WHERE name = ?", (CLAIM_NOTE + row[0],))
-                result = work(db)
-            self._unwritten, self._new_replies = None, []
-            return result
+                for statement in self._queued:
+                    db.execute(*statement)
+                rows = db.execute(query, values).fetchall()
+            self._queued.clear()
+            return rows
         except (sqlite3.Error, OSError) as error:
             damaged = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
             if after_repair or not damaged:
@@ -117,14 +104,20 @@ class Cache:
         for suffix in ("-wal", "-shm"):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
         notify(f"Warning: the cache is damaged and was moved to {aside}. Its replies will be fetched again.")
-        return self._transact(work, after_repair=True)
+        return self.execute(query, *values, after_repair=True)
 
-    def _one(self, query: str, *values: Any) -> Any:
-        return self._transact(lambda db: db.execute(query, values).fetchone())
+    def change(self, query: str, *values: Any) -> bool:
+        """Whether the statement changed a row."""
+        self.queue(query, *values)
+        return bool(self.execute("SELECT changes()")[0][0])
+
+    def queue(self, query: str, *values: Any) -> None:
+        """The next transaction writes this. `flush` makes sure that there is one."""
+        self._queued.append((query, values))
 
     def flush(self) -> None:
-        if self._unwritten or self._new_replies:
-            self._transact(lambda _: None)
+        if self._queued:
+            self.execute("SELECT 1")
 
     def close(self) -> None:
         try:
@@ -138,10 +131,10 @@ class Cache:
             self._db = None
 
     def get(self, key: str) -> Cached | None:
-        row = self._one("SELECT CAST(reply AS BLOB), owed FROM replies WHERE key = ?", key)
-        if row is None:
+        rows = self.execute("SELECT CAST(reply AS BLOB), owed FROM replies WHERE key = ?", key)
+        if not rows:
             return None
-        stored, owed = row
+        [(stored, owed)] = rows
         if not (self.reuse or owed or key in self._written):
             return None
         try:
@@ -153,23 +146,17 @@ class Cache:
             return None
 
     def put(self, key: str, reply: Reply, owed: bool = False) -> None:
-        """The next transaction writes it, and ends the claim to its key. `flush` makes sure that there is one."""
-        self._new_replies.append((key, _pack(reply), owed))
-        self._claimed.discard(key)
+        self.queue("REPLACE INTO replies VALUES (?, ?, ?)", key, _pack(reply), owed)
         if not self.reuse:
             self._written.add(key)
 
-    def mark_billed(self, keys: set[str]) -> None:
-        rows = [(key,) for key in keys]
-        self._transact(lambda db: db.executemany("UPDATE replies SET owed = 0 WHERE key = ?", rows))
-
     def note(self, name: str) -> Any:
-        row = self._one("SELECT CAST(value AS BLOB) FROM notes WHERE name = ?", name)
-        return row and self._read_note(name, row[0])
+        rows = self.execute("SELECT name, CAST(value AS BLOB) FROM notes WHERE name = ?", name)
+        return self._read_note(*rows[0]) if rows else None
 
     def notes(self, prefix: str) -> dict[str, Any]:
         query = "SELECT name, CAST(value AS BLOB) FROM notes WHERE substr(name, 1, ?) = ?"
-        rows = self._transact(lambda db: db.execute(query, (len(prefix), prefix)).fetchall())
+        rows = self.execute(query, len(prefix), prefix)
         return {name: note for name, stored in rows if (note := self._read_note(name, stored)) is not None}
 
     def _read_note(self, name: str, stored: bytes) -> Any:
@@ -184,62 +171,17 @@ class Cache:
 
     def set_note(self, name: str, value: Any) -> None:
         if value is None:
-            self._one("DELETE FROM notes WHERE name = ?", name)
+            self.execute("DELETE FROM notes WHERE name = ?", name)
         else:
-            self._one("REPLACE INTO notes VALUES (?, ?)", name, to_json(value))
+            self.execute("REPLACE INTO notes VALUES (?, ?)", name, to_json(value))
 
-    def claim(self, key: str) -> bool:
-        """Note that this run is asking for the reply, until `put` or `release`. False if another run is."""
-        query, note = "INSERT OR IGNORE INTO notes VALUES (?, ?)", (CLAIM_NOTE + key, to_json(self.run))
-        if self._transact(lambda db: db.execute(query, note).rowcount):
-            self._claimed.add(key)
-        return key in self._claimed
-
-    def release(self, key: str) -> None:
-        if key in self._claimed:
-            self._claimed.remove(key)
-            self.drop_note(CLAIM_NOTE + key, self.run)
-
-    def drop_note(self, name: str, value: Any) -> None:
-        """Remove the note, unless its value has changed."""
-        self._one("DELETE FROM notes WHERE name = ? AND value = ?", name, to_json(value))
+    def pay(self, usd: float) -> None:
+        """Add to today's spend. It is committed with the reply that it paid for."""
+        self.queue(_PAY, today(), self.run, usd, time.time())
 
     def spent_today(self) -> float:
-        return float(self._one("SELECT TOTAL(spent) FROM spend WHERE day = ?", str(date.today()))[0])
+        return float(self.execute("SELECT TOTAL(spent) FROM spend WHERE day = ?", today())[0][0])
 
-    def committed_today(self) -> float:
-        """What all runs have spent, and the others hold."""
-        return float(self._transact(lambda db: db.execute(_COMMITTED, self._spend(0, 0)).fetchone())[0])
 
-    def other_holders(self) -> list[str]:
-        query = "SELECT run FROM spend WHERE day = :day AND run != :run AND held > 0"
-        return [run for (run,) in self._transact(lambda db: db.execute(query, self._spend(0, 0)).fetchall())]
-
-    def close_account(self, run: str, spent: float) -> bool:
-        """Give back what a dead run held, and add its last spend. False if another run has just done so."""
-        query = "UPDATE spend SET spent = spent + :spent, held = 0 WHERE day = :day AND run = :run AND held > 0"
-        return self._transact(lambda db: db.execute(query, self._spend(spent, 0) | {"run": run}).rowcount > 0)
-
-    def _spend(self, spent: float, held: float) -> dict[str, Any]:
-        return {"day": str(date.today()), "run": self.run, "spent": spent, "held": held, "now": time.time()}
-
-    def pay(self, spent: float, held: float) -> None:
-        """Add to this run's spend, and set what it holds. It is committed with the reply that it paid for."""
-        unwritten = self._unwritten["spent"] if self._unwritten else 0
-        self._unwritten = self._spend(spent + unwritten, held)
-
-    def hold(self, held: float, daily_cap: float | None = None) -> bool:
-        """Set what this run holds, unless that would take the day past `daily_cap`."""
-        values = self._spend(0, held)
-
-        def work(db: sqlite3.Connection) -> bool:
-            if daily_cap is not None:
-                if not db.in_transaction:
-                    db.execute("BEGIN IMMEDIATE")
-                committed = db.execute(_COMMITTED, values).fetchone()[0]
-                if committed + held > daily_cap:
-                    return False
-            db.execute(_SPEND, values)
-            return True
-
-        return self._transact(work)
+def today() -> str:
+    return str(date.today())

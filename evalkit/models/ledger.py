@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 Purpose = Literal[
     "run", "recheck", "blame", "coverage", "draft", "patterns", "propose", "rubric", "judge", "superseded"
 ]
+_LOG_LINE = "%s for case %s, variant %s: model %s, attempt %d, %s"
 Row = dict[str, Any]  # Of the calls table.
 
 
@@ -41,6 +42,7 @@ class Spend(NamedTuple):
 class Caller:
     """On whose behalf a call is made."""
 
+    hold: Hold  # Its job.
     case_id: str
     variant: str
     repeat: int
@@ -48,7 +50,6 @@ class Caller:
     scorer: str | None = None
     round: int = 0
     purpose: Purpose = "run"
-    job: Hold | None = None
 
 
 class Ledger:
@@ -60,85 +61,64 @@ class Ledger:
         self.unpriced = 0
         self.saved = 0.0
         self.lengths: dict[str, Counter[str]] = defaultdict(Counter)  # By role, for later estimates.
-        self._paid_rows: dict[str, Row] = {}  # By the cache key of the reply.
-        self._rows_of_job: dict[Hold | None, list[Row]] = defaultdict(list)
+        self.paid_rows: dict[str, Row] = {}  # By the cache key of the reply.
+        self._rows_of_job: dict[Hold, list[Row]] = defaultdict(list)
 
     def supersede(self, hold: Hold) -> None:
         """Keep a job's calls so far out of the cost of its answers, as it will be done again."""
         for row in self._rows_of_job.pop(hold, []):
             row["purpose"] = "superseded"
 
-    def note_paid(self, key: str) -> None:
-        """The latest row paid for the reply with this cache key."""
-        self._paid_rows[key] = self.rows[-1]
-
     def reinstate(self, caller: Caller, key: str) -> bool:
         """If a job that is done again uses a reply that it paid for the first time, that call counts after all."""
-        row = self._paid_rows.get(key)
-        if not row or (row["purpose"], row["case_id"], row["variant"]) != (
-            "superseded",
-            caller.case_id,
-            caller.variant,
-        ):
+        row = self.paid_rows.get(key)
+        if row is None or row["purpose"] != "superseded":
+            return False
+        if (row["case_id"], row["variant"]) != (caller.case_id, caller.variant):
             return False
         row["purpose"] = caller.purpose
-        self._rows_of_job[caller.job].append(row)
+        self._rows_of_job[caller.hold].append(row)
         return True
 
     def add(
         self, caller: Caller, model: str, reply: Reply, from_cache: bool, attempt: int, error: Failure | None
-    ) -> None:
+    ) -> Row:
         usage = reply.usage
         billed = 0.0 if from_cache else reply.cost_usd
         self.billed += billed or 0
         self.unpriced += billed is None
-        source = "from the cache" if from_cache else "answered"
         # An error's message may quote a prompt or a reply, so only its kind is logged.
-        logger.debug(
-            "%s for case %s, variant %s: model %s, attempt %d, %s",
-            caller.stage,
-            caller.case_id,
-            caller.variant,
-            model,
-            attempt,
-            error.kind if error else source,
-        )
-        self.rows.append(
-            {
-                "case_id": caller.case_id,
-                "variant": caller.variant,
-                "repeat": caller.repeat,
-                "stage": caller.stage,
-                "scorer": caller.scorer,
-                "round": caller.round,
-                "attempt": attempt,
-                "model": model,
-                "input_tokens": usage and usage.input,
-                "cached_tokens": usage and usage.cached,
-                "output_tokens": usage and usage.output,
-                "latency_s": reply.latency_s,
-                "from_cache": from_cache,
-                "error": error and str(error),
-                "cost_usd": reply.cost_usd,
-                "billed_usd": billed,
-                "purpose": caller.purpose,
-                "reply_model": reply.model,
-            }
-        )
-        self._rows_of_job[caller.job].append(self.rows[-1])
+        outcome = error.kind if error else "from the cache" if from_cache else "answered"
+        row = {
+            "case_id": caller.case_id,
+            "variant": caller.variant,
+            "repeat": caller.repeat,
+            "stage": caller.stage,
+            "scorer": caller.scorer,
+            "round": caller.round,
+            "attempt": attempt,
+            "model": model,
+            "input_tokens": usage and usage.input,
+            "cached_tokens": usage and usage.cached,
+            "output_tokens": usage and usage.output,
+            "latency_s": reply.latency_s,
+            "from_cache": from_cache,
+            "error": error and str(error),
+            "cost_usd": reply.cost_usd,
+            "billed_usd": billed,
+            "purpose": caller.purpose,
+            "reply_model": reply.model,
+        }
+        logger.debug(_LOG_LINE, caller.stage, caller.case_id, caller.variant, model, attempt, outcome)
+        self.rows.append(row)
+        self._rows_of_job[caller.hold].append(row)
+        return row
 
     def record(
-        self,
-        caller: Caller,
-        request: Request,
-        reply: Reply,
-        *,
-        from_cache: bool = False,
-        attempt: int = 1,
-        error: Failure | None = None,
-    ) -> None:
+        self, caller: Caller, request: Request, reply: Reply, from_cache: bool, attempt: int, error: Failure | None
+    ) -> Row:
+        """As `add`, for a sound reply of a model, whose length and saving count too."""
         model = request.model.model
-        self.add(caller, model, reply, from_cache, attempt, error)
         if reply.usage is not None and not from_cache:
             self.saved += prices.saving(request.model, reply.usage, reply.batch, reply.service_tier)
         if reply.usage is not None and caller.purpose == "run":
@@ -150,6 +130,7 @@ class Ledger:
             totals["input"] += reply.usage.input
             totals["cached"] += reply.usage.cached
             totals["output"] += reply.usage.output
+        return self.add(caller, model, reply, from_cache, attempt, error)
 
     def record_error(self, caller: Caller, request: Request, error: CallError, attempt: int) -> None:
         nothing = Reply("", cost_usd=None if error.maybe_billed else 0.0)

@@ -1,4 +1,4 @@
-"""What runs that share a cache know of each other: who is alive, who is asking what, and who holds today's money.
+"""What runs that share a cache know of each other: who is alive, and who is asking what.
 
 A run keeps a file locked for as long as it lives. The system lets go of that lock even when the run is killed.
 """
@@ -11,10 +11,11 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from evalkit.core.errors import NotRun
-from evalkit.core.text import dollars, notify
-from evalkit.models.cache import CLAIM_NOTE, Cache
+from evalkit.core.text import to_json
+from evalkit.models.cache import Cache
 
-_IN_FLIGHT = "in-flight:"  # With a run, the name of a note that holds the most that its calls in flight can cost.
+_CLAIM = "asking:"  # With a cache key, the name of a note that holds the run which is asking.
+_DROP_CLAIM = "DELETE FROM notes WHERE name = ? AND value = ?"
 _POLL_S = 0.1
 _TIME_TO_ORDER_S = 5  # A run that holds a batch's request for longer is waiting for its result.
 
@@ -48,7 +49,7 @@ class OtherRuns:
     def _lock_of(self, run: str) -> BaseFileLock:
         return FileLock(f"{self._cache.path}-{run}.lock", thread_local=False)
 
-    def _is_alive(self, run: str) -> bool:
+    def is_alive(self, run: str) -> bool:
         lock = self._lock_of(run)
         try:
             lock.acquire(blocking=False)
@@ -60,16 +61,17 @@ class OtherRuns:
     @asynccontextmanager
     async def turn(self, key: str, wait: bool) -> AsyncIterator[None]:
         """Entered once no other run is asking this, and keeps them from asking. Without `wait`, it may raise NotRun."""
-        self.join()
         if not self._cache.reuse:
             yield
             return
-        while not self._cache.claim(key):
+        self.join()
+        claim = (_CLAIM + key, to_json(self._cache.run))
+        while not self._cache.change("INSERT OR IGNORE INTO notes VALUES (?, ?)", *claim):
             await self._wait_for(key, None if wait else _TIME_TO_ORDER_S)
         try:
             yield
         finally:
-            self._cache.release(key)
+            self._cache.queue(_DROP_CLAIM, *claim)
 
     async def _wait_for(self, key: str, seconds: float | None) -> None:
         """Until the run that has claimed the key has its reply, has given up, or has died."""
@@ -88,37 +90,16 @@ class OtherRuns:
         """One look at the cache serves all the requests that wait."""
         try:
             while self._waiting:
-                claims = self._cache.notes(CLAIM_NOTE)
-                living = {run for run in set(claims.values()) if run != self._cache.run and self._is_alive(run)}
+                claims = self._cache.notes(_CLAIM)
+                living = {run for run in set(claims.values()) if run != self._cache.run and self.is_alive(run)}
                 for key, is_free in self._waiting.items():
-                    if (run := claims.get(CLAIM_NOTE + key)) not in living:
-                        self._cache.drop_note(CLAIM_NOTE + key, run)
+                    if (run := claims.get(_CLAIM + key)) not in living:
+                        self._cache.execute(_DROP_CLAIM, _CLAIM + key, to_json(run))
                         is_free.set()
                 await asyncio.sleep(_POLL_S)
         finally:
             for is_free in self._waiting.values():  # Each then meets the cache's error itself.
                 is_free.set()
-
-    def note_in_flight(self, usd: float) -> None:
-        self._cache.set_note(_IN_FLIGHT + self._cache.run, usd or None)
-
-    def holders(self) -> list[str]:
-        """The living runs that hold some of today's budget. What a dead one held is given back."""
-        living = []
-        for run in self._cache.other_holders():
-            if self._is_alive(run):
-                living.append(run)
-                continue
-            in_flight = self._cache.note(_IN_FLIGHT + run) or 0.0
-            if self._cache.close_account(run, in_flight) and in_flight:
-                cost = dollars(in_flight)
-                notify(f"Note: a run was killed during calls that may have cost {cost}. Today's spend counts that.")
-            self._cache.set_note(_IN_FLIGHT + run, None)
-        return living
-
-    def are_calling(self) -> bool:
-        """Whether calls of other runs are about to give back what they did not use."""
-        return any(self._cache.note(_IN_FLIGHT + run) for run in self.holders())
 
 
 def _remove(lock: BaseFileLock) -> None:

@@ -207,3 +207,7 @@ class CallError(Failure):
         self.is_misaddressed = False  # There is no such host, or its certificate is wrong.
         self.headers: Mapping[str, str] = {}
         self.server_message = ""  # The server's own words, without ours around them.
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.action in ("retry", "slow_down")

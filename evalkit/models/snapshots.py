@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from evalkit.core.text import digest, shorten, some
+from evalkit.models.budget import Hold
 from evalkit.models.cache import Cache
 from evalkit.models.model import Model
 
@@ -49,6 +50,8 @@ class Snapshots:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._models: dict[tuple[str | None, str], _Served] = {}  # By address and name.
+        self._used: dict[Hold, list[tuple[str, Model, str]]] = defaultdict(list)  # By job: key, model and snapshot.
+        self._replacements: dict[str, str | None] = {}  # By key: the snapshot that answered in a stale reply's place.
 
     def _served(self, model: Model) -> _Served:
         address = (model.base_url, model.model)
@@ -72,8 +75,23 @@ class Snapshots:
         if snapshot == replaces:
             served.confirmed.add(snapshot)
 
-    def is_stale(self, model: Model, snapshot: str | None) -> bool:
-        return bool(snapshot and self._served(model).is_stale(snapshot))
+    def note_replacement(self, key: str, snapshot: str | None) -> None:
+        self._replacements[key] = snapshot
+
+    def is_stale(self, key: str, model: Model, snapshot: str | None) -> bool:
+        """A replacement never is, so no request is paid for more than once again."""
+        return bool(snapshot and self._served(model).is_stale(snapshot) and self._replacements.get(key) != snapshot)
+
+    def note_use(self, hold: Hold, key: str, model: Model, snapshot: str | None) -> None:
+        if snapshot:
+            self._used[hold].append((key, model, snapshot))
+
+    def used_stale_reply(self, hold: Hold) -> bool:
+        """Whether the job's result rests on a snapshot that has since turned out to be stale."""
+        return any(self.is_stale(*used) for used in self._used.get(hold, ()))
+
+    def forget_uses(self, hold: Hold) -> None:
+        self._used.pop(hold, None)
 
     def store(self) -> None:
         """Tell later commands which snapshots answer now, as they may find every reply in the cache."""

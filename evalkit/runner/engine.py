@@ -122,14 +122,7 @@ class Engine(Generic[T]):
         self._holds[job] = hold
         client = self._client
         llm = BoundClient(
-            client,
-            hold,
-            job.sample,
-            case_id=job.case_id,
-            variant="",
-            repeat=job.repeat,
-            purpose=self._purpose,
-            job=hold,
+            client, job.sample, hold=hold, case_id=job.case_id, variant="", repeat=job.repeat, purpose=self._purpose
         )
         try:
             job.result = await attempt(job.work(llm))

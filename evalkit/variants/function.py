@@ -22,7 +22,7 @@ from evalkit.core.text import digest, to_json, to_text
 from evalkit.core.transcript import as_messages, tool_calls_in
 from evalkit.models import BoundClient, Forecast, Model, Reply, Scope, prices
 from evalkit.models.ask import Ask
-from evalkit.models.backends.chat_completions import read_usage
+from evalkit.models.backends.bills import reported_usage
 from evalkit.models.forecast import UNWRITTEN, filler
 from evalkit.variants.variant import Variant, asks_models
 
@@ -166,10 +166,7 @@ class Function(Variant):
             given = step if isinstance(step, dict) else {}
             name = to_text(given.get("model") or self.describe()["function"])
             reply = Reply("", latency_s=answer.latency_s if len(steps) == 1 else None)
-            try:
-                reply.usage = read_usage(given)
-            except (TypeError, ValueError, AttributeError):
-                reply.usage = None
+            reply.usage = reported_usage(given)
             if type(given.get("cost_usd")) in (int, float):
                 reply.cost_usd = float(given["cost_usd"])
             elif "model" in given:

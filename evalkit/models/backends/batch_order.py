@@ -1,18 +1,24 @@
 """The note that the cache keeps of a batch, in any protocol, from before it is placed until the run has ended."""
 
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from datetime import date
 from statistics import fmean
 from typing import Any, NotRequired, TypedDict
 
+from evalkit.core.errors import Failure
 from evalkit.models import prices
-from evalkit.models.budget import FIRST_LIMIT
-from evalkit.models.request import CallError, Request
+from evalkit.models.backends.live import Live
+from evalkit.models.cache import BATCH_NOTE, Cache, today
+from evalkit.models.model import Model
+from evalkit.models.request import CallError, Reply, Request
+from evalkit.models.worst_case import FIRST_LIMIT
 
 MOST_LINES = 50_000
 MOST_BYTES = 200_000_000
 _KEPT_DAYS = 31  # A batch ends within a day, and the provider keeps its results for 30 more.
+Outcomes = dict[str, Reply | Failure]  # By the name of the request.
 
 
 class Order(TypedDict):
@@ -35,13 +41,49 @@ class Lost(Exception):
     """The provider does not show a batch that is on order."""
 
 
+class BatchApi(ABC):
+    """How one protocol places and collects the orders of one model. Any method can raise CallError."""
+
+    def __init__(self, live: Live, cache: Cache, model: Model) -> None:
+        self.queue_is_full = False
+        self.room: dict[str, Any] | None = None  # Set once the provider's queue has refused a lone order.
+        self._live = live
+        self._cache = cache
+        self._model = model
+
+    async def orders(self, requests: dict[str, Request]) -> list[Order]:
+        """The orders that hold these requests, with new ones for those not yet ordered."""
+        noted = [order for order in self._cache.notes(BATCH_NOTE).values() if requests.keys() & order["names"]]
+        orders = [order for order in noted if order["id"] or await self._confirm(order)]
+        ordered = {name for order in orders for name in order["names"]}
+        rest = {name: request for name, request in requests.items() if name not in ordered}
+        return orders + await self._order(rest, others_are_open=bool(orders))
+
+    @abstractmethod
+    async def _confirm(self, order: Order) -> bool:
+        """Whether an order whose confirmation never came is now placed."""
+
+    @abstractmethod
+    async def _order(self, requests: dict[str, Request], others_are_open: bool) -> list[Order]: ...
+
+    @abstractmethod
+    async def collect(self, order: Order, wanted: dict[str, Request]) -> Outcomes:
+        """An outcome for each wanted request of the order, or nothing while it is under way."""
+
+    def note(self, order: Order) -> None:
+        self._cache.set_note(BATCH_NOTE + order["tag"], order)
+
+    def _drop(self, order: Order) -> None:
+        self._cache.set_note(BATCH_NOTE + order["tag"], None)
+
+
 def new_order(requests: Mapping[str, Request]) -> Order:
     worst = (prices.ceiling(one.model, one.size, one.max_tokens or FIRST_LIMIT) or 0 for one in requests.values())
     return Order(
         tag=uuid.uuid4().hex,
         id=None,
         names=list(requests),
-        day=str(date.today()),
+        day=today(),
         worst=fmean(worst),
         collected=[],
         limits={name: request.limit for name, request in requests.items() if request.limit},

@@ -2,20 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalkit.core.content import inlined
 from evalkit.core.text import clean, to_text
+from evalkit.models.backends.bills import reported_cost, reported_usage, visible_tokens
 from evalkit.models.backends.embeddings import embedding_body, read_embedding
-from evalkit.models.backends.errors import blames_schema, classify
-from evalkit.models.backends.gateways import raise_if_error, reported_cost
-from evalkit.models.backends.interface import BadReply, HttpError, parse_json
+from evalkit.models.backends.errors import BadReply, HttpError, blames_schema, classify, raise_if_error
 from evalkit.models.model import Model
 from evalkit.models.prefixes import CLAUDE_MARK, is_claude, with_mark
 from evalkit.models.providers import OPENAI_ADDRESS
 from evalkit.models.replies import is_malformed
-from evalkit.models.request import Reply, Request, Usage
+from evalkit.models.request import Reply, Request
 
 if TYPE_CHECKING:
     from evalkit.models.backends.sdk import Sdk
@@ -27,25 +25,14 @@ _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")  # The server e
 _EXPLICIT = {"mode": "explicit"}
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """The name of the token limit and the JSON mode that one model accepts. An HTTP 400 makes us try others."""
+class Dialect(NamedTuple):
+    """The name of the token limit and the JSON mode that one model accepts. An HTTP 400 makes us try others.
+
+    The field names are the stored format of a batch order.
+    """
 
     limit_name: str
     json_mode: str | None = _JSON_MODES[0]
-
-    @classmethod
-    def first_guess(cls, model: Model) -> "Dialect":
-        # Elsewhere max_tokens is the safer name: Ollama silently ignores the other one.
-        return cls("max_completion_tokens" if model.base_url == OPENAI_ADDRESS else "max_tokens")
-
-    def to_stored(self) -> dict[str, Any]:
-        """As a batch order holds it in the cache. These keys are the stored format."""
-        return {"limit_name": self.limit_name, "json_mode": self.json_mode}
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "Dialect":
-        return cls(limit_name=stored["limit_name"], json_mode=stored["json_mode"])
 
     def body(self, request: Request) -> dict[str, Any]:
         messages = inlined(request.sendable_messages())
@@ -62,11 +49,7 @@ class Dialect:
         if request.schema is not None and self.json_mode is not None:
             body["response_format"] = {"type": self.json_mode}
             if self.json_mode == "json_schema":
-                body["response_format"]["json_schema"] = {
-                    "name": "reply",
-                    "strict": True,
-                    "schema": request.schema,
-                }
+                body["response_format"]["json_schema"] = {"name": "reply", "strict": True, "schema": request.schema}
         return body | request.extra
 
     def after_refusal(self, request: Request, message: str) -> "Dialect | None":
@@ -92,16 +75,16 @@ class ChatCompletions:
         await self.sdk.close()
 
     def dialect(self, model: Model) -> Dialect:
-        return self._dialects.get(model.model) or Dialect.first_guess(model)
+        # Elsewhere max_tokens is the safer name: Ollama silently ignores the other one.
+        first_guess = Dialect("max_completion_tokens" if model.base_url == OPENAI_ADDRESS else "max_tokens")
+        return self._dialects.get(model.model, first_guess)
 
     async def send(self, request: Request) -> Reply:
         if request.task == "embedding":
-            text, headers = await self.sdk.ask("/embeddings", embedding_body(request))
-            return read_embedding(parse_json(text), headers)
+            return read_embedding(*await self.sdk.ask("/embeddings", embedding_body(request)))
         dialect = self.dialect(request.model)
         try:
-            text, headers = await self.sdk.ask("/chat/completions", dialect.body(request))
-            return read_reply(parse_json(text), headers)
+            return read_reply(*await self.sdk.ask("/chat/completions", dialect.body(request)))
         except HttpError as error:
             self.adapt(request, dialect, error)
             raise
@@ -140,7 +123,7 @@ def read_reply(body: Any, headers: Mapping[str, str]) -> Reply:
             tool_calls=message.get("tool_calls") or None,
             finish_reason=finish_reason,
             refusal=clean(message.get("refusal") or "") or None,
-            usage=_usage_if_readable(body.get("usage")),
+            usage=reported_usage(body.get("usage")),
             cost_usd=cost,
             cost_reported=cost is not None,
             model=to_text(body.get("model") or "") or None,
@@ -148,48 +131,8 @@ def read_reply(body: Any, headers: Mapping[str, str]) -> Reply:
             other_fields={
                 name: value for name, value in message.items() if name not in _READ and value not in (None, [], {})
             },
-            visible_tokens=_visible_tokens(body.get("usage")),
+            visible_tokens=visible_tokens(body),
             headers=headers,
         )
     except (TypeError, LookupError, AttributeError, ValueError):
         raise BadReply(body) from None
-
-
-def _usage_if_readable(usage: Any) -> Usage | None:
-    """A bill that cannot be read does not spoil the answer."""
-    try:
-        return read_usage(usage)
-    except (TypeError, AttributeError, ValueError, OverflowError):
-        return None
-
-
-def _visible_tokens(usage: Any) -> int:
-    try:
-        reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
-        return int(usage["completion_tokens"] - reasoning)
-    except (TypeError, LookupError, AttributeError, ValueError, OverflowError):
-        return 0
-
-
-def read_usage(usage: Mapping[str, Any]) -> Usage | None:
-    def first(*names: str, within: Mapping[str, Any] = usage) -> int | None:
-        for name in names:
-            if within.get(name) is not None:
-                return int(within[name])
-        return None
-
-    sent, received = first("prompt_tokens", "input_tokens"), first("completion_tokens", "output_tokens")
-    if sent is None or received is None:
-        return None
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    cached = first("cached_tokens", within=details) or first("prompt_cache_hit_tokens", "cached_tokens") or 0
-    written = first("cache_write_tokens", within=details) or 0
-    total = first("total_tokens") or 0
-    if not cached and not written:
-        # Anthropic's names count apart from the input, unless a gateway has already added them in.
-        cached, written = first("cache_read_input_tokens") or 0, first("cache_creation_input_tokens") or 0
-        if "prompt_tokens" not in usage or cached + written > sent:
-            sent += cached + written
-    cached = min(cached, sent)
-    # Gemini leaves thinking out of completion_tokens and counts it in the total.
-    return Usage(sent, max(received, total - sent), cached, min(written, sent - cached))

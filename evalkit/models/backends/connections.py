@@ -1,6 +1,7 @@
 """The HTTP clients that the SDKs are given, and what their errors mean."""
 
 import functools
+import os
 import socket
 import ssl
 from typing import Any
@@ -8,8 +9,7 @@ from typing import Any
 import aiohttp
 import httpx2
 
-from evalkit.core.secrets import scrub
-from evalkit.models.backends.interface import ConnectionFailed
+from evalkit.models.request import CallError
 
 # The model's own timeout covers the whole call, and is kept above the backends.
 TIMEOUT = httpx2.Timeout(86_400, connect=10)
@@ -20,6 +20,16 @@ _KEEPALIVE = [
 ]
 _AIOHTTP_NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 _HTTPX_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+
+
+def certificates() -> ssl.SSLContext:
+    return _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@functools.cache
+def _certificates(*_settings: str | None) -> ssl.SSLContext:
+    """Loading them takes as long as twenty calls, so the runs of one process share them."""
+    return httpx2.create_ssl_context()
 
 
 def keep_alive(client: httpx2.AsyncClient) -> httpx2.AsyncClient:
@@ -33,8 +43,8 @@ def keep_alive(client: httpx2.AsyncClient) -> httpx2.AsyncClient:
     return client
 
 
-def _aiohttp_session(certificates: Any) -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, ssl=certificates, socket_factory=_open_socket)
+def _aiohttp_session(context: ssl.SSLContext) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, ssl=context, socket_factory=_open_socket)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
@@ -45,7 +55,7 @@ def _open_socket(address: Any) -> socket.socket:
     return opened
 
 
-def connection_failure(error: BaseException) -> ConnectionFailed:
+def connection_failure(error: BaseException, address: str | None) -> CallError:
     """The libraries wrap each other's errors, and the innermost library knows best whether the request was sent."""
     causes = [error]
     while (cause := causes[-1].__cause__) is not None:
@@ -53,8 +63,10 @@ def connection_failure(error: BaseException) -> ConnectionFailed:
     words = next((str(cause) for cause in reversed(causes) if str(cause)), type(causes[-1]).__name__)
     is_aiohttp = any(isinstance(cause, aiohttp.ClientError) for cause in causes)
     not_sent = _AIOHTTP_NOT_SENT if is_aiohttp else _HTTPX_NOT_SENT
-    return ConnectionFailed(
-        scrub(words),
-        never_connected=any(isinstance(cause, not_sent) for cause in causes),
-        is_misaddressed=any(isinstance(cause, socket.gaierror | ssl.SSLError) for cause in causes),
-    )
+    if not any(isinstance(cause, not_sent) for cause in causes):
+        return CallError("connection", f"the connection broke: {words}", "retry", maybe_billed=True)
+    problem = f"cannot reach {address} ({words}). Check base_url and that the server is up"
+    unreachable = CallError("unreachable", problem, "retry")
+    unreachable.unavailable = True
+    unreachable.is_misaddressed = any(isinstance(cause, socket.gaierror | ssl.SSLError) for cause in causes)
+    return unreachable

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalkit.core.text import to_json
-from evalkit.models.backends.gateways import raise_if_error, reported_cost
-from evalkit.models.backends.interface import BadReply
+from evalkit.models.backends.bills import reported_cost
+from evalkit.models.backends.errors import BadReply, raise_if_error
 from evalkit.models.request import Reply, Request, Usage
 
 

@@ -1,11 +1,12 @@
 """What an error means, and what to do next. It is the same for every protocol."""
 
+import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from evalkit.core.secrets import scrub
 from evalkit.core.text import shorten, to_text
-from evalkit.models.backends.interface import BadReply, ConnectionFailed, HttpError
 from evalkit.models.model import Model
 from evalkit.models.request import CallError, Request
 from evalkit.models.traffic.rate_limits import DURATION, retry_after, seconds
@@ -40,27 +41,45 @@ _ABOUT_SCHEMA = re.compile("response_format|json_object|schema|structured|output
 _TRY_AGAIN = re.compile(rf"(?:try again|retry) (?:in|after) ({DURATION}|\d{{1,9}}(?= second))")
 
 
-def classify(fault: HttpError | ConnectionFailed | BadReply | TimeoutError, model: Model) -> CallError:
-    if isinstance(fault, HttpError):
-        error = _read_error(fault, model)
-        error.headers = fault.headers
-        error.unavailable = fault.status in _UNAVAILABLE
-        if fault.resend:
-            error.action = "resend"
-        return error
+class HttpError(Exception):
+    """The server answered with an error. `body` is its parsed JSON, or else its text."""
+
+    def __init__(self, status: int, body: Any, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(status)
+        self.status = status
+        self.body = body
+        self.headers = {name.lower(): value for name, value in (headers or {}).items()}
+        self.resend = False  # A backend sets this when it will word the request differently next time.
+
+
+class BadReply(Exception):
+    """An HTTP 200 that is no reply in this protocol, such as a proxy's page. The argument is its body."""
+
+
+def parse_json(text: str) -> Any:
+    """The JSON value, or the text itself, such as a proxy's HTML page."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def raise_if_error(body: Any, headers: Mapping[str, str]) -> None:
+    """A gateway such as OpenRouter may put an error in the body of an HTTP 200."""
+    if isinstance(body, dict) and body.get("error"):
+        raise HttpError(200, body, headers)
+
+
+def classify(fault: HttpError | BadReply, model: Model) -> CallError:
     if isinstance(fault, BadReply):
-        problem = f"{model.base_url} did not send a model's reply: {_quoted(fault.args[0], 200)}"
+        problem = f"{model.base_url} did not send a model's reply: {quoted(fault.args[0], 200)}"
         return CallError("api_error", problem, "retry", maybe_billed=True)
-    if isinstance(fault, TimeoutError):
-        problem = f"no reply from '{model.model}' within {model.timeout:g} s; raise the model's timeout"
-        return CallError("timeout", problem, "retry", maybe_billed=True)
-    if fault.never_connected:
-        problem = f"cannot reach {model.base_url} ({fault}). Check base_url and that the server is up"
-        error = CallError("unreachable", problem, "retry")
-        error.unavailable = True
-        error.is_misaddressed = fault.is_misaddressed
-        return error
-    return CallError("connection", f"the connection broke: {fault}", "retry", maybe_billed=True)
+    error = _read_error(fault, model)
+    error.headers = fault.headers
+    error.unavailable = fault.status in _UNAVAILABLE
+    if fault.resend:
+        error.action = "resend"
+    return error
 
 
 def blames_schema(request: Request, message: str) -> bool:
@@ -100,7 +119,7 @@ def _read_error(fault: HttpError, model: Model) -> CallError:
     if status == 403:
         return CallError("forbidden", message, "doubt")
     if status < 400:
-        target = _quoted(fault.headers.get("location", "another address"), 200)
+        target = quoted(fault.headers.get("location", "another address"), 200)
         return CallError("bad_request", f"{message}. It redirects to {target}, so correct base_url", "stop")
     if setting := _refused_setting(error_text, model):
         refusal = CallError("bad_request", f"{message}. Remove or change the model's {setting}", "stop")
@@ -110,7 +129,7 @@ def _read_error(fault: HttpError, model: Model) -> CallError:
     return refusal
 
 
-def _quoted(value: Any, length: int) -> str:
+def quoted(value: Any, length: int) -> str:
     """Secrets are removed first, as half of one is no longer recognised."""
     return shorten(scrub(to_text(value)), length)
 
@@ -118,10 +137,10 @@ def _quoted(value: Any, length: int) -> str:
 def _server_message(fields: dict[str, Any]) -> str:
     if not any(fields.values()):
         return "no message"
-    text = _quoted(fields.get("message") or fields.get("detail") or fields, 400).rstrip(". \n")
+    text = quoted(fields.get("message") or fields.get("detail") or fields, 400).rstrip(". \n")
     metadata = fields.get("metadata")
     if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter keeps the provider's own words there.
-        text = f"{text}: {_quoted(metadata['raw'], 400).strip()}"
+        text = f"{text}: {quoted(metadata['raw'], 400).strip()}"
     parameter = str(fields.get("param") or "")
     return text if parameter in text else f"{text} ({parameter})"
 

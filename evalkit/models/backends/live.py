@@ -1,4 +1,8 @@
-"""One attempt at a live model, in any protocol: picks the backend, keeps the timeout, and names what went wrong."""
+"""One attempt at a live model, in any protocol: picks the backend, keeps the timeout, and names what went wrong.
+
+A backend only translates: one Request out, and one Reply or one error back. The timeout, the meaning of an
+error, pacing, retries, prices and the cache are the same for every protocol, and live above it.
+"""
 
 import asyncio
 import time
@@ -7,8 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from evalkit.core.errors import EvalkitError
 from evalkit.models.backends.chat_completions import ChatCompletions
-from evalkit.models.backends.errors import classify
-from evalkit.models.backends.interface import Backend, BadReply, ConnectionFailed, HttpError
+from evalkit.models.backends.errors import BadReply, HttpError, classify
 from evalkit.models.credentials import key_advice, read_credentials
 from evalkit.models.model import Model
 from evalkit.models.providers import TESTED
@@ -37,7 +40,7 @@ class Live:
         if request.model.provider is not None:
             self.provider_backend(request.model).check(request)
 
-    def backend(self, model: Model) -> Backend:
+    def backend(self, model: Model) -> "ChatCompletions | ProviderBackend":
         """The backend that speaks this model's protocol."""
         return self.chat_completions(model) if model.provider is None else self.provider_backend(model)
 
@@ -77,8 +80,11 @@ class Live:
         try:
             async with asyncio.timeout(model.timeout):
                 return await call
-        except (HttpError, ConnectionFailed, BadReply, TimeoutError) as fault:
-            error: CallError = classify(fault, model)
+        except TimeoutError:
+            problem = f"no reply from '{model.model}' within {model.timeout:g} s; raise the model's timeout"
+            error = CallError("timeout", problem, "retry", maybe_billed=True)
+        except (HttpError, BadReply) as fault:
+            error = classify(fault, model)
         if error.kind == "auth":
             error.message += f". {key_advice(model, self._environment)}"
         raise error

@@ -13,29 +13,22 @@ from time import monotonic
 
 from evalkit.core.text import duration, notify
 from evalkit.models.budget import Hold
+from evalkit.models.model import Model
 from evalkit.models.request import CallError
+from evalkit.models.traffic.call import Call
+from evalkit.models.traffic.pacing import Pacer
 
 _FIRST_WAIT_S = 0.25
 _LONGEST_WAIT_S = 30
 _LONGEST_PROBE_WAIT_S = 5
 _POLL_S = 0.05
+_MOST_RESENDS = 3
 _FAULTS_OF_AN_OUTAGE = 10  # Different requests that fail with no success between them.
 _REFUSALS_TO_STOP = 5
 _REFUSALS_TO_STOP_A_WORKING_MODEL = 30  # A model that has answered is more likely to dislike only some cases.
 _WAIT_PER_RETRY_S = 20  # A model that has never answered may be set up wrongly, so it is waited for only briefly.
 _BRIEF_WAIT_PER_RETRY_S = 5  # For what is more likely a wrong address, or a few requests that crash the server.
 _VARYING_WORDS = re.compile(r"\S*\d\S*|'[^']*'|\"[^\"]*\"")  # Ids, counts and quotations.
-
-
-@dataclass(eq=False, kw_only=True)
-class Attempts:
-    """The attempts at one request."""
-
-    key: str
-    hold: Hold
-    faults: int = 0
-    sent_at: float = 0.0
-    failed_at: float = 0.0
 
 
 @dataclass
@@ -50,7 +43,8 @@ class _Outage:
 class Health:
     """Whether one model, with one set of parameters, is answering."""
 
-    def __init__(self, name: str, max_wait_s: float) -> None:
+    def __init__(self, name: str, pacer: Pacer, max_wait_s: float) -> None:
+        self.pacer = pacer
         self.stopped: CallError | None = None  # Once set, every further call to the model fails with it.
         self.in_flight = 0
         self.has_cached_replies = False
@@ -67,7 +61,7 @@ class Health:
     def waiting_for(self) -> str | None:
         """For the progress line."""
         if (outage := self._outage) is None or self.stopped:
-            return None
+            return self.pacer.waiting_for()
         return f"waiting up to {duration(outage.gives_up_at - monotonic())} for {self._name} to come back"
 
     async def wait_turn(self) -> None:
@@ -96,12 +90,38 @@ class Health:
         self.stopped = self.stopped or CallError(error.kind, f"{error.message}. {cure}" if cure else error.message)
         return self.stopped
 
-    def after_fault(self, call: Attempts, error: CallError, retries: int, address_has_answered: bool) -> float:
+    async def recover(self, call: Call, model: Model, error: CallError, address_has_answered: bool) -> float:
+        """The seconds until the call's next attempt. It raises if there should be none."""
+        call.errors[error.action] += 1
+        if error.action == "resend" and call.errors["resend"] <= _MOST_RESENDS:
+            return 0
+        is_live = model.backend == "live"
+        if error.action == "stop" or (error.action == "confirm" and not is_live):
+            raise self.stop(error)
+        if error.action in ("fail", "resend"):
+            raise error
+        if not is_live:
+            if error.action == "doubt" or call.errors[error.action] > model.retries:
+                raise error
+            return 0
+        if error.wait > self.pacer.longest_pause_s:
+            cure = f"The server asks for a wait of {duration(error.wait)}. Run again then, or raise run.max_wait_s"
+            raise self.stop(error, cure)
+        if error.action in ("doubt", "confirm"):
+            raise await self._after_refusal(call, error)
+        if error.action == "retry":
+            return self._after_fault(call, error, model.retries, address_has_answered)
+        if (waited := self.pacer.refused_for()) > self._max_wait_s:
+            cure = f"Every call was refused for {duration(waited)}. Run again later, or raise run.max_wait_s"
+            raise self.stop(error, cure)
+        return 0
+
+    def _after_fault(self, call: Call, error: CallError, retries: int, address_has_answered: bool) -> float:
         """After a server error, timeout or broken connection: the seconds until the next attempt, or it raises."""
         if self.stopped:
             raise error
         if (outage := self._outage) is not None:
-            self._failing[call.key] = call.hold
+            self._failing[call.key] = call.caller.hold
             if outage.is_doubtful and len(self._failing) >= _FAULTS_OF_AN_OUTAGE:
                 self._begin_outage(self._patience(error, retries))
             elif monotonic() >= outage.gives_up_at and outage.is_doubtful:
@@ -117,7 +137,7 @@ class Health:
         if call.key in self._given_up:
             raise error
         if not call.faults and call.sent_at > self._answered_at:
-            self._failing[call.key] = call.hold
+            self._failing[call.key] = call.caller.hold
         call.faults += 1
         others_are_answered = self._answered_at > call.failed_at
         call.failed_at = monotonic()
@@ -141,13 +161,13 @@ class Health:
             return error.wait or _backoff(call.faults)
         if retries and not others_are_answered:
             self._given_up.add(call.key)
-            self._given_up_at[call.hold] = call.failed_at
+            self._given_up_at[call.caller.hold] = call.failed_at
         raise error
 
-    def _is_said_to_be_down(self, call: Attempts, error: CallError, retries: int) -> bool:
+    def _is_said_to_be_down(self, call: Call, error: CallError, retries: int) -> bool:
         return error.unavailable and call.faults > retries and call.key in self._failing
 
-    def _may_be_down(self, call: Attempts) -> bool:
+    def _may_be_down(self, call: Call) -> bool:
         """Whether the requests of several jobs fail, and nothing has been answered since they were sent."""
         return call.key in self._failing and len(set(self._failing.values())) > 1 and not self._has_waited_in_doubt
 
@@ -158,7 +178,7 @@ class Health:
         now = monotonic()
         self._outage = _Outage(now, now + min(patience_s, self._max_wait_s), now + _FIRST_WAIT_S, is_doubtful)
 
-    async def after_refusal(self, call: Attempts, error: CallError) -> CallError:
+    async def _after_refusal(self, call: Call, error: CallError) -> CallError:
         """After a 4xx that may be the model's fault: the error to fail the request with. It may stop the model too."""
         wording = _VARYING_WORDS.sub("", str(error))
         self._refused[wording].add(call.key)

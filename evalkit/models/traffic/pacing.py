@@ -18,6 +18,7 @@ from evalkit.models.traffic.rate_limits import Reading, read_limit
 _UNITS = ("requests", "tokens")
 _BYTES_PER_TOKEN = 3  # Fewer than English has, as it is better to guess too many tokens than too few.
 _FIRST_PAUSE_S = 0.25
+_SHORT_PAUSE_S = 1  # Taken even when the user allows no wait.
 _LONGEST_PAUSE_S = 30
 _LONGEST_GUESS_S = 60  # After this long a call goes anyway, and the server's answer says more than our count.
 _ACCEPTED_AFTER_S = 0.5  # Refusals come quickly, so a call that is still out after this long was let in.
@@ -55,9 +56,9 @@ class _Bucket:
 
 
 class Pacer:
-    def __init__(self, name: str, longest_pause_s: float) -> None:
+    def __init__(self, name: str, max_wait_s: float) -> None:
+        self.longest_pause_s = max(max_wait_s, _SHORT_PAUSE_S)
         self._name = name
-        self._longest_pause_s = longest_pause_s
         self._buckets: dict[str, _Bucket] = {}
         self._calls = 0
         self._tokens = 0.0
@@ -168,6 +169,6 @@ class Pacer:
             until_full = max((bucket.full_at - now for bucket in self._buckets.values()), default=0)
             pause = min(self._pause_s, until_full) if until_full > _FIRST_PAUSE_S else self._pause_s
             self._pause_s = min(self._pause_s * 2, _LONGEST_PAUSE_S)
-        if 0 < pause <= self._longest_pause_s:  # A longer one stops the model.
+        if 0 < pause <= self.longest_pause_s:  # A longer one stops the model.
             self._paused_at = now
             self._paused_until = max(self._paused_until, now + pause)

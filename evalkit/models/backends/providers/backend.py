@@ -17,10 +17,9 @@ from pydantic_ai.providers import Provider, infer_provider_class
 
 from evalkit.core.errors import EvalkitError, Failure, suggest
 from evalkit.core.text import notify, to_json, to_text
-from evalkit.models.backends.connections import TIMEOUT, connection_failure, keep_alive
-from evalkit.models.backends.errors import blames_schema
-from evalkit.models.backends.gateways import raise_if_error, reported_cost
-from evalkit.models.backends.interface import BadReply, HttpError, parse_json
+from evalkit.models.backends.bills import reported_cost
+from evalkit.models.backends.connections import TIMEOUT, certificates, connection_failure, keep_alive
+from evalkit.models.backends.errors import BadReply, HttpError, blames_schema, parse_json, raise_if_error
 from evalkit.models.backends.providers.messages import read_response, to_library
 from evalkit.models.backends.providers.settings import model_settings, request_parameters, unsent_keys
 from evalkit.models.credentials import NO_KEY, Credentials, has_key_header
@@ -51,10 +50,12 @@ _EXCHANGE: ContextVar[_Exchange] = ContextVar("exchange")
 class ProviderBackend:
     def __init__(self, model: Model, credentials: Credentials) -> None:
         self._credentials = credentials
+        self._address = model.base_url
         self._scrub = credentials.scrub
         address, _, self._query = (model.base_url or "").partition("?")
         self._http = httpx2.AsyncClient(
             timeout=TIMEOUT,
+            verify=certificates(),
             limits=httpx2.Limits(max_connections=None),
             event_hooks={"request": [self._before_sending], "response": [self._after_receiving]},
         )
@@ -108,7 +109,7 @@ class ProviderBackend:
         return reply
 
     async def observed(self, call: Awaitable[T], exchange: _Exchange | None = None) -> T:
-        """Await a call of the library. Raises HttpError, ConnectionFailed or BadReply."""
+        """Await a call of the library. Raises HttpError, BadReply or CallError."""
         _EXCHANGE.set(exchange := exchange or _Exchange())
         try:
             return await call
@@ -167,10 +168,9 @@ class ProviderBackend:
             return HttpError(exchange.status, body, exchange.headers) if is_error else BadReply(body)
         if isinstance(error, exceptions.ModelHTTPError):  # Some SDKs, such as Bedrock's, bring their own client.
             return HttpError(error.status_code, parse_json(self._scrub(to_text(error.body))), error.headers)
-        failure = connection_failure(error)
         if exchange.sent is None and not isinstance(error, exceptions.ModelConnectionError):
-            return CallError("bad_request", f"the request could not be made: {failure}")
-        return failure
+            return CallError("bad_request", f"the request could not be made: {error.__cause__ or error}")
+        return connection_failure(error, self._address)
 
     def report_unsent(self, model: Model, sent: str | bytes | None) -> None:
         parameters = to_json(model.parameters())

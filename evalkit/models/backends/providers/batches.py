@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -12,10 +12,17 @@ from pydantic_ai import exceptions
 from pydantic_ai.models.batch import Batch, BatchRequest, BatchResult, EncodedBatchRequest
 
 from evalkit.core.errors import Failure
-from evalkit.models.backends.batch_order import Order, new_order, not_answered, raise_unless_expired, split
-from evalkit.models.backends.errors import classify
-from evalkit.models.backends.interface import BadReply, HttpError
-from evalkit.models.backends.providers.backend import ProviderBackend
+from evalkit.models.backends.batch_order import (
+    BatchApi,
+    Order,
+    Outcomes,
+    new_order,
+    not_answered,
+    raise_unless_expired,
+    split,
+)
+from evalkit.models.backends.errors import BadReply, HttpError, classify
+from evalkit.models.backends.live import Live
 from evalkit.models.backends.providers.messages import to_library
 from evalkit.models.backends.providers.settings import model_settings, request_parameters
 from evalkit.models.cache import BATCH_NOTE, Cache
@@ -26,20 +33,16 @@ T = TypeVar("T")
 _HANDLE = TypeAdapter(Batch)
 _LONGEST_ID = 64  # Anthropic's limit.
 _CLOCKS_DIFFER_BY = timedelta(minutes=1)
-Exchange = Callable[[Model, Awaitable[Any]], Awaitable[Any]]
 
 
-class ProviderBatches:
-    def __init__(self, backend: ProviderBackend, model: Model, exchange: Exchange, cache: Cache) -> None:
-        self._backend = backend
-        self._library = backend.library_model
-        self._model = model
-        self._exchange = exchange
-        self._cache = cache
+class ProviderBatches(BatchApi):
+    def __init__(self, live: Live, cache: Cache, model: Model) -> None:
+        super().__init__(live, cache, model)
+        self._backend = live.provider_backend(model)
+        self._library = self._backend.library_model
 
     async def _call(self, call: Awaitable[T]) -> T:
-        result: T = await self._exchange(self._model, self._backend.observed(call))
-        return result
+        return await self._live.exchange(self._model, self._backend.observed(call))
 
     def _request(self, name: str, request: Request) -> BatchRequest:
         settings = model_settings(request)
@@ -51,17 +54,13 @@ class ProviderBatches:
             model_request_parameters=request_parameters(request, self._backend.takes_schema),
         )
 
-    async def orders(self, requests: dict[str, Request]) -> list[Order]:
-        """The orders that hold these requests, with new ones for those not yet ordered."""
-        noted = [order for order in self._cache.notes(BATCH_NOTE).values() if requests.keys() & order["names"]]
-        orders = [order for order in noted if order["id"] or await self._find(order)]
-        ordered = {name for order in orders for name in order["names"]}
+    async def _order(self, requests: dict[str, Request], others_are_open: bool) -> list[Order]:
         groups: dict[str, dict[str, EncodedBatchRequest]] = defaultdict(dict)
         for name, request in requests.items():
-            if name not in ordered:
-                encoded = await self._call(self._library.batch_encode(self._request(name, request)))
-                self._backend.report_unsent(request.model, encoded.body)
-                groups[encoded.group][name] = encoded
+            encoded = await self._call(self._library.batch_encode(self._request(name, request)))
+            self._backend.report_unsent(request.model, encoded.body)
+            groups[encoded.group][name] = encoded
+        orders = []
         for group in groups.values():
             for names in split({name: self._library.batch_request_size(one) for name, one in group.items()}):
                 order = new_order({name: requests[name] for name in names})
@@ -69,10 +68,10 @@ class ProviderBatches:
                 orders.append(order)
         return orders
 
-    def _note(self, order: Order, batch: Batch) -> None:
+    def _note_handle(self, order: Order, batch: Batch) -> None:
         order["id"] = batch.id or None
         order["handle"] = _HANDLE.dump_python(batch, mode="json")
-        self._cache.set_note(BATCH_NOTE + order["tag"], order)
+        self.note(order)
 
     async def _place(self, order: Order, lines: list[EncodedBatchRequest]) -> None:
         unconfirmed = Batch(
@@ -84,15 +83,15 @@ class ProviderBatches:
             created_at=datetime.now(UTC),
             request_count=len(lines),
         )
-        self._note(order, unconfirmed)
+        self._note_handle(order, unconfirmed)
         try:
-            self._note(order, await self._call(self._library.batch_create(lines)))
+            self._note_handle(order, await self._call(self._library.batch_create(lines)))
         except CallError as error:
             if error.action != "retry":
-                self._cache.set_note(BATCH_NOTE + order["tag"], None)
+                self._drop(order)
             raise
 
-    async def _find(self, order: Order) -> bool:
+    async def _confirm(self, order: Order) -> bool:
         """After a doubt, take the first batch that was made since, and that no note names.
 
         These batches carry no tag of ours. If it is another's after all, it answers nothing, and we order again.
@@ -105,9 +104,9 @@ class ProviderBatches:
             (abs(made - handle.created_at), name) for made, name in newest if made >= since and name not in known
         ]
         if made_since:
-            self._note(order, replace(handle, id=min(made_since)[1]))
+            self._note_handle(order, replace(handle, id=min(made_since)[1]))
         else:
-            self._cache.set_note(BATCH_NOTE + order["tag"], None)
+            self._drop(order)
         return bool(made_since)
 
     async def _newest(self) -> list[tuple[datetime, str]]:
@@ -120,8 +119,7 @@ class ProviderBatches:
             return [(batch.created_at, batch.id) for batch in (await client.beta.messages.batches.list()).data]
         return [(datetime.fromtimestamp(one.created_at, UTC), one.id) for one in (await client.batches.list()).data]
 
-    async def collect(self, order: Order, wanted: dict[str, Request]) -> dict[str, Reply | Failure]:
-        """An outcome for each wanted request of the order, or nothing while it is under way."""
+    async def collect(self, order: Order, wanted: dict[str, Request]) -> Outcomes:
         results: list[BatchResult] = []
         try:
             batch = await self._call(self._library.batch_status(_HANDLE.validate_python(order["handle"])))
