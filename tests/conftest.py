@@ -23,3 +23,10 @@ def server(tmp_path, monkeypatch):
     yield scripted
     scripted.close()
     assert not scripted.faults, "the test's own script failed"
+
+
+@pytest.fixture
+def without_the_page(request, monkeypatch):
+    """Drawing report.html is most of a small run's time. A test that is marked `page` still does it."""
+    if not request.node.get_closest_marker("page"):
+        monkeypatch.setattr("evalkit.report.render_page", lambda *_, **__: "")

@@ -3,16 +3,12 @@ import time
 from pathlib import Path
 
 import pytest
+from limited import answers
 
 import evalkit as ek
 
 from helpers import cli, kinds, suite, write_suite
 from server import Raw, Server, default, error
-
-
-def answers(count=1, concurrency=1, **model):
-    variants = {"v": {"model": {"model": "bot", **model}}}
-    return suite(count, variants=variants, scorers={"any": ek.Length(min=1)}).run(concurrency=concurrency)
 
 
 def in_turn(server, *replies):
@@ -32,14 +28,14 @@ def test_retry_after_holds_back_the_whole_run(server):
     def respond(call):
         times.append(time.monotonic())
         if len(times) == 1:
-            return error(429, headers={"Retry-After": "2"}, code="rate_limit_exceeded")
+            return error(429, headers={"Retry-After": "1"}, code="rate_limit_exceeded")
         time.sleep(0.5 if len(times) == 2 else 0)
         return "fine"
 
     server.respond = respond
     assert answers(4, concurrency=2).scores["score"].tolist() == [1] * 4
     assert len(times) == 5
-    assert min(times[2:]) - times[0] >= 2
+    assert min(times[2:]) - times[0] >= 1
 
 
 @pytest.mark.parametrize(
@@ -61,9 +57,10 @@ def test_a_hopeless_error_stops_at_once(server, capsys, reply, kind, cure):
     assert cure in capsys.readouterr().err
 
 
+@pytest.mark.page
 def test_a_server_that_is_down_is_reported_at_once_and_stops_the_run(server, capsys):
     server.close()
-    run = answers(50, retries=1)
+    run = answers(50, run={"max_wait_s": 0.3}, retries=1)
     assert kinds(run.scores) == ["unreachable"] * 50
     assert set(run.calls["cost_usd"]) == {0}
     assert "Warning: cannot reach" in capsys.readouterr().err
@@ -99,7 +96,8 @@ def test_a_failure_of_one_case_is_named_and_the_rest_go_on(server, reply, kind):
     assert len(server.requests) == 2
 
 
-def test_dropped_connections_and_timeouts_are_retried_at_an_unknown_cost(server):
+@pytest.mark.page
+def test_dropped_connections_and_timeouts_are_retried_at_an_unknown_cost(server, quick_retries):
     replies = iter([lambda: Raw(0), lambda: time.sleep(2) or "late", lambda: error(503), lambda: "fine"])
     server.respond = lambda call: next(replies)()
     run = answers(timeout=1)
@@ -108,7 +106,7 @@ def test_dropped_connections_and_timeouts_are_retried_at_an_unknown_cost(server)
     assert run.calls["cost_usd"].isna().tolist() == [True, True, False, False]
 
 
-def test_a_flaky_provider_gives_the_scores_of_a_clean_run(server):
+def test_a_flaky_provider_gives_the_scores_of_a_clean_run(server, quick_retries):
     clean = suite(40).run(cache=False)
     dice = random.Random(1)
 
@@ -124,6 +122,7 @@ def test_a_flaky_provider_gives_the_scores_of_a_clean_run(server):
     assert {"rate_limit", "api_error"} < set(kinds(run.calls))
 
 
+@pytest.mark.page
 def test_an_echoed_key_reaches_no_file_or_log(server):
     server.respond = lambda call: (
         f"I saw {call.headers['authorization']}" if call.model == "bot" else error(401, call.headers["authorization"])
@@ -150,6 +149,7 @@ def test_each_role_has_its_own_address_and_key(server):
     assert {(c.model, c.headers["authorization"]) for c in server.requests} == {("bot", "Bearer fake-key-5150")}
 
 
+@pytest.mark.page
 def test_half_a_character_becomes_a_replacement(server):
     in_turn(server, "a", "ok\ud83e", "c")
     for run in (answers(3), ek.load(answers(3).folder)):

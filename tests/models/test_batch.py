@@ -44,6 +44,7 @@ def test_a_batch_from_a_new_snapshot_orders_the_stale_side_once(server, api):
     assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
 
 
+@pytest.mark.page
 def test_the_command_exits_3_and_never_orders_twice(server, api):
     api.polls = 2
     write_suite(models=MODELS)

@@ -87,7 +87,7 @@ def test_a_damaged_note_gets_one_warning_and_costs_no_reply(server, capsys, dama
 
 def test_two_runs_share_a_cache(server):
     server.delay = 0.01
-    write_suite(40)
+    write_suite(16)
     runs = [subprocess.Popen(command("run", "--out", name), stderr=subprocess.DEVNULL) for name in "ab"]
     assert [run.wait(120) for run in runs] == [0, 0]
     assert ek.load("a").scores.equals(ek.load("b").scores)

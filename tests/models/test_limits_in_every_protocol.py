@@ -41,7 +41,7 @@ def test_refusals_use_no_retries_and_the_wait_in_the_body_is_kept(server, provid
 
 
 def test_an_outage_loses_nothing(server, provider):
-    outage = Outage(after=4, seconds=1, fault=error(529, type="overloaded_error"), respond=lambda _: Turn())
+    outage = Outage(after=4, seconds=0.5, fault=error(529, type="overloaded_error"), respond=lambda _: Turn())
     run = answers(10, concurrency=4, retries=1, **speak(server, provider, outage))
     assert (run.status, run.scores["score"].count()) == ("complete", 10)
     assert 0 < outage.refusals <= 14

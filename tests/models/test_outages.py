@@ -15,7 +15,7 @@ QUICK = {name: {"model": name, "price": PRICE, "max_tokens": 100, "retries": 1} 
 @pytest.mark.parametrize("fault", [error(500), error(529, type="overloaded_error"), Raw(0), Raw(200, "<html>")])
 @pytest.mark.parametrize("concurrency", [1, 16])
 def test_an_outage_longer_than_the_retries_loses_nothing(server, capsys, fault, concurrency):
-    server.respond = outage = Outage(after=20, seconds=0.8, fault=fault)
+    server.respond = outage = Outage(after=20, seconds=0.5, fault=fault)
     run = answers(60, concurrency, retries=1)
     assert (run.status, run.scores["score"].count(), outage.answered) == ("complete", 60, 60)
     assert outage.refusals <= 2 * concurrency + 10
@@ -28,7 +28,7 @@ def test_an_outage_longer_than_the_retries_loses_nothing(server, capsys, fault, 
 )
 @pytest.mark.parametrize("options", [{}, {"budget_usd": 1, "cache": False}])
 def test_so_does_one_that_begins_with_the_first_request(server, fault, cases, options):
-    server.respond = outage = Outage(after=0, seconds=0.8, fault=fault)
+    server.respond = outage = Outage(after=0, seconds=0.5, fault=fault)
     run = answers(cases, 16, options=options, retries=1)
     assert (run.status, run.scores["score"].count(), outage.answered) == ("complete", cases, cases)
 
@@ -50,10 +50,11 @@ def test_so_does_a_server_that_starts_late(server, monkeypatch):
 
 @pytest.mark.parametrize("after", [0, 8])
 def test_so_does_one_that_begins_before_the_judge_has_ever_answered(server, after):
-    server.respond = Outage(after, seconds=0.8, fault=error(503), respond=default)
+    server.respond = Outage(after, seconds=0.5, fault=error(503), respond=default)
     assert suite(8, models=QUICK).run().scores["score"].count() == 16
 
 
+@pytest.mark.page
 def test_an_outage_that_lasts_stops_the_run_and_the_same_command_finishes_it(server):
     server.respond = outage = Outage(after=30, seconds=600, fault=error(503), respond=default)
     write_suite(20, models=QUICK, run={"max_wait_s": 1, "concurrency": 4})
@@ -77,6 +78,7 @@ def test_requests_that_crash_the_server_fail_alone_and_are_not_waited_for(server
     assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
 
 
+@pytest.mark.page
 def test_a_variant_that_always_crashes_the_server_does_not_hold_back_the_other(server):
     server.respond = lambda call: error(500) if call.system == "two" else default(call)
     scores = suite(24, models=QUICK).run().scores

@@ -82,7 +82,7 @@ def test_a_judge_asks_for_its_schema_and_does_without_when_refused(server, provi
 
 
 @every_protocol
-def test_only_evalkit_retries_and_each_attempt_is_in_the_ledger(server, provider):
+def test_only_evalkit_retries_and_each_attempt_is_in_the_ledger(server, provider, quick_retries):
     replies = iter(
         [
             provider_error(provider, 429, "Slow down", "rate_limit_error", {"retry-after-ms": "10"}),
@@ -100,6 +100,7 @@ def test_only_evalkit_retries_and_each_attempt_is_in_the_ledger(server, provider
 
 
 @every_protocol
+@pytest.mark.page
 def test_a_wrong_key_stops_the_run_and_is_stored_nowhere(server, provider, monkeypatch):
     monkeypatch.setenv("MY_KEY", "secret-key-8712")
     monkeypatch.setenv("TEAM_TOKEN", "secret-team-4410")

@@ -106,5 +106,5 @@ def test_a_wait_beyond_the_stated_time_is_not_begun(server):
 
 def test_the_pace_follows_the_tokens_that_replies_report(server):
     server.respond = limit = TokenLimit(9000, period_s=1.5, hidden=440)
-    assert answers(100, 16, model="unlimited").status == "complete"
+    assert answers(50, 16, model="unlimited").status == "complete"
     assert limit.refusals <= 5

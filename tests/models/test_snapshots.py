@@ -109,6 +109,7 @@ def test_a_router_is_not_paid_without_bound(server, names, most_for_an_edit):
     assert len(server.to("bot")) <= 60 + most_for_an_edit
 
 
+@pytest.mark.page
 def test_variants_that_a_router_sends_to_different_models_are_not_shipped_on(server):
     server.respond = lambda call: (old_snapshot if call.system == "one" else new_bot)(call)
     suite(20, variants={"v1": V1}).run()
@@ -134,6 +135,7 @@ def retire_the_baseline(server, cached):
     return {"models": models, "variants": variants, "gate": True}
 
 
+@pytest.mark.page
 def test_a_retired_baseline_leaves_only_its_uncached_cases_unscored(server):
     run = suite(22, **retire_the_baseline(server, cached=20)).run()
     assert run.status == "incomplete"

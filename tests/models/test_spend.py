@@ -56,6 +56,7 @@ def test_an_unknown_price_is_null_and_a_reported_one_wins(server):
         assert one_call(server, usage, **model)[["cost_usd", "billed_usd"]].isna().all()
 
 
+@pytest.mark.page
 def test_a_total_names_its_unpriced_calls(server, capsys):
     server.respond = lambda call: completion(default(call), usage=tokens(10_000, 300, cached=6000))
     suite(1, variants={"v": {"model": "house-9b"}}).run()
@@ -141,6 +142,7 @@ def test_no_price_cap_or_concurrency_overspends(server, rates, cap, concurrency,
     assert run.calls["billed_usd"].sum() == pytest.approx(server.billed)
 
 
+@pytest.mark.page
 def test_a_budget_buys_whole_pairs_with_nearly_all_of_it_and_can_be_resumed(server):
     server.respond = wordy
     write_suite(100)
