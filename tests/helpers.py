@@ -86,7 +86,7 @@ def cli(*arguments, exits=0, cwd=None):
         for name in set(sys.modules) - known_modules:
             if Path(getattr(sys.modules[name], "__file__", None) or "/").is_relative_to(folder):
                 del sys.modules[name]
-    assert result.exit_code == exits, result.stdout + result.stderr
+    assert exits in (None, result.exit_code), result.stdout + result.stderr
     return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
 
 

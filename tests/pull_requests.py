@@ -12,11 +12,18 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import yaml
 
-from helpers import ROOT
+from helpers import ROOT, cli
 from server import Raw
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text("utf-8"))
 TOKEN = "fake-token-77"
+# A process takes seconds to start, so a step's `evalkit` hands its arguments to the test, and waits for the exit code.
+HAND_OVER = """evalkit() {
+  printf '%s\\0' "$@" >"$RUNNER_TEMP/arguments"; echo >&9; read -r status
+  cat "$RUNNER_TEMP/stdout"; cat "$RUNNER_TEMP/stderr" >&2; return "$status"
+}
+exec 9>&1 >"$RUNNER_TEMP/log" 2>&1
+"""
 
 
 def git(*arguments):
@@ -87,7 +94,24 @@ def github_fixture(server, tmp_path, monkeypatch):
     return GitHub(server)
 
 
-def job(source="o/r", **inputs):
+def run_step(script, variables, in_process):
+    """Its exit code and its log."""
+    temp = Path(os.environ["RUNNER_TEMP"])
+    script = HAND_OVER + ("" if in_process else "unset -f evalkit\n") + script
+    shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script]
+    with pytest.MonkeyPatch.context() as patch:
+        for name, text in variables.items():
+            patch.setenv(name, text)
+        with subprocess.Popen(shell, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as step:
+            for _ in step.stdout:
+                done = cli(*(temp / "arguments").read_text("utf-8").split("\0")[:-1], exits=None)
+                (temp / "stdout").write_text(done.stdout, "utf-8")
+                (temp / "stderr").write_text(done.stderr, "utf-8")
+                print(done.returncode, file=step.stdin, flush=True)
+    return step.returncode, (temp / "log").read_text("utf-8")
+
+
+def job(source="o/r", in_process=True, **inputs):
     """Run action.yml as a runner would, on a clean checkout. Returns the exit code, the log and the summary."""
     temp = Path(os.environ["RUNNER_TEMP"])
     output, summary = temp / "output", temp / "summary.md"
@@ -123,12 +147,11 @@ def job(source="o/r", **inputs):
             output.write_text("artifact-url=https://example.org/artifact\n")
         elif not uses:
             assert "${{" not in step["run"], "inputs reach a script through env only"
-            shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
-            done = subprocess.run(shell, env=os.environ | filled(step.get("env", {})), capture_output=True, text=True)
-            log += done.stdout + done.stderr
-            assert done.returncode == 0 or step is ACTION["runs"]["steps"][-1], log
+            code, said = run_step(step["run"], filled(step.get("env", {})), in_process)
+            log += said
+            assert code == 0 or step is ACTION["runs"]["steps"][-1], log
         pairs = (line.split("=", 1) for line in output.read_text().splitlines())
         known |= {f"steps.{step.get('id')}.outputs.{name}": text for name, text in pairs}
     assert "Traceback" not in log, log
     assert TOKEN not in log
-    return done.returncode, log, summary.read_text("utf-8")
+    return code, log, summary.read_text("utf-8")

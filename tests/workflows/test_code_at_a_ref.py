@@ -82,8 +82,7 @@ def check(request, github):
     """Gives the exit code, and all that was said."""
 
     def from_a_shell(*suites):
-        done = subprocess.run(command("run", *suites or [SUITE]), capture_output=True, text=True)
-        assert "Traceback" not in done.stderr, done.stderr
+        done = cli("run", *suites or [SUITE], exits=None)
         return done.returncode, done.stdout + done.stderr
 
     def through_the_action(*suites):

@@ -110,7 +110,7 @@ def test_a_new_file_or_a_shallow_clone_gets_the_cure(repository):
 def test_the_action_blocks_a_bad_edit_passes_a_good_one_and_keeps_one_comment(repository, github, server):
     server.respond = lambda call: default(call) if "question 3" in call.user else default(call).replace("BAD", "fine")
     commit({"my evals/bot.md": "Be brief.\nBe warm.\nBe BAD.\n"})
-    code, log, summary = job(blame="true")
+    code, log, summary = job(in_process=False, blame="true")
     assert code == 1, log
     assert github.ours() == [summary]
     for said in (
