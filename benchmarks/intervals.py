@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from evalkit.analysis.stats import paired_test
+from evalkit.analysis.stats.intervals import paired_test
 from evalkit.analysis.stats.sequential import BettingTest
 
 DRAWS = 10_000

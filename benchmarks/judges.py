@@ -12,7 +12,7 @@ import pandas as pd
 from evalkit.analysis.calibration.agreement import alpha, corrected_mean, kappa, spearman
 from evalkit.analysis.calibration.health import health
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.stats import padded_t
+from evalkit.analysis.stats.intervals import padded_t
 from evalkit.data.storage.score_table import read_scores
 
 JUDGES = ["chatgpt", "beluga_13b", "mistral_7b", "llama_13b"]

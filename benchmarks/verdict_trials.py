@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from evalkit.analysis.stats import padded_t, paired_test
+from evalkit.analysis.stats.intervals import padded_t, paired_test
 
 SPAN = 10  # Scores run from 0 to 10.
 

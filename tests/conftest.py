@@ -29,4 +29,4 @@ def server(tmp_path, monkeypatch):
 def without_the_page(request, monkeypatch):
     """Drawing report.html is most of a small run's time. A test that is marked `page` still does it."""
     if not request.node.get_closest_marker("page"):
-        monkeypatch.setattr("evalkit.report.render_page", lambda *_, **__: "")
+        monkeypatch.setattr("evalkit.report.page.render_page", lambda *_, **__: "")

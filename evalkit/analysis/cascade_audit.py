@@ -2,72 +2,65 @@
 
 import json
 import math
-from typing import Any
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
-from evalkit.analysis.independence import Independence
+from evalkit.analysis.compare import Paired, once
+from evalkit.analysis.judges import KEYS, kind
 from evalkit.analysis.spend import Money, judging_calls
-from evalkit.analysis.stats import rate_interval
-from evalkit.core.scale import Scale
-from evalkit.data.storage import RunData
-
-COLUMNS = [
-    *("scorer", "cases", "escalated", "audited", "agreed", "agreement", "ci_low", "ci_high", "min_agreement"),
-    *("fitness", "cost_usd", "strong_only_usd", "saving"),
-]
+from evalkit.analysis.stats.intervals import rate_interval
 
 
-def audit(data: RunData) -> pd.DataFrame:
-    """One row for each cascade. `fitness` is `fit`, `unfit`, or `unknown` where the audit is too small to tell."""
-    cascades = [name for name in data.scales if data.settings_of(name).get("type") == "cascade"]
-    return pd.DataFrame([_row(data, name) for name in cascades], columns=COLUMNS)
+class Audit(NamedTuple):
+    scorer: str
+    cases: int
+    escalated: int
+    audited: int
+    agreed: int  # The cases in which both judges put every answer on the same side of the pass mark.
+    agreement: float
+    ci_low: float
+    ci_high: float
+    min_agreement: float
+    fitness: Literal["fit", "unfit", "unknown"]  # It is unknown where the audit is too small to tell.
+    cost_usd: float
+    strong_only_usd: float  # The strong judge on every answer, at its mean price in this run.
+    saving: float
 
 
-def _row(data: RunData, name: str) -> dict[str, Any]:
-    scale = data.scales[name]
+@once
+def audits(paired: Paired) -> list[Audit]:
+    return [_audit(paired, name) for name in paired.scales if kind(paired.data, name) == "cascade"]
+
+
+def _audit(paired: Paired, name: str) -> Audit:
+    data, scale = paired.data, paired.scales[name]
     scores = data["scores"][(data["scores"]["scorer"] == name) & (data["scores"]["status"] == "ok")]
     scores = scores.dropna(subset="detail")  # No judge saw a failed answer.
     details = [json.loads(detail) for detail in scores["detail"]]
     scores = scores.join(pd.DataFrame(details, index=scores.index, columns=["why", "cheap_score"]))
     is_audit = scores["why"] == "audit"
-    independence = Independence(data["cases"], data.info.suite)
-    agrees = _agreement_by_case(scores[is_audit], scale, independence)
-    low, high = rate_interval(agrees, independence.clusters(agrees.index)) if len(agrees) else (math.nan, math.nan)
+    passes = scores.loc[is_audit, ["cheap_score", "score"]].astype(float) >= scale.pass_at
+    distinct_cases = paired.independence.distinct(scores["case_id"][is_audit])
+    agrees = (passes["cheap_score"] == passes["score"]).groupby(distinct_cases).all()
+    low, high = rate_interval(agrees, paired.independence.clusters(agrees.index))
     min_agreement = data.settings_of(name)["min_agreement"]
-    paid, strong_only = _costs(judging_calls(data, scale.scorer), len(scores))
-    return {
-        "scorer": name,
-        "cases": scores["case_id"].nunique(),
-        "escalated": scores["case_id"][scores["why"].notna() & ~is_audit].nunique(),
-        "audited": len(agrees),
-        "agreed": int(agrees.sum()),
-        "agreement": agrees.mean(),
-        "ci_low": low,
-        "ci_high": high,
-        "min_agreement": min_agreement,
-        "fitness": _fitness(low, high, min_agreement),
-        "cost_usd": paid,
-        "strong_only_usd": strong_only,
-        "saving": 1 - paid / strong_only if strong_only else math.nan,
-    }
-
-
-def _agreement_by_case(audited: pd.DataFrame, scale: Scale, independence: Independence) -> "pd.Series[bool]":
-    """Whether both judges put every answer on the same side of the pass mark. Copies of a case count once."""
-    passes = audited[["cheap_score", "score"]].astype(float) >= scale.pass_at
-    case_ids = audited["case_id"].map(lambda case_id: independence.originals.get(case_id, case_id))
-    return (passes["cheap_score"] == passes["score"]).groupby(case_ids).all()
-
-
-def _fitness(low: float, high: float, min_agreement: float) -> str:
-    if high < min_agreement:
-        return "unfit"
-    return "fit" if low >= min_agreement else "unknown"
-
-
-def _costs(calls: pd.DataFrame, answers: int) -> tuple[float, float]:
-    """The cascade's price, and that of the strong judge on every answer at its mean price in this run."""
+    calls = judging_calls(data, scale.scorer)
     strong = calls[calls["round"] == 1]
-    judged = len(strong.drop_duplicates(["case_id", "variant", "repeat"])) or math.nan
-    return Money.of(calls["cost_usd"]).total, Money.of(strong["cost_usd"]).total / judged * answers
+    paid = Money.of(calls["cost_usd"]).total
+    strong_only = Money.of(strong["cost_usd"]).total / (len(strong.drop_duplicates(KEYS)) or math.nan) * len(scores)
+    return Audit(
+        scorer=name,
+        cases=scores["case_id"].nunique(),
+        escalated=scores["case_id"][scores["why"].notna() & ~is_audit].nunique(),
+        audited=len(agrees),
+        agreed=int(agrees.sum()),
+        agreement=agrees.mean(),
+        ci_low=low,
+        ci_high=high,
+        min_agreement=min_agreement,
+        fitness="unfit" if high < min_agreement else "fit" if low >= min_agreement else "unknown",
+        cost_usd=paid,
+        strong_only_usd=strong_only,
+        saving=1 - paid / strong_only if strong_only else math.nan,
+    )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from evalkit.analysis.stats.intervals import Interval, paired_test
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import fold, plural, some, to_json
 from evalkit.data.storage import SuiteInfo
@@ -85,6 +86,21 @@ class Independence:
             return None
         return np.asarray(self._cluster_numbers.reindex(case_ids), dtype=np.int64)
 
+    def distinct(self, case_ids: Iterable[str]) -> "pd.Index[str]":
+        """These ids, with each copy's replaced by its original's."""
+        originals = self.originals.to_dict()
+        return pd.Index([originals.get(case_id, case_id) for case_id in case_ids], dtype=object)
+
+    def units(self, case_ids: Iterable[str]) -> NDArray[np.intp]:
+        """For each of these cases, a number from 0 up that it shares with its copies and its cluster."""
+        distinct = self.distinct(case_ids)
+        clusters = self.clusters(distinct)
+        return pd.factorize(distinct if clusters is None else clusters)[0]
+
+    def test(self, differences: "pd.Series[float]", span: float, comparisons: int = 1) -> Interval:
+        """The paired test of differences by case_id, in which a cluster counts as one observation."""
+        return paired_test(differences, span, comparisons, self.clusters(differences.index))
+
     @cached_property
     def shared_contexts(self) -> "pd.Series[int] | None":
         """A number for each case's context, if many cases share theirs and no cluster column is named."""
@@ -103,11 +119,8 @@ class Independence:
         Where no cluster column is named, each distinct case is a cluster by itself.
         """
         case_ids = self._cases.index
-        originals = self.originals.reindex(case_ids).fillna(case_ids.to_series())
-        clusters = self.clusters(pd.Index(originals))
-        labels = originals if clusters is None else clusters
-        groups: dict[object, dict[str, list[str]]] = {}
-        for case_id, original, label in zip(case_ids, originals, labels, strict=True):
+        groups: dict[int, dict[str, list[str]]] = {}
+        for case_id, original, label in zip(case_ids, self.distinct(case_ids), self.units(case_ids), strict=True):
             groups.setdefault(label, {}).setdefault(original, []).append(case_id)
         return [list(cases.values()) for cases in groups.values()]
 

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from evalkit.analysis.compare import Paired
+from evalkit.analysis.compare import Paired, once
 from evalkit.analysis.judges import kind
 from evalkit.core.instructions import Edit, Instruction, instructions_of
 from evalkit.core.prompt_text import PromptText, prompt_in
 from evalkit.data.storage import RunData
 
 COLUMNS = ["instruction", "status", "variant", "applies", "followed", "scorer"]
-_SCORECARDS: WeakKeyDictionary[Paired, dict[tuple[str, str], list["Tally"]]] = WeakKeyDictionary()
 
 
 class Verdict(NamedTuple):
@@ -86,22 +84,14 @@ def instruction_scorers(data: RunData) -> list[str]:
     return [name for name in data.scales if kind(data, name) == "instructions"]
 
 
+@once
 def scorecard(paired: Paired, scorer: str, variant: str) -> list[Tally]:
     """Every instruction of the two prompts. In a run of one variant, that one is on both sides."""
-    known = _SCORECARDS.setdefault(paired, {})
-    if (scorer, variant) not in known:
-        known[scorer, variant] = _scorecard(paired.data, scorer, paired.baseline, variant)
-    return known[scorer, variant]
-
-
-def _scorecard(data: RunData, scorer: str, baseline: str, variant: str) -> list[Tally]:
-    suite, scores = data.info.suite, data["scores"]
+    data, baseline, suite = paired.data, paired.baseline, paired.data.info.suite
     old_prompt = prompt_in(suite.variants[baseline]) or prompt_in(suite.variants[data.variants[0]]) or PromptText()
     edit = Edit(old_prompt, prompt_in(suite.variants[variant]) or old_prompt)
     given = tuple(suite.scorers[data.scales[scorer].scorer].get("instructions", ()))
-    # A failed answer has a score and no verdicts. The gate's rule about breaks sees to it.
-    rows = scores[(scores["scorer"] == scorer) & (scores["detail"].notna() | (scores["status"] == "not_applicable"))]
-    old_rows, new_rows = (rows[(rows["variant"] == name) & rows["error"].isna()] for name in (baseline, variant))
+    old_rows, new_rows = (_with_verdicts(paired.score_rows(scorer, name)) for name in (baseline, variant))
     # The baseline's answers are judged on an added instruction for the sake of the variant, whose row holds that.
     before = _verdicts_in(new_rows, "baseline") | _verdicts_in(old_rows)
     after, old = _verdicts_in(new_rows), _verdicts_in(new_rows, "old_wording")
@@ -110,6 +100,11 @@ def _scorecard(data: RunData, scorer: str, baseline: str, variant: str) -> list[
         Tally(each, before.get(each.old_text, []), after.get(each.text, []), judged, old.get(each.old_text, []))
         for each in instructions_of(edit, given)
     ]
+
+
+def _with_verdicts(rows: pd.DataFrame) -> pd.DataFrame:
+    """A failed answer has a score and no verdicts. The gate's rule about breaks sees to it."""
+    return rows[rows["error"].isna() & (rows["detail"].notna() | (rows["status"] == "not_applicable"))]
 
 
 def stored_verdicts(detail: str | None, key: str = "instructions") -> list[dict[str, Any]]:

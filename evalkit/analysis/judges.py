@@ -4,7 +4,7 @@ import json
 import math
 from typing import NamedTuple
 
-from evalkit.analysis.stats import wilson
+from evalkit.analysis.stats.intervals import wilson
 from evalkit.data.storage import RunData
 
 KEYS = ["case_id", "variant", "repeat"]

@@ -2,19 +2,17 @@
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from evalkit.analysis.compare import FURTHER_FAMILIES, Paired
-from evalkit.analysis.stats import ALPHA, JUST_PAST_ZERO, Interval, padded_t, paired_test
+from evalkit.analysis.compare import FURTHER_FAMILIES, Paired, once
+from evalkit.analysis.stats.intervals import ALPHA, JUST_PAST_ZERO, Interval, padded_t
 from evalkit.analysis.stats.max_t import loss_limit, standardised
 from evalkit.core.case import column_named
 from evalkit.core.frames import text_dtype
 from evalkit.core.text import fold, nfc
-from evalkit.data.storage import RunData
 
 MOST_VALUES = 30
 LEFT_OUT = "(left out)"  # A redacted copy's columns that only tell cases apart end in this, and are no slices.
@@ -50,6 +48,10 @@ def _labels(cells: "pd.Series[str]") -> "pd.Series[Any] | None":
     return labels.astype(pd.CategoricalDtype(list(dict.fromkeys([*sorted(kept), "(other)", "(empty)"]))))
 
 
+def is_slice(cases: pd.DataFrame, name: str) -> bool:
+    return "=" in name and fold(name.partition("=")[0]) in map(fold, cases.columns)
+
+
 def cases_in(cases: pd.DataFrame, name: str) -> list[str]:
     """The ids of the cases in the slice that is written `column=value`, in any letter case."""
     column, _, value = name.partition("=")
@@ -61,9 +63,10 @@ def cases_in(cases: pd.DataFrame, name: str) -> list[str]:
     return list(cases["case_id"][is_member])
 
 
-def groups(data: RunData, column: str | None = None) -> Groups:
+@once
+def groups(paired: Paired, column: str | None = None) -> Groups:
     """One column, where free text is grouped by its length; or else every column that sorts cases into groups."""
-    cases = data["cases"].set_index("case_id")
+    data, cases = paired.data, paired.data["cases"].set_index("case_id")
     if column is not None:
         name = column_named(column, cases)
         cells = cases[name].astype(text_dtype())
@@ -96,8 +99,8 @@ class SliceLoss(NamedTuple):
 class SliceTests:
     """Finds the slices on which one variant is worse. All the slices and scorers share one error rate."""
 
-    def __init__(self, paired: Paired, variant: str, by: Groups) -> None:
-        self.by = by
+    def __init__(self, paired: Paired, variant: str) -> None:
+        self.by = by = groups(paired)
         self._independence = paired.independence
         self._differences = {scorer: paired.pairs(scorer, variant)["diff"] for scorer in paired.scales if by}
         self._slices = [(column, str(value)) for column, labels in by.items() for value in labels.cat.categories]
@@ -132,15 +135,10 @@ class SliceTests:
         return losses
 
 
-_TESTS: WeakKeyDictionary[Paired, dict[str, SliceTests]] = WeakKeyDictionary()
-
-
+@once
 def slice_tests(paired: Paired, variant: str) -> SliceTests:
-    """The tests of the slices that the report shows. The gate and the table of slices both read these."""
-    if paired not in _TESTS:
-        by = groups(paired.data)
-        _TESTS[paired] = {name: SliceTests(paired, name, by) for name in paired.variants}
-    return _TESTS[paired][variant]
+    """The gate and the table of slices both read these."""
+    return SliceTests(paired, variant)
 
 
 def _as_the_gate_sees_it(test: Interval, is_worse: bool) -> Interval:
@@ -164,13 +162,13 @@ def slices(paired: Paired, scorer: str, by: Groups) -> pd.DataFrame:
     worse = {(name, loss.column, loss.value) for name, tests in gate_tests.items() for loss in tests.losses(scorer)}
     rows = []
     for column, value, variant, members in samples:
-        clusters = paired.independence.clusters(members.index)
         if paired.variants:
-            test = paired_test(members["diff"], scale.span, len(samples), clusters)
+            test = paired.independence.test(members["diff"], scale.span, len(samples))
             if column in gate_tests[variant].by:
                 test = _as_the_gate_sees_it(test, (variant, column, value) in worse)
             sizes = (members["before"].mean(), members["after"].mean(), test.mean, test.low, test.high, test.verdict)
         else:
+            clusters = paired.independence.clusters(members.index)
             test = padded_t(members["after"], scale.low, scale.high, len(samples), clusters)
             sizes = (np.nan, test.mean, np.nan, test.low, test.high, "")
         rows.append((column, value, variant, scorer, test.n, *sizes))

@@ -3,8 +3,9 @@
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.noise import moved_cases
+from evalkit.analysis.moves import moved_cases
 from evalkit.analysis.sources import ScoreSource, open_sources
+from evalkit.analysis.tables import comparisons, headline_verdict
 from evalkit.api.results import Results
 from evalkit.core.errors import EvalkitError
 
@@ -20,12 +21,12 @@ class Comparison(Results):
     @property
     def summary(self) -> pd.DataFrame:
         """One row for each variant and scorer."""
-        return self._paired.summary.copy()
+        return comparisons(self._paired)
 
     @property
     def verdict(self) -> str:
         """`better`, `worse` or `inconclusive` on the headline scorer. Of several variants, any worse one decides."""
-        return self._paired.verdict
+        return headline_verdict(self._paired)
 
     @property
     def regressions(self) -> pd.DataFrame:

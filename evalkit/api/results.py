@@ -9,15 +9,16 @@ import pandas as pd
 
 from evalkit.analysis.changes.find import change_table
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.consistency import consistency
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.slices import groups, slices
 from evalkit.analysis.sources import Scored
+from evalkit.analysis.tables import consistency
 from evalkit.core.errors import EvalkitError, suggest
-from evalkit.report import figures, render_text
+from evalkit.report import figures
 from evalkit.report.notebook import CaseView, render_card
 from evalkit.report.saving import save_report
+from evalkit.report.terminal import render_text
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -56,7 +57,7 @@ class Results(Scored):
 
         The intervals are widened so that all those in the table hold together.
         """
-        return slices(self._paired, self._paired.scorer_named(scorer), groups(self._paired.data, column))
+        return slices(self._paired, self._paired.scorer_named(scorer), groups(self._paired, column))
 
     def plot_scores(self, *, scorer: str | None = None) -> "Figure":
         """How each variant's scores are spread."""

@@ -13,7 +13,8 @@ from evalkit.analysis.decision.decide import decide_by
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.rules import Gate
 from evalkit.analysis.instructions import instruction_table
-from evalkit.analysis.noise import moved_cases
+from evalkit.analysis.moves import moved_cases
+from evalkit.analysis.tables import levels
 from evalkit.api.comparison import Comparison
 from evalkit.api.results import Results
 from evalkit.data import storage
@@ -75,7 +76,7 @@ class Run(Results):
     @property
     def summary(self) -> pd.DataFrame:
         """Each variant by itself, on each scorer: mean, interval, acceptable cases and missing scores."""
-        return self._paired.levels.copy()
+        return levels(self._paired)
 
     @property
     def regressions(self) -> pd.DataFrame:
@@ -113,9 +114,9 @@ class Run(Results):
     @property
     def cascades(self) -> pd.DataFrame:
         """For each cascade: the measured saving, and the audited agreement with its interval."""
-        from evalkit.analysis.cascade_audit import audit
+        from evalkit.analysis.cascade_audit import Audit, audits
 
-        return audit(self._data)
+        return pd.DataFrame(audits(self._paired), columns=Audit._fields)
 
     @property
     def conversations(self) -> pd.DataFrame:
@@ -127,7 +128,7 @@ class Run(Results):
     @property
     def classes(self) -> pd.DataFrame:
         """By classification scorer, variant and label: precision, recall, F1, and `support`, the number of cases."""
-        from evalkit.analysis.classes import class_table
+        from evalkit.analysis.tables import class_table
 
         return class_table(self._paired)
 

@@ -6,19 +6,19 @@ one sheet of paper whatever the run holds.
 
 import math
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.stats import Interval
+from evalkit.analysis.moves import Move, changed, with_answers
+from evalkit.analysis.stats.intervals import Interval
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import clean, dollars
 from evalkit.report.diff import Piece, edits
-from evalkit.report.moves import Move, changed, with_answers
 from evalkit.report.scoreboard import Row
-from evalkit.report.sections import patterns, what_if
-from evalkit.report.sections.parts import View, fill
+from evalkit.report.sections import cost, patterns
+from evalkit.report.sections.parts import fill
 from evalkit.report.summary import Summary, summarise
 
 _MOST_SCORERS = 4
@@ -94,19 +94,25 @@ def _edit_pieces(paired: Paired, variant: str) -> Iterator[Piece]:
             yield piece._replace(text=text)
 
 
-def _cost_lines(view: View, summary: Summary) -> Iterator[str]:
+def _cost_parts(paired: Paired, summary: Summary, answers_per_day: float) -> dict[str, Iterable[str]]:
+    def amounts(cost_usd: float) -> str:
+        monthly = cost_usd * answers_per_day * spend.DAYS_IN_MONTH
+        return f"{dollars(1000 * cost_usd)} per 1,000 answers, and {dollars(monthly)} a month."
+
+    lines = []
     for entry in summary.scoreboard[:2]:
-        name = fit(entry.variant, 30)
-        if math.isnan(entry.cost_usd):
-            yield f"{name}: unknown, as it has no price."
-        else:
-            monthly = entry.cost_usd * view.answers_per_day * spend.DAYS_IN_MONTH
-            yield f"{name}: {dollars(1000 * entry.cost_usd)} per 1,000 answers, and {dollars(monthly)} a month."
+        price = "unknown, as it has no price." if math.isnan(entry.cost_usd) else amounts(entry.cost_usd)
+        lines.append(f"{fit(entry.variant, 30)}: {price}")
+    parts: dict[str, Iterable[str]] = {f"Cost, at {answers_per_day:,.10g} answers a day": lines}
+    for whose, by_variant in cost.what_if_costs(paired).items():
+        lines = [f"{variant} would cost {amounts(cost_usd)}" for variant, cost_usd in by_variant.items()]
+        parts[f"What if: these tokens at {whose} list price"] = lines
+    return parts
 
 
-def _main_problems(view: View, summary: Summary) -> Iterator[str]:
+def _main_problems(paired: Paired, summary: Summary) -> Iterator[str]:
     variants = [entry.variant for entry in summary.scoreboard[:2]]
-    for pattern in patterns.main_patterns(view):
+    for pattern in patterns.main_patterns(paired):
         if any(pattern.cases[name] for name in variants):
             counts = ", ".join(f"{len(pattern.cases[name]):,} in {fit(name, 20)}" for name in variants)
             yield f"{fit(pattern.name, 70)}: {counts}."
@@ -116,19 +122,14 @@ def _telling_cases(paired: Paired, summary: Summary) -> list[Move]:
     """The largest rise and fall, or the two worst falls for an edit that is held."""
     variant = summary.leader.variant
     falls = [fall for fall in summary.falls if fall.after.variant == variant]
-    risen = changed(paired, summary.decision, 1, summary.scorer)
-    rises = with_answers(paired, risen[risen["variant"] == variant].head(2))
+    rises = with_answers(paired, [rise for rise in changed(paired, 1, summary.scorer) if rise.variant == variant][:2])
     return [*falls, *rises] if summary.decision.advice == "hold" else [*rises[:1], *falls, *rises[1:]]
 
 
-def render_brief(view: View, title: str | None = None, note: str | None = None) -> str:
-    paired, summary = view.paired, summarise(view.paired)
+def render_brief(paired: Paired, title: str | None, note: str | None, answers_per_day: float) -> str:
+    summary = summarise(paired)
     scores = sorted(map(_score_line, summary.leader.rows), key=lambda line: _WORST_FIRST.index(line.verdict))
-    parts = {
-        f"Cost, at {view.answers_per_day:,.10g} answers a day": _cost_lines(view, summary),
-        **what_if.brief(view),
-        "Why cases fail": _main_problems(view, summary),
-    }
+    parts = _cost_parts(paired, summary, answers_per_day) | {"Why cases fail": _main_problems(paired, summary)}
     warnings = [fit(warning, 230) for warning in (*summary.objections, *summary.alerts[:_MOST_WARNINGS])]
     lines_above = len(summary.changed) + 2 * (len(warnings) + len(scores[:_MOST_SCORERS]))
     room_for_cases = max(min((_MOST_LINES_ABOVE - lines_above) // _LINES_PER_CASE, 2), 0)

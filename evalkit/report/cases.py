@@ -12,9 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision.decide import decision_of
-from evalkit.analysis.noise import beyond_noise
-from evalkit.analysis.slices import Groups
+from evalkit.analysis.decision.rechecks import cleared_breaks
+from evalkit.analysis.moves import beyond_noise
+from evalkit.analysis.slices import groups
 from evalkit.core.text import clean, fold, to_text
 from evalkit.core.transcript import Step
 from evalkit.data.storage.answers import passages
@@ -150,34 +150,17 @@ def _keys_as_positions(frame: pd.DataFrame, **names: "pd.Index[str]") -> pd.Data
     return frame.assign(**places)[is_known]
 
 
-def _noise_marks(paired: Paired, ids: "pd.Index[str]") -> dict[str, str]:
-    """By "scorer,variant" positions, a letter for each case: r for a real change, n for noise, ? for unknown."""
-    marks = {}
-    for scorer_index, scorer in enumerate(paired.scales):
-        for variant_index, variant in enumerate(paired.variants, 1):
-            real = beyond_noise(paired, scorer, variant).reindex(ids)
-            marks[f"{scorer_index},{variant_index}"] = "".join(real.map({True: "r", False: "n"}).fillna("?"))
-    return marks
+def _noise_marks(paired: Paired, scorer: str, variant: str, ids: "pd.Index[str]") -> str:
+    """A letter for each case: r for a real change, n for noise, ? for unknown."""
+    return "".join(beyond_noise(paired, scorer, variant).reindex(ids).map({True: "r", False: "n"}).fillna("?"))
 
 
-def _cleared_cases(paired: Paired) -> dict[str, list[str]]:
-    """By the places of the scorer and variant, the cases whose large fall did not hold on fresh samples."""
-    scorers, variants = list(paired.scales), [paired.baseline, *paired.variants]
-    cleared: dict[str, list[str]] = {}
-    for case in decision_of(paired).rechecked:
-        suspect = case.suspect
-        if case.state == "cleared" and suspect.rule == "break":
-            key = f"{scorers.index(suspect.scorer)},{variants.index(suspect.variant)}"
-            cleared.setdefault(key, []).append(suspect.case_id)
-    return cleared
-
-
-def payload(paired: Paired, summary: Summary, groups: Groups, budget: int) -> str:
+def payload(paired: Paired, summary: Summary, budget: int) -> str:
     data, texts = paired.data, _Texts()
     order = _worst_first(paired, summary.scorer)
     listed = order[: max(1, len(order) * _MOST_SCORES // max(len(data["scores"]), 1))]
     cases = data["cases"][data["cases"]["case_id"].isin(listed)]
-    ids, variants = pd.Index(cases["case_id"]), pd.Index([paired.baseline, *paired.variants])
+    ids, variants = pd.Index(cases["case_id"]), pd.Index(paired.all_variants)
     favoured = ids.isin(order[:_FAVOURED_CASES])
     outputs = _keys_as_positions(data["outputs"], case_id=ids, variant=variants)
     answer_chats = list(map(chats.answer_chat, outputs["transcript"], outputs["output"]))
@@ -200,17 +183,22 @@ def payload(paired: Paired, summary: Summary, groups: Groups, budget: int) -> st
         "cases": {"id": ids.tolist()},
         "groups": [
             {"name": name, "values": list(values.cat.categories), "codes": values.reindex(ids).cat.codes.tolist()}
-            for name, values in groups.items()
+            for name, values in groups(paired).items()
         ],
         "outputs": table(outputs, ["case_id", "variant", "repeat"], ["output", "tool_calls", "context"]),
         "scores": table(scores, ["case_id", "variant", "repeat", "scorer"], ["reason"]),
         "noisy": {},
-        "cleared": _cleared_cases(paired),
+        "cleared": {},
     }
     page_data["outputs"]["cut"] = np.flatnonzero(outputs["finish_reason"] == "length").tolist()
     page_data["scores"]["score"] = [None if math.isnan(score) else score for score in scores["score"].tolist()]
-    if scores["repeat"].any():
-        page_data["noisy"] = _noise_marks(paired, ids)
+    for scorer_index, scorer in enumerate(paired.scales):
+        for variant_index, variant in enumerate(paired.variants, 1):
+            key = f"{scorer_index},{variant_index}"
+            if cleared := cleared_breaks(summary.decision.rechecked, scorer, variant):
+                page_data["cleared"][key] = cleared
+            if scores["repeat"].any():
+                page_data["noisy"][key] = _noise_marks(paired, scorer, variant, ids)
     standard = cases.reindex(columns=["input", "context", "expected"])
     contexts = [passages(cell) for cell in standard["context"].tolist()]
     input_chats = list(map(chats.input_chat, standard["input"]))

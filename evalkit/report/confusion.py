@@ -1,6 +1,5 @@
 """The confusion matrix as a figure for a notebook."""
 
-from evalkit.analysis.classes import classes_named
 from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.report import figures
@@ -11,11 +10,16 @@ _MOST_NUMBERED = 30  # Labels. With more, a cell is too small for its count.
 
 def confusion_figure(paired: Paired, variant: str | None, scorer: str | None) -> figures.Figure:
     """A cell's shade is its share of the row, so that a rare class shows as clearly as a common one."""
-    variants = [paired.baseline, *paired.variants]
+    variants = paired.all_variants
     if variant is not None and variant not in variants:
         raise EvalkitError(f"there is no variant '{variant}'. {suggest(variant, variants)}")
     variant = variant or variants[-1]
-    classes = classes_named(paired, scorer)
+    by_score = {classes.score: classes for classes in paired.metrics.values()}
+    if not by_score:
+        raise EvalkitError("this run has no classification scorer. Add one: {type: classification}.")
+    if scorer is not None and scorer not in by_score:
+        raise EvalkitError(f"there is no classification scorer '{scorer}'. {suggest(scorer, by_score)}")
+    classes = by_score[scorer or next(iter(by_score))]
     counts = classes.confusion(variant)
     shares = counts.div(counts.sum(axis=1), axis=0)
     rows = {expected: list(row.items()) for expected, row in counts.iterrows()}

@@ -16,6 +16,7 @@ from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.rechecks import ROUNDING
 from evalkit.analysis.stats.intervals import Floats
+from evalkit.analysis.tables import levels
 from evalkit.core.numbers import with_interval
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars, plural, printable, shorten
@@ -74,7 +75,7 @@ def figure(title: str, traces: list[dict[str, Any]], x: dict[str, Any], y: dict[
 
 def live(plain: Figure) -> Any:
     """As a plotly figure, for a notebook. It has no background, so it suits a light theme and a dark one."""
-    from evalkit.report.notebook_figure import NotebookFigure
+    from evalkit.report.svg import NotebookFigure
 
     layout = plain["layout"]
     look = {"template": "plotly_white", "height": layout["height"] + 60, "margin": {"l": 10, "r": 20, "t": 70, "b": 10}}
@@ -124,7 +125,7 @@ def _bin_filter(paired: Paired, variant: str, scores: Floats) -> str:
 
 def distribution(paired: Paired, scorer: str) -> Figure:
     """Bars for up to three variants; for more, a row of shaded cells each."""
-    scale, variants = paired.scales[scorer], [paired.baseline, *paired.variants]
+    scale, variants = paired.scales[scorer], paired.all_variants
     # A bin starts at its label, and one starts at the pass mark, so that the bars agree with the acceptable count.
     step = _step(scale)
     grid = scale.low + step * np.arange(round(scale.span / step) + 1)
@@ -318,7 +319,8 @@ def latency(data: RunData) -> Figure:
 
 def quality_against_cost(paired: Paired, scorer: str) -> Figure:
     """Variants whose cost is unknown are not drawn, and the title says so."""
-    rows, serving = paired.levels[paired.levels["scorer"] == scorer], spend.per_answer(paired.data)["serving_usd"]
+    rows, serving = levels(paired), spend.per_answer(paired.data)["serving_usd"]
+    rows = rows[rows["scorer"] == scorer]
     known = rows[[not math.isnan(serving[name]) for name in rows["variant"]]]
     cost, unknown = [1000 * serving[name] for name in known["variant"]], len(rows) - len(known)
     colours = [SERIES[0] if name == paired.baseline else SERIES[1] for name in known["variant"]]

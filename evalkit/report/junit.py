@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import pandas as pd
 
-from evalkit.analysis.decision.checks import Rechecked
 from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.decision.rechecks import Rechecked
 from evalkit.core.text import shorten
 from evalkit.data.storage import RunData
 
@@ -24,8 +24,8 @@ def _describe(case: Rechecked) -> str:
     suspect = case.suspect
     before, after = ("no score" if math.isnan(score) else f"{score:g}" for score in (suspect.before, suspect.after))
     movement = f"fell from {before} to" if suspect.rule == "break" else "is critical and scored"
-    fresh = f"fresh samples {case.after}" + (f" against {case.before}" if case.before else "")
-    ending = suspect.accepted or (fresh if case.after else "not rechecked")
+    fresh = f"fresh samples {case.after.scores}" + (f" against {case.before.scores}" if case.before.scores else "")
+    ending = suspect.accepted or (fresh if case.after.scores else "not rechecked")
     return f"{suspect.case_id} {movement} {after} ({case.state}: {ending})"
 
 

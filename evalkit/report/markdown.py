@@ -3,9 +3,9 @@
 from urllib.parse import quote
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.moves import Move
 from evalkit.core.text import digest, shorten
 from evalkit.report.markdown_blocks import byte_size, fold_out, inline, join_lines, table, take_fitting
-from evalkit.report.moves import Move
 from evalkit.report.scoreboard import as_cells
 from evalkit.report.sections import blame, instructions, patterns, proposal
 from evalkit.report.summary import Summary, summarise
@@ -63,7 +63,7 @@ def _blocks(summary: Summary) -> list[str]:
         checks = [f"- {_ICONS[check.status]} {inline(check.message, 1500)}" for check in decision.rule_checks]
         rules = fold_out(f"Every rule ({len(checks)})", join_lines(checks))
     return [
-        join_lines(f"- {inline(reason, 1500)}" for reason in summary.reasons),
+        join_lines(f"- {inline(reason, 1500)}" for reason in summary.decision.reasons),
         join_lines(f"- ⚠️ {inline(alert, 1000)}" for alert in summary.alerts),
         f"**{inline(summary.changed_heading, 200)}**" if summary.changed else "",
         join_lines(f"- {inline(change, 600)}" for change in summary.changed),
@@ -88,8 +88,8 @@ def _fall_with_answers(fall: Move) -> str:
     rows = [
         ["", before.variant, after.variant],
         ["tools called", before.tools, after.tools],
-        ["answer", before.answer, after.answer],
-        ["reason", before.reason, after.reason],
+        ["answer", before.answer or "", after.answer or ""],
+        ["reason", before.reason or "", after.reason or ""],
     ]
     asked = f"**Input:** {inline(fall.input, _CELL)}\n\n" if fall.input else ""
     return fold_out(_fall_title(fall), asked + table([row for row in rows if any(row[1:])], _CELL))

@@ -92,7 +92,7 @@ class CaseView:
         self._given = {
             name: without_base64(str(case[name])) for name in ("input", "context", "expected") if case.get(name)
         }
-        self._sides: dict[str, list[_Shown]] = {name: [] for name in (paired.baseline, *paired.variants)}
+        self._sides: dict[str, list[_Shown]] = {name: [] for name in paired.all_variants}
         answers: dict[Any, Any] = {(row["variant"], row["repeat"]): row for row in records(outputs)}
         compared = scores[scores["variant"].isin(self._sides)]
         for (variant, repeat), answer_scores in compared.groupby(["variant", "repeat"]):

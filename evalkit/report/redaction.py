@@ -14,8 +14,7 @@ import pandas as pd
 
 from evalkit.analysis.calibration.labels import match_labels, with_draw_marked
 from evalkit.analysis.changes.find import shareable
-from evalkit.analysis.class_scores import NOT_A_LABEL
-from evalkit.analysis.classes import classes_of
+from evalkit.analysis.classes import NOT_A_LABEL
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.rules import Gate, build_rules, critical_ids
@@ -23,7 +22,7 @@ from evalkit.analysis.effort import effort
 from evalkit.analysis.independence import Independence, cluster_column
 from evalkit.analysis.judges import kind
 from evalkit.analysis.patterns.grouping import find_patterns
-from evalkit.analysis.slices import LEFT_OUT, cases_in, groups
+from evalkit.analysis.slices import LEFT_OUT, cases_in, groups, is_slice
 from evalkit.core.case import Case, is_of_case, texts
 from evalkit.core.class_labels import label_key
 from evalkit.core.errors import EvalkitError, suggest
@@ -148,8 +147,8 @@ class _Copier:
         if "case_id" in kept:
             self._ids.update({case_id: case_id for case_id in self._ids})
         self._texts = _Neutral(f"{LEFT_OUT} ")
-        classifiers = [real.data.info.suite.scorers[real.scales[each.score].scorer] for each in classes_of(real)]
-        labels = [label for each in classes_of(real) for label in each.labels if label != NOT_A_LABEL]
+        classifiers = [real.data.info.suite.scorers[real.scales[each.score].scorer] for each in real.metrics.values()]
+        labels = [label for each in real.metrics.values() for label in each.labels if label != NOT_A_LABEL]
         neutral = _Neutral("class ", map(label_key, labels))
         are_kept = "expected" in kept and not any("value" in settings for settings in classifiers)
         self._classes = {label_key(label): label if are_kept else neutral[label_key(label)] for label in labels}
@@ -232,7 +231,7 @@ class _Copier:
         table = pd.DataFrame({"case_id": self._ids.of(cases["case_id"])}).assign(
             input=None, context=None, expected=None
         )
-        slices, hidden_names = groups(self._data), _Neutral("hidden column ")
+        slices, hidden_names = groups(self._real), _Neutral("hidden column ")
         for name in cases.columns:
             if name in self._kept or (fold(name) == "critical" and _only_marks(cases)):
                 table[name] = cases[name]
@@ -337,8 +336,8 @@ class _Copier:
         """The rule with the cases that it names, by id or by their cells, as a list of their new ids."""
         accept: dict[str, str] = {}
         for name in rule.accept:
-            is_slice = "=" in name and fold(name.partition("=")[0]) in map(fold, self._cases.columns)
-            accept |= dict.fromkeys(self._named(cases_in(self._cases, name) if is_slice else [name]), "reason left out")
+            case_ids = cases_in(self._cases, name) if is_slice(self._cases, name) else [name]
+            accept |= dict.fromkeys(self._named(case_ids), "reason left out")
         critical = rule.critical and self._named(sorted(critical_ids(rule, list(map(Case, records(self._cases))))))
         return rule.model_copy(update={"accept": accept, "critical": critical})
 

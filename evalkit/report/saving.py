@@ -12,7 +12,7 @@ from evalkit.data import storage
 from evalkit.report.brief import render_brief
 from evalkit.report.page import render_page
 from evalkit.report.redaction import kept_columns, redacted
-from evalkit.report.sections.parts import ANSWERS_PER_DAY, View
+from evalkit.report.sections.cost import ANSWERS_PER_DAY
 
 
 def save_report(
@@ -37,9 +37,6 @@ def save_report(
         kept = kept_columns(paired.data["cases"], [keep] if isinstance(keep, str) else keep)
         paired = redacted(paired, kept)
         notify(f"{paired.data.redaction} --keep COLUMN shows a column." if not kept else paired.data.redaction)
-    if brief:
-        page = render_brief(View(paired, answers_per_day=traffic), title, note)
-    else:
-        page = render_page(paired, title=title, note=note, answers_per_day=traffic)
+    page = (render_brief if brief else render_page)(paired, title, note, traffic)
     name = ("brief" if brief else "report") + ("-redacted" if redact else "")
     return storage.write_file(default_folder / f"{name}.html" if path is None else Path(path), page)

@@ -1,14 +1,15 @@
 """The table that every screen shows: each variant's advice, cost and scores."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
-from evalkit.analysis.compare import Paired, missing
+from evalkit.analysis.compare import Paired, missing, once
 from evalkit.analysis.decision.decide import decision_of
-from evalkit.analysis.decision.standing import Change
-from evalkit.analysis.stats import Interval
-from evalkit.core.frames import records
+from evalkit.analysis.decision.standing import Change, Standing
+from evalkit.analysis.stats.intervals import Interval
+from evalkit.analysis.tables import level
+from evalkit.core.frames import tuples
 from evalkit.core.numbers import decimals, number
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars
@@ -26,14 +27,17 @@ class Row(NamedTuple):
     low: float  # With `high`, the interval of the change where there is one, else of the mean.
     high: float
     passed: int | None  # None where no single case passes or fails: for a metric, or a pairwise score.
-    failed: int  # Scores that are missing.
-    scored: str  # Such as "7 of 10 scored, 3 timeout".
-    baseline_mean: float = math.nan  # On the same cases.
+    scored: str  # Where scores are missing, such as "7 of 10 scored, 3 timeout".
     moves: Change | None = None  # None for the baseline, and where no case is paired.
 
     @property
     def test(self) -> Interval | None:
         return self.moves.test if self.moves else None
+
+    @property
+    def baseline_mean(self) -> float:
+        """On the same cases."""
+        return self.moves.before if self.moves else math.nan
 
     @property
     def is_labelled(self) -> bool:
@@ -67,54 +71,34 @@ class Entry(NamedTuple):
     rows: list[Row]
 
 
+@once
 def scoreboard(paired: Paired) -> list[Entry]:
-    decision, rows = decision_of(paired), _own_rows(paired)
+    errors = Counter(tuples(missing(paired.data["scores"]), "scorer", "variant", "kind"))
     entries = []
-    for standing in sorted(decision.standings, key=lambda standing: not standing.is_baseline):
-        variant, own = standing.variant, rows[standing.variant]
-        for change in standing.changes:
-            row, test = own[change.scorer], change.test
-            own[change.scorer] = row._replace(
-                n=test.n,
-                scale=change.scale,
-                mean=change.after,
-                baseline_mean=change.before,
-                low=test.low,
-                high=test.high,
-                passed=None if row.passed is None else change.acceptable_after,
-                moves=change,
-            )
+    for standing in sorted(decision_of(paired).standings, key=lambda standing: not standing.is_baseline):
         facts = {"1,000 answers": dollars(1000 * standing.cost_usd)}
         if not math.isnan(standing.latency_p95_s):
             facts["p95 latency"] = f"{standing.latency_p95_s:.2f} s"
-        facts |= variant_facts(paired, variant)
-        entries.append(Entry(variant, standing.label.replace("_", " "), standing.cost_usd, facts, list(own.values())))
+        facts |= variant_facts(paired, standing.variant)
+        rows = [_row(paired, name, standing, errors) for name in paired.compared]
+        entries.append(Entry(standing.variant, standing.label.replace("_", " "), standing.cost_usd, facts, rows))
     return entries
 
 
-def _own_rows(paired: Paired) -> dict[str, dict[str, Row]]:
-    """By variant and score, each one on all the cases that it has."""
-    errors: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for score in records(missing(paired.data)):
-        errors[score["scorer"], score["variant"]][score["kind"]] += 1
-    rows: dict[str, dict[str, Row]] = defaultdict(dict)
-    for level in paired.levels.to_dict("records"):
-        scorer, variant, ok = level["scorer"], level["variant"], level["ok"]
-        scale, kinds = paired.compared[scorer], errors[scorer, variant]
-        failed = kinds.total()
-        rows[variant][scorer] = Row(
-            scorer=scorer,
-            variant=variant,
-            scale=scale,
-            n=level["n"],
-            mean=level["mean"],
-            low=level["ci_low"],
-            high=level["ci_high"],
-            passed=None if scorer in paired.metrics or scale.against_baseline else int(level["passed"]),
-            failed=failed,
-            scored=", ".join([f"{ok:,} of {ok + failed:,} scored", *(f"{n:,} {kind}" for kind, n in kinds.items())]),
-        )
-    return rows
+def _row(paired: Paired, name: str, standing: Standing, errors: Counter[tuple[str, ...]]) -> Row:
+    variant, scale = standing.variant, paired.compared[name]
+    kinds = {key[2]: count for key, count in errors.items() if key[:2] == (name, variant)}
+    scored = ""
+    if failed := sum(kinds.values()):
+        ok = int((paired.score_rows(name, variant)["status"] == "ok").sum())
+        scored = ", ".join([f"{ok:,} of {ok + failed:,} scored", *(f"{n:,} {kind}" for kind, n in kinds.items())])
+    has_passes = name not in paired.metrics and not scale.against_baseline
+    if change := next((change for change in standing.changes if change.scorer == name), None):
+        test, passed = change.test, change.acceptable_after if has_passes else None
+        return Row(name, variant, change.scale, test.n, change.after, test.low, test.high, passed, scored, change)
+    own = level(paired, name, variant)
+    passed = int(own.passed) if has_passes else None
+    return Row(name, variant, scale, own.n, own.mean, own.ci_low, own.ci_high, passed, scored)
 
 
 def as_cells(entries: list[Entry]) -> list[list[str]]:
@@ -135,7 +119,7 @@ def as_cells(entries: list[Entry]) -> list[list[str]]:
                 "change": row.change,
                 "95% interval": row.interval if row.test or len(entries) == 1 else "",
                 "verdict": row.test.verdict if row.test else not_paired,
-                "scores": row.scored if row.failed else "",
+                "scores": row.scored,
             }
             lines.append(line | (entry.facts if first else {}))
     headings = dict.fromkeys(heading for line in lines for heading in line)

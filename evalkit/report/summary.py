@@ -1,26 +1,27 @@
 """All that a screen says of a run, as data. Renderers lay it out and compute nothing, so the screens agree."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from evalkit.analysis import spend
-from evalkit.analysis.changes.find import Changes, changes_of
-from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision import wording
+from evalkit.analysis.changes.find import changes_of
+from evalkit.analysis.compare import Paired, once
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.decision import Decision
+from evalkit.analysis.moves import Move, changed, with_answers
+from evalkit.analysis.stats.intervals import cases_needed
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import plural, some
 from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.report.moves import Move, falls
 from evalkit.report.scoreboard import Entry, Row, scoreboard
-from evalkit.report.sections import what_if
-from evalkit.report.sections.remarks import further_alerts, further_notes
+from evalkit.report.sections import agents, claims, classes, corrections, cost, coverage, judges, tries
 
+# What the sections say beside the decision, wherever it is shown.
+_ALERTS = [agents.alerts, judges.alerts, classes.alerts, tries.alerts, claims.alerts, corrections.alerts]
+_NOTES = [agents.notes, tries.notes, coverage.notes]
 MOST_CHANGES = 3
+_MOST_FALLS = 25
 _MOST_LISTED = 4
 _SMALL = 0.01  # A share of the scale. Nobody would collect enough cases to prove a smaller change.
 
@@ -29,9 +30,6 @@ class Summary(NamedTuple):
     name: str
     size: str  # Such as "30 cases".
     decision: Decision
-    lead: str  # Such as "Ship v2". With `evidence`, it makes the decision's sentence.
-    evidence: str
-    reasons: list[str]
     objections: list[str]  # For a screen with no room for the reasons: all that stands in the way of shipping.
     notes: list[str]
     alerts: list[str]
@@ -42,52 +40,30 @@ class Summary(NamedTuple):
     fall_count: int
     spent: str
     what_if: str  # What serving would cost at another model's list price.
-    changes: Mapping[str, Changes]  # By variant, what differs in its answers.
+    changed_heading: str
+    changed: list[str]  # The clearest changes in the leading variant's answers, each with a few of its cases.
 
     @property
     def leader(self) -> Entry:
         return next(entry for entry in self.scoreboard if entry.variant == self.decision.leader.variant)
 
-    @property
-    def changed(self) -> list[str]:
-        """The clearest changes in the leading variant's answers, each with a few of its cases."""
-        found, otherwise = self.changes.get(self.leader.variant, Changes([]))
-        lines = [f"{change.sentence} See {some(change.case_ids, 3)}." for change in found[:MOST_CHANGES]]
-        return lines or ([otherwise] if otherwise else [])
 
-    @property
-    def changed_heading(self) -> str:
-        return "What changed in the answers" + (f" of {self.leader.variant}" if len(self.changes) > 1 else "")
-
-
-_SUMMARIES: WeakKeyDictionary[Paired, Summary] = WeakKeyDictionary()
-
-
+@once
 def summarise(paired: Paired) -> Summary:
-    """Made once for all the screens, as the decision is."""
-    if paired not in _SUMMARIES:
-        _SUMMARIES[paired] = _summarise(paired, decision_of(paired))
-    return _SUMMARIES[paired]
-
-
-def _summarise(paired: Paired, decision: Decision) -> Summary:
-    info = paired.data.info
-    entries = scoreboard(paired)
+    info, decision = paired.data.info, decision_of(paired)
+    entries, leader = scoreboard(paired), decision.leader.variant
     scorer = decision.leader.weightiest_scorer(paired.scales) or paired.headline
-    worst, fall_count = falls(paired, decision, scorer)
+    worst, fall_count = _falls(paired, decision, scorer)
     return Summary(
         name=info.suite.name,
         size=_size(paired.data),
         decision=decision,
-        lead=wording.lead(decision.leader),
-        evidence=wording.evidence(decision),
-        reasons=decision.reasons,
         objections=_objections(decision),
         notes=[
             *_lone_variant(paired, entries[0].rows[0]),
             *_cases_needed(paired, decision),
             *_early_stop(paired),
-            *further_notes(paired),
+            *(note for find in _NOTES for note in find(paired)),
         ],
         alerts=[
             *_unfinished(paired.data, decision),
@@ -95,17 +71,36 @@ def _summarise(paired: Paired, decision: Decision) -> Summary:
             *(warning for warning in decision.warnings if warning not in _objections(decision)),
             *_gaps(paired, [row for entry in entries for row in entry.rows]),
             *(info.baseline.changes if info.baseline else []),
-            *further_alerts(paired),
+            *(alert for find in _ALERTS for alert in find(paired)),
         ],
-        gate=wording.gate_line(decision) if decision.is_gate else "",
+        gate=decision.gate_line if decision.is_gate else "",
         scoreboard=entries,
         scorer=scorer,
         falls=worst,
         fall_count=fall_count,
-        spent=_spent(paired.data),
-        what_if=what_if.sentence(paired),
-        changes=changes_of(paired),
+        spent=cost.spent(paired.data),
+        what_if=cost.what_if_sentence(paired),
+        changed_heading="What changed in the answers" + (f" of {leader}" if len(paired.variants) > 1 else ""),
+        changed=_changed(paired, leader) if paired.variants else [],
     )
+
+
+def _changed(paired: Paired, variant: str) -> list[str]:
+    found, otherwise = changes_of(paired, variant)
+    lines = [f"{change.sentence} See {some(change.case_ids, 3)}." for change in found[:MOST_CHANGES]]
+    return lines or ([otherwise] if otherwise else [])
+
+
+def _falls(paired: Paired, decision: Decision, scorer: str) -> tuple[list[Move], int]:
+    """Confirmed breaks on any score, then the worst other falls on this one; and how many there are in all."""
+    breaks = [(case.suspect, case.state) for case in decision.rechecked if case.suspect.rule == "break"]
+    states = {(suspect.case_id, suspect.variant, suspect.scorer): state for suspect, state in breaks}
+    scorers = dict.fromkeys([scorer, *(suspect.scorer for suspect, state in breaks if state == "confirmed")])
+    fallen = [(fall, states.get(fall[:3], "")) for name in scorers for fall in changed(paired, -1, name)]
+    fallen = [(fall, state) for fall, state in fallen if state == "confirmed" or fall.scorer == scorer]
+    worst = sorted(fallen, key=lambda each: each[1] != "confirmed")[:_MOST_FALLS]
+    moves = with_answers(paired, [fall for fall, _ in worst])
+    return [move._replace(recheck=state) for move, (_, state) in zip(moves, worst, strict=True)], len(fallen)
 
 
 def _size(data: RunData) -> str:
@@ -142,8 +137,11 @@ def _cases_needed(paired: Paired, decision: Decision) -> Iterator[str]:
     test = next((change.test for change in leader.changes if change.scorer == paired.headline), None)
     if test is None or test.verdict != "inconclusive" or leader.advice in ("ship", "hold"):
         return
-    if abs(test.mean) >= _SMALL * paired.scales[paired.headline].span:
-        needed = max(paired.cases_needed(paired.headline, leader.variant, abs(test.mean)), math.ceil(1.2 * test.n))
+    span, differences = paired.scales[paired.headline].span, paired.pairs(paired.headline, leader.variant)["diff"]
+    if abs(test.mean) >= _SMALL * span:
+        clusters = paired.independence.clusters(differences.index)
+        needed = cases_needed(differences, span, abs(test.mean), paired.comparisons(paired.headline), clusters)
+        needed = max(needed, math.ceil(1.2 * test.n))
         size = number(abs(test.mean), decimals((test.high - test.low) / 2))
         yield f"If the change of {size} is real, about {float(f'{needed:.2g}'):,.0f} cases would show it."
 
@@ -164,7 +162,7 @@ def _early_stop(paired: Paired) -> Iterator[str]:
 
 def _gaps(paired: Paired, rows: list[Row]) -> Iterator[str]:
     """Missing scores, and answers that were cut off."""
-    incomplete = [f"{row.variant} on {row.scorer}, {row.scored}" for row in rows if row.failed]
+    incomplete = [f"{row.variant} on {row.scorer}, {row.scored}" for row in rows if row.scored]
     if incomplete:
         more = f"; and {len(incomplete) - _MOST_LISTED} more" if len(incomplete) > _MOST_LISTED else ""
         listed = "; ".join(incomplete[:_MOST_LISTED])
@@ -172,7 +170,7 @@ def _gaps(paired: Paired, rows: list[Row]) -> Iterator[str]:
     outputs = paired.data["outputs"]
     is_cut = (outputs["finish_reason"] == "length") & outputs["failure"].isna()
     cut = outputs["variant"][is_cut].value_counts()
-    counts = {name: int(cut[name]) for name in (paired.baseline, *paired.variants) if name in cut}
+    counts = {name: int(cut[name]) for name in paired.all_variants if name in cut}
     if counts:
         total = sum(counts.values())
         each = some([f"{count:,} of {name}" for name, count in counts.items()])
@@ -186,15 +184,3 @@ def _unfinished(data: RunData, decision: Decision) -> Iterator[str]:
     if data.info.status not in storage.ALL_TRIED and not already_said:
         why = f": {data.info.message.rstrip('.')}" if data.info.message else ""
         yield f"This run is not finished ({data.info.status}){why}."
-
-
-def _spent(data: RunData) -> str:
-    """What the run paid, and what the cache saved. Empty if it made no call."""
-    calls = data["calls"]
-    cached = calls["cost_usd"][calls["from_cache"].astype(bool)]
-    saved = spend.Money.of(cached)
-    worth = "" if saved.total == 0 else f", saving {saved}"
-    if len(cached) == len(calls):
-        return f"Every reply came from the cache{worth}." if len(calls) else ""
-    paid = f"Spent {spend.Money.of(calls['billed_usd'])} on {plural(len(calls) - len(cached), 'call')}"
-    return paid + (f"; {len(cached):,} more came from the cache{worth}." if len(cached) else ".")

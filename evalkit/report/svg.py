@@ -7,10 +7,12 @@ browser, which a kernel may not have.
 import html
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from plotly.colors import hex_to_rgb
+from plotly.graph_objects import Figure
 
 from evalkit.report.colours import INK, NEUTRAL, SERIES
 
@@ -185,3 +187,16 @@ def render_svg(figure: dict[str, Any]) -> str:
     size = f'viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}" height="{height}"'
     look = f'font-family="sans-serif" font-size="12" fill="{INK}"'
     return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {look}>{"".join(parts)}</svg>'
+
+
+class NotebookFigure(Figure):  # type: ignore[misc]
+    """A plotly figure that saves a still picture beside itself, which is what GitHub and nbconvert show."""
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        bundle = self._repr_mimebundle_()
+        # A user may have added what the picture cannot draw, such as dates. The live figure must still show.
+        with suppress(LookupError, TypeError, ValueError):
+            bundle["image/svg+xml"] = render_svg(self.to_dict())
+        display(bundle, raw=True)

@@ -15,7 +15,7 @@ def aligned(table: list[list[str]]) -> list[str]:
 
 def render_text(paired: Paired) -> str:
     summary = summarise(paired)
-    lines = [summary.decision.sentence, *(f"- {reason}" for reason in summary.reasons), *summary.notes]
+    lines = [summary.decision.sentence, *(f"- {reason}" for reason in summary.decision.reasons), *summary.notes]
     lines += [f"Warning: {alert}" for alert in summary.alerts]
     if summary.changed:
         lines += ["", f"{summary.changed_heading}:", *(f"- {change}" for change in summary.changed)]
@@ -31,7 +31,8 @@ def _gate(summary: Summary) -> list[str]:
     if not summary.gate:
         return []
     checks = [check for standing in summary.decision.candidates[1:] for check in standing.checks]
-    checks = [check for check in checks if check.status != "passed" and check.message not in summary.reasons]
+    reasons = summary.decision.reasons
+    checks = [check for check in checks if check.status != "passed" and check.message not in reasons]
     return [summary.gate, *(f"  {check.status:<9}  {check.message}" for check in checks), *summary.decision.notes]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.instruction_checks import losses
 from evalkit.analysis.decision.rechecks import (
     FIRST_LOOK,
@@ -15,7 +16,6 @@ from evalkit.analysis.decision.rechecks import (
     SAMPLES,
     UNVARIED,
     VARIED,
-    GatedRun,
     RecheckSamples,
     State,
     Suspect,

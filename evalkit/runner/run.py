@@ -108,7 +108,7 @@ def _run(plan: Plan, units: list[Unit], session: Session, early: "EarlyStop | No
 @contextmanager
 def _loading_the_report() -> Iterator[None]:
     """Its libraries take over half a second to import, which can pass while the calls are waited for."""
-    loader = threading.Timer(_HEAD_START_S, import_module, ["evalkit.report"])
+    loader = threading.Timer(_HEAD_START_S, import_module, ["evalkit.report.page"])
     loader.start()
     try:
         yield
@@ -209,7 +209,8 @@ def save(data: RunData, folder: Path, report: bool = True) -> "Paired":
     from evalkit.analysis.calibration.labels import take_over_labels
     from evalkit.analysis.compare import Paired
     from evalkit.analysis.decision.decide import decision_of
-    from evalkit.report import render_page, render_summary
+    from evalkit.report.markdown import render_summary
+    from evalkit.report.page import render_page
 
     take_over_labels(data, folder)
     paired = Paired(data)

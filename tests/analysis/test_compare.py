@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import evalkit as ek
-from evalkit.analysis.stats import padded_t
+from evalkit.analysis.stats.intervals import padded_t
 
 from helpers import cli, logged, reference
 

@@ -15,6 +15,7 @@ import pytest
 
 import evalkit as ek
 from evalkit.analysis.decision.decide import decision_of
+from evalkit.analysis.tables import comparisons
 from evalkit.report.redaction import redacted
 
 from browser import opened
@@ -145,7 +146,7 @@ def test_no_canary_is_in_a_redacted_page_and_its_figures_are_the_runs(seed, serv
         copy = redacted(result._paired, [])
         assert findings(decision_of(copy)) == findings(result.decision)
         assert "details are left out" not in page
-        pd.testing.assert_frame_equal(copy.summary, result._paired.summary)
+        pd.testing.assert_frame_equal(comparisons(copy), comparisons(result._paired))
 
 
 def test_kept_columns_are_shown_and_the_command_says_which():

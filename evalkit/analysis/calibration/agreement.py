@@ -8,8 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from evalkit.analysis.stats import ALPHA, PAD, Floats
-from evalkit.analysis.stats.intervals import as_equal_clusters
+from evalkit.analysis.stats.intervals import ALPHA, PAD, Floats, as_equal_clusters
 from evalkit.core.scale import Scale
 
 Clusters = NDArray[np.int64] | None  # A number for each answer, shared by those that go together.

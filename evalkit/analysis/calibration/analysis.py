@@ -13,7 +13,7 @@ from evalkit.analysis.calibration.labels import answers, main_judge, match_label
 from evalkit.analysis.compare import ROUNDING, Paired
 from evalkit.analysis.judges import KEYS, is_rule, judges, kind
 from evalkit.analysis.spend import Money, judging_calls
-from evalkit.analysis.stats import padded_t
+from evalkit.analysis.stats.intervals import padded_t
 from evalkit.core.case import is_of_case
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records

@@ -7,7 +7,7 @@ import pandas as pd
 
 from evalkit.analysis.calibration.agreement import Estimate, corrected_mean, difference
 from evalkit.analysis.calibration.analysis import Calibrated
-from evalkit.analysis.stats import paired_test
+from evalkit.analysis.stats.intervals import paired_test
 
 _MOSTLY_PAIRED = 2 / 3
 

@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from evalkit.analysis.compare import Paired
+from evalkit.analysis.compare import Paired, once
 from evalkit.analysis.judges import KEYS, Orders, judges, orders
-from evalkit.analysis.stats import ALPHA
-from evalkit.data.storage import RunData
+from evalkit.analysis.stats.intervals import ALPHA
 
 _FEWEST_CASES = 10
 _CLEARLY_LONGER = 1.1
@@ -32,23 +31,23 @@ class Repeats(NamedTuple):
     repeat_sd: float = math.nan  # Over all repeats of a case: the model's noise and the judge's together.
 
 
-def lengths(data: RunData) -> pd.DataFrame | None:
+@once
+def _lengths(paired: Paired) -> pd.DataFrame:
     """Case by variant: characters in the answer, from the outputs or from a table's `output_chars`."""
-    outputs, scores = data["outputs"], data["scores"]
-    if not outputs.empty:
-        rows, sizes = outputs, outputs.get("output_chars", outputs["output"].str.len())
-    elif "output_chars" in scores:
-        rows, sizes = scores, pd.to_numeric(scores["output_chars"], errors="coerce")
-    else:
-        return None
+    data = paired.data
+    rows = data["scores"] if data["outputs"].empty else data["outputs"]
+    if data["outputs"].empty and "output_chars" not in rows:
+        return pd.DataFrame(columns=data.variants, dtype=float)
+    sizes = pd.to_numeric(rows["output_chars"], errors="coerce") if "output_chars" in rows else rows["output"].str.len()
     table = sizes.where(sizes >= 0).groupby([rows["case_id"], rows["variant"]], sort=False).mean().unstack()
     return table.reindex(columns=data.variants).astype(float)
 
 
-def length_effect(paired: Paired, sizes: pd.DataFrame, scorer: str, variant: str) -> Length:
+@once
+def length_effect(paired: Paired, scorer: str, variant: str) -> Length:
     """Fit each case's difference to the log of its length ratio, and read the line where lengths are equal."""
     differences = paired.differences(scorer, variant)
-    after, before = sizes[[variant, paired.baseline]].reindex(differences.index).to_numpy().T
+    after, before = _lengths(paired)[[variant, paired.baseline]].reindex(differences.index).to_numpy().T
     known = np.isfinite(after + before)
     after, before, changes = after[known], before[known], differences.to_numpy()[known]
     if not before.sum():
@@ -95,9 +94,8 @@ def repeats(paired: Paired, scorer: str) -> dict[str, Repeats]:
 
     texts = outputs["output"].fillna("") + "\0" + outputs["tool_calls"].fillna("")
     texts += "\0" + outputs["transcript"].fillna("")  # Different conversations often end in the same words.
-    answers = outputs[KEYS].assign(
-        answer=outputs.get("answer", texts.factorize()[0])
-    )  # A redacted copy numbers its own.
+    # A redacted copy has no texts, and numbers its answers itself.
+    answers = outputs[KEYS].assign(answer=outputs.get("answer", texts.factorize()[0]))
     judged = scores.merge(answers, on=KEYS) if len(answers) else scores.iloc[:0].assign(answer=0)
     keys = ["answer"]
     if paired.scales[scorer].unit == "pair":
@@ -117,13 +115,11 @@ def repeats(paired: Paired, scorer: str) -> dict[str, Repeats]:
 
 def health(paired: Paired) -> pd.DataFrame:
     """One row for each judge and variant. What the run cannot show, such as noise without repeats, is NaN."""
-    sizes, rows = lengths(paired.data), []
+    rows = []
     for scorer in judges(paired.data):
         noise, flips = repeats(paired, scorer), orders(paired.data, scorer)
-        for variant in paired.scales[scorer].judged([paired.baseline, *paired.variants]):
-            length = Length()
-            if sizes is not None and variant != paired.baseline:
-                length = length_effect(paired, sizes, scorer, variant)
+        for variant in paired.scales[scorer].judged(paired.all_variants):
+            length = Length() if variant == paired.baseline else length_effect(paired, scorer, variant)
             order = flips.get(variant, Orders())
             rows.append((scorer, variant, *noise.get(variant, Repeats()), *length, order.flip_rate, order.first_rate))
     columns = ["scorer", "variant", *Repeats._fields, *Length._fields, "flip_rate", "first_rate"]

@@ -3,11 +3,9 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,7 @@ from scipy.sparse import csr_array
 
 from evalkit.analysis.changes import phrases
 from evalkit.analysis.changes.traits import Reading, read
-from evalkit.analysis.compare import Paired
+from evalkit.analysis.compare import Paired, once
 from evalkit.analysis.stats import max_t
 from evalkit.analysis.stats.sign_flip import fewest_changes
 from evalkit.core.frames import records
@@ -52,65 +50,35 @@ class _Pair(NamedTuple):
     after: Reading
 
 
-class _ByVariant(Mapping[str, Changes]):
-    """A variant's answers are read only when its changes are asked for, as most screens show just the leader's."""
-
-    def __init__(self, paired: Paired) -> None:
-        self._variants, self._baseline, self._independence = paired.variants, paired.baseline, paired.independence
-        self._found: dict[str, Changes] = {}
-        outputs = paired.data["outputs"]
-        is_compared = outputs["variant"].isin([paired.baseline, *paired.variants]) & outputs["error"].isna()
-        self._outputs = outputs[is_compared & ~outputs["case_id"].isin(paired.data.info.held_out)]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._variants)
-
-    def __len__(self) -> int:
-        return len(self._variants)
-
-    def __getitem__(self, variant: str) -> Changes:
-        if variant in self._variants and variant not in self._found:
-            self._found[variant] = _compare(variant, self._pairs(variant), len(self), self._independence.unit)
-        return self._found[variant]
-
-    def _readings(self, variant: str) -> dict[tuple[str, int], Reading]:
-        rows = records(self._outputs[self._outputs["variant"] == variant])
-        return {(row["case_id"], row["repeat"]): read(row) for row in rows}
-
-    @cached_property
-    def _before(self) -> dict[tuple[str, int], Reading]:
-        return self._readings(self._baseline)
-
-    @cached_property
-    def _units(self) -> dict[str, int]:
-        case_ids = sorted(self._outputs["case_id"].unique(), key=digest)
-        copies = self._independence.originals.to_dict()
-        originals = pd.Index([copies.get(case_id, case_id) for case_id in case_ids], dtype=object)
-        clusters = self._independence.clusters(originals)
-        return dict(zip(case_ids, pd.factorize(originals if clusters is None else clusters)[0].tolist(), strict=True))
-
-    def _pairs(self, variant: str) -> list[_Pair]:
-        """Each answer with the baseline's of the same repeat, in an order that the dataset's cannot affect."""
-        before, after, units = self._before, self._readings(variant), self._units
-        shared = sorted(before.keys() & after.keys(), key=lambda key: (key[1], units[key[0]], key[0]))
-        return [_Pair(case, units[case], before[case, repeat], after[case, repeat]) for case, repeat in shared]
+@once
+def _readings(paired: Paired, variant: str) -> dict[tuple[str, int], Reading]:
+    """By case and repeat. Held-out cases are left out, as these findings guide the next edit."""
+    outputs = paired.data.visible()["outputs"]
+    rows = records(outputs[(outputs["variant"] == variant) & outputs["error"].isna()])
+    return {(row["case_id"], row["repeat"]): read(row) for row in rows}
 
 
-_CHANGES: WeakKeyDictionary[Paired, _ByVariant] = WeakKeyDictionary()
+@once
+def _units(paired: Paired) -> dict[str, int]:
+    outputs = paired.data.visible()["outputs"]
+    is_compared = outputs["variant"].isin(paired.all_variants) & outputs["error"].isna()
+    case_ids = sorted(outputs["case_id"][is_compared].unique(), key=digest)
+    return dict(zip(case_ids, paired.independence.units(case_ids).tolist(), strict=True))
 
 
-def changes_of(paired: Paired) -> Mapping[str, Changes]:
-    """By variant. Held-out cases are left out, as these findings guide the next edit."""
+@once
+def changes_of(paired: Paired, variant: str) -> Changes:
     if "changes" in paired.data.tables:  # A redacted copy has no answers, and brings the findings that are safe.
-        kept = [Change(**row) for row in records(paired.data["changes"])]
-        return {name: Changes([change for change in kept if change.variant == name]) for name in paired.variants}
-    if paired not in _CHANGES:
-        _CHANGES[paired] = _ByVariant(paired)
-    return _CHANGES[paired]
+        return Changes([Change(**row) for row in records(paired.data["changes"]) if row["variant"] == variant])
+    before, after, units = _readings(paired, paired.baseline), _readings(paired, variant), _units(paired)
+    # Each answer is paired with the baseline's of the same repeat, in an order that the dataset's cannot affect.
+    shared = sorted(before.keys() & after.keys(), key=lambda key: (key[1], units[key[0]], key[0]))
+    pairs = [_Pair(case, units[case], before[case, repeat], after[case, repeat]) for case, repeat in shared]
+    return _compare(variant, pairs, len(paired.variants), paired.independence.unit)
 
 
 def change_table(paired: Paired) -> pd.DataFrame:
-    rows = [change for changes in changes_of(paired).values() for change in changes.found]
+    rows = [change for variant in paired.variants for change in changes_of(paired, variant).found]
     return pd.DataFrame(rows, columns=Change._fields).astype({"before": float, "after": float, "p_value": float})
 
 

@@ -6,6 +6,7 @@ They are read from its line, in which a space parts two words and several spaces
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 from evalkit.core.words import MARKS, STOP_WORDS, UNSPACED
 
@@ -39,8 +40,8 @@ def _phrases(line: str, room: int) -> set[str]:
     found = {" ".join(ending[-size:]) for size in (2, 3, 4)}
     for clause in clauses:
         words = clause.split()[:room]
-        for size in (1, 2, 3):
-            found.update(map(" ".join, zip(*(words[start:] for start in range(size)), strict=False)))
+        twos, threes = pairwise(words), zip(words, words[1:], words[2:], strict=False)
+        found.update(words, map(" ".join, twos), map(" ".join, threes))
         room -= len(words)
         if not room:
             break

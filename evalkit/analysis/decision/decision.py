@@ -1,31 +1,127 @@
 """The answer to "do I ship it?", as data."""
 
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from evalkit.analysis.decision import wording
-from evalkit.analysis.decision.findings import Findings
+from evalkit.analysis.decision.check import WORST_FIRST, Check, Status, worst_status
+from evalkit.analysis.decision.rechecks import Rechecked
+from evalkit.analysis.decision.standing import Advice, Standing
+from evalkit.core.text import plural, some
 
 _CHECK_COLUMNS = ["rule", "variant", "scorer", "status", "message"]
+_EXIT_CODES = {"passed": 0, "failed": 1, "undecided": 2}
+_MOST_OTHERS = 6
 
 
-class Decision(Findings):
+@dataclass(frozen=True, repr=False, eq=False)
+class Decision:
     """What to do with the edit, and why. It is `run.decision`.
 
     `advice` weighs all that the run knows. `verdict` and `exit_code` are the gate's alone. The decision is true only
     if the gate passed and the advice is `ship` or `no_harm_found`.
     """
 
+    baseline: str
+    headline: str
+    standings: list[Standing]  # Every variant, the best first.
+    rechecked: list[Rechecked]
+    notes: list[str]  # What the gate did not look at.
+    warnings: list[str]  # What may make the scores themselves mislead.
+    is_gate: bool  # False where the suite has no gate, and the standard rules only advise.
+    run_status: str
+    baseline_is_retired: bool  # Its model no longer answers.
+
+    @property
+    def candidates(self) -> list[Standing]:
+        return [standing for standing in self.standings if not standing.is_baseline]
+
+    @property
+    def leader(self) -> Standing:
+        """The variant that the opening sentence is about."""
+        return self.candidates[0]
+
+    @property
+    def advice(self) -> Advice:
+        """`ship`, `no_harm_found`, `hold` or `unsure`."""
+        return self.leader.advice
+
+    @property
+    def pick(self) -> str | None:
+        """The variant to take. None unless the advice is `ship`."""
+        return self.leader.variant if self.advice == "ship" else None
+
+    @property
+    def cheapest(self) -> str | None:
+        """The cheapest variant that passes a `margin` rule and every other rule. Its price must be known."""
+        proven = [each for each in self.candidates if each.passes_margin and not math.isnan(each.cost_usd)]
+        return min(proven, key=lambda standing: standing.cost_usd).variant if proven else None
+
+    @property
+    def rule_checks(self) -> list[Check]:
+        """Failures first. A check of the whole run stands once."""
+        checks = dict.fromkeys(check for standing in self.standings for check in standing.checks)
+        return sorted(checks, key=lambda check: WORST_FIRST.index(check.status))
+
+    @property
+    def verdict(self) -> Status:
+        """The gate's: `passed`, `failed` or `undecided`. One variant that fails a rule fails the gate."""
+        return worst_status(self.rule_checks)
+
+    @property
+    def exit_code(self) -> int:
+        """0 passed, 1 failed, 2 no decision, 3 waiting for a batch."""
+        return 3 if self.run_status == "waiting" else _EXIT_CODES[self.verdict]
+
+    @property
+    def gate_line(self) -> str:
+        if self.verdict == "passed" and self.advice == "unsure":
+            return "No rule failed, so the gate does not block this."
+        return f"Gate {self.verdict}."
+
     @property
     def sentence(self) -> str:
         """The sentence that every screen opens with."""
-        return wording.sentence(self)
+        return f"{self.leader.lead}: {self.evidence}."
+
+    @property
+    def evidence(self) -> str:
+        """What follows the sentence's colon. Another variant that keeps the gate from passing stands here too."""
+        clauses, others = [wording.evidence(self.leader)], self.candidates[1:]
+        if held := [each.variant for each in others if each.advice == "hold"]:
+            clauses.append(f"hold {some(held, 3)}{' too' if self.advice == 'hold' else ''}")
+        undecided = [each.variant for each in others if each.advice == "unsure" and each.undecided]
+        if undecided and self.advice != "unsure":
+            clauses.append(f"not sure about {some(undecided, 3)}")
+        return "; ".join(clauses)
 
     @property
     def reasons(self) -> list[str]:
         """Sentences, the most important first."""
-        return wording.reasons(self)
+        return list(dict.fromkeys(self._reasons()))
+
+    def _reasons(self) -> Iterator[str]:
+        leader, *others = self.candidates
+        yield from wording.findings(leader, self.headline)
+        for standing in (leader, *(each for each in self.standings if each.is_baseline)):
+            yield from wording.failed_answers(standing)
+        if self.baseline_is_retired:
+            yield f"The model of {self.baseline} no longer answers, so this is decided on its cached answers."
+        if self.advice == "ship":  # Where no harm is found, this is in the opening sentence.
+            yield f"{self.could_miss}."
+        yield from wording.costs(leader)
+        for each in self.candidates:
+            if each.variant == self.cheapest and others:
+                yield f"The cheapest variant that is {wording.within_margin(each)} is {each.variant}."
+        for each in others[:_MOST_OTHERS]:
+            opening = f"{each.variant} could ship too" if each.advice == "ship" else each.lead
+            yield f"{opening}: {wording.evidence(each)}."
+        if len(others) > _MOST_OTHERS:
+            yield f"The table has {plural(len(others) - _MOST_OTHERS, 'more variant')}."
 
     @property
     def could_miss(self) -> str:
@@ -59,6 +155,6 @@ class Decision(Findings):
         reasons = self.reasons
         lines = [self.sentence, *(f"- {reason}" for reason in reasons)]
         lines += [f"Warning: {warning}" for warning in self.warnings]
-        lines += ["", wording.gate_line(self)]
+        lines += ["", self.gate_line]
         lines += [f"  {check.status:<9}  {check.message}" for check in self.rule_checks if check.message not in reasons]
         return "\n".join([*lines, *self.notes])

@@ -1,23 +1,23 @@
 """Reasons to distrust a result that no rule of the gate objects to. None of them changes an exit code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from evalkit.analysis import correction_outcomes, hallucinations
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision import soundness
 from evalkit.analysis.decision.check import Check, Rule
-from evalkit.analysis.decision.checks import ScoreChecks, could_change
-from evalkit.analysis.decision.rechecks import GatedRun
+from evalkit.analysis.decision.gated import GatedRun
+from evalkit.analysis.decision.score_checks import could_change
 from evalkit.analysis.decision.standing import Standing
 from evalkit.analysis.instructions import instruction_scorers, scorecard
 from evalkit.analysis.judges import orders
-from evalkit.analysis.stats import paired_test
+from evalkit.analysis.stats.intervals import paired_test
 
 OFTEN_FLIPS = 0.25  # A pairwise judge that changes this share of its verdicts with the order follows position.
 MOST_HOLDOUT_USES = 5  # Of more confirmations than this, one may well pass by luck.
 
 
-def doubts(gated: GatedRun, score_checks: ScoreChecks, standing: Standing) -> Iterator[Check]:
+def doubts(gated: GatedRun, standing: Standing) -> Iterator[Check]:
     paired, variant = gated.paired, standing.variant
     if any(check.rule in ("run", "empty_answers") for check in standing.checks):
         return
@@ -27,9 +27,9 @@ def doubts(gated: GatedRun, score_checks: ScoreChecks, standing: Standing) -> It
     if not paired.variants:
         return
     ungated = [scorer for scorer in paired.scales if scorer not in gated.scorers]
-    yield from soundness.lopsided_failures(paired, variant, paired.baseline, ungated)
-    yield from soundness.lopsided_failures(paired, paired.baseline, variant, list(paired.scales))
-    yield from _unsound_gains(paired, score_checks, standing)
+    yield from soundness.lopsided_failures(gated, variant, paired.baseline, ungated)
+    yield from soundness.lopsided_failures(gated, paired.baseline, variant, list(paired.scales))
+    yield from _unsound_gains(gated, standing)
     yield from _falls_silent(paired, standing)
     yield from _gains_at_a_price(paired, standing)
     yield from _blind_judges(paired, standing)
@@ -44,62 +44,45 @@ def _doubt(rule: Rule, variant: str, clause: str, message: str, scorer: str = ""
     return Check(rule, variant, scorer, "undecided", message, clause=clause, advisory=True)
 
 
-def _unsound_gains(paired: Paired, score_checks: ScoreChecks, standing: Standing) -> Iterator[Check]:
-    """One gain with no flaw is enough to ship on."""
-    variant = standing.variant
-
-    def flaw(scorer: str) -> Check | None:
-        if score_checks.at_worst.test(scorer, variant).verdict != "better":
-            cause = could_change(score_checks.missing_scores(scorer, paired.baseline, variant))
-            clause = f"missing {scorer} scores could change the decision"
-            return _doubt("gain", variant, clause, f"{variant} looks better on {scorer}, but {cause}", scorer)
-        return next(filter(None, (find(paired, scorer, variant) for find in _FLAWS_OF_A_GAIN)), None)
-
-    flaws = [flaw(change.scorer) for change in standing.gains]
-    if all(flaws):
-        yield from filter(None, flaws[:1])
+def _unsound_gains(gated: GatedRun, standing: Standing) -> list[Check]:
+    """One gain with no flaw is enough to ship on. Otherwise the first gain's flaw is told."""
+    flaws = [next(_flaws(gated, change.scorer, standing.variant), None) for change in standing.gains]
+    return list(filter(None, flaws[:1])) if all(flaws) else []
 
 
-def _rests_on_few_contexts(paired: Paired, scorer: str, variant: str) -> Check | None:
+def _flaws(gated: GatedRun, scorer: str, variant: str) -> Iterator[Check]:
+    paired, data, looks_better = gated.paired, gated.paired.data, f"{variant} looks better on {scorer}, but"
+    if gated.at_worst.test(scorer, variant).verdict != "better":
+        yield could_change(
+            "gain", variant, scorer, looks_better, gated.missing_scores(scorer, paired.baseline, variant)
+        )
+    if _rests_on_few_contexts(paired, scorer, variant):
+        message = (
+            f"{looks_better} not when the cases that share a context count as one. "
+            "Add cases with other contexts, or say with `cluster` which cases go together."
+        )
+        yield _doubt("gain", variant, f"its gain on {scorer} rests on too few contexts", message, scorer)
+    if variant in correction_outcomes.correcting(data) and scorer in correction_outcomes.guides(data, variant):
+        message = f"{variant} gains only by the verifier that guided it. Add an independent scorer, such as a judge."
+        yield _doubt("gain", variant, "only the verifier that guided it finds it better", message, scorer)
+    # Each of several runs was checked against its own prompt, and an easier prompt is followed more often.
+    tallies = scorecard(paired, scorer, variant) if data.info.sources and scorer in instruction_scorers(data) else []
+    if any(tally.instruction.status != "kept" for tally in tallies):
+        message = f"{looks_better} was held to other instructions. Put both prompts in one run."
+        yield _doubt("gain", variant, f"its gain on {scorer} may come from easier instructions", message, scorer)
+
+
+def _rests_on_few_contexts(paired: Paired, scorer: str, variant: str) -> bool:
     contexts = paired.independence.shared_contexts
     if contexts is None or scorer in paired.metrics:
-        return None
+        return False
     differences = paired.pairs(scorer, variant)["diff"]
     clusters = contexts[differences.index]
     if clusters.nunique() < soundness.FEWEST_CASES:  # So few are the task's own documents, not a sample of them.
-        return None
-    if paired_test(differences, paired.scales[scorer].span, paired.comparisons(scorer), clusters).verdict == "better":
-        return None
-    message = (
-        f"{variant} looks better on {scorer}, but not when the cases that share a context count as one. "
-        "Add cases with other contexts, or say with `cluster` which cases go together."
+        return False
+    return (
+        paired_test(differences, paired.scales[scorer].span, paired.comparisons(scorer), clusters).verdict != "better"
     )
-    return _doubt("gain", variant, f"its gain on {scorer} rests on too few contexts", message, scorer)
-
-
-def _marks_its_own_work(paired: Paired, scorer: str, variant: str) -> Check | None:
-    data = paired.data
-    if variant not in correction_outcomes.correcting(data) or scorer not in correction_outcomes.guides(data, variant):
-        return None
-    message = f"{variant} gains only by the verifier that guided it. Add an independent scorer, such as a judge."
-    return _doubt("gain", variant, "only the verifier that guided it finds it better", message, scorer)
-
-
-def _has_its_own_yardstick(paired: Paired, scorer: str, variant: str) -> Check | None:
-    """Each of several runs was checked against its own prompt, and an easier prompt is followed more often."""
-    if not paired.data.info.sources or scorer not in instruction_scorers(paired.data):
-        return None
-    if all(tally.instruction.status == "kept" for tally in scorecard(paired, scorer, variant)):
-        return None
-    message = f"{variant} looks better on {scorer}, but was held to other instructions. Put both prompts in one run."
-    return _doubt("gain", variant, f"its gain on {scorer} may come from easier instructions", message, scorer)
-
-
-_FLAWS_OF_A_GAIN: list[Callable[[Paired, str, str], Check | None]] = [
-    _rests_on_few_contexts,
-    _marks_its_own_work,
-    _has_its_own_yardstick,
-]
 
 
 def _falls_silent(paired: Paired, standing: Standing) -> Iterator[Check]:

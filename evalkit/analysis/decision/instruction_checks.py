@@ -12,10 +12,11 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from evalkit.analysis.decision.check import MOST_NAMED, Check, count_errors
-from evalkit.analysis.decision.rechecks import POOLED, RETIRED, GatedRun
+from evalkit.analysis.decision.gated import GatedRun
+from evalkit.analysis.decision.rechecks import POOLED, RETIRED
 from evalkit.analysis.decision.soundness import FEWEST_CASES
 from evalkit.analysis.instructions import Tally, count_followed, instruction_scorers, scorecard, stored_verdicts
-from evalkit.analysis.stats import ALPHA, paired_test
+from evalkit.analysis.stats.intervals import ALPHA
 from evalkit.core.frames import records
 from evalkit.core.instructions import NEW_SENTENCES
 from evalkit.core.text import digest, plural, shorten, some
@@ -84,7 +85,7 @@ def losses(gated: GatedRun, scorer: str, variant: str, rechecks: pd.DataFrame) -
 def _is_proven(gated: GatedRun, changes: dict[str, float], one_sided_tests: int) -> bool:
     independence = gated.paired.independence
     once = independence.count_once(pd.DataFrame({"diff": changes}))["diff"]
-    return paired_test(once, 1, one_sided_tests // 2, independence.clusters(once.index)).verdict == "worse"
+    return independence.test(once, 1, one_sided_tests // 2).verdict == "worse"
 
 
 def _samples(rows: list[dict[str, Any]], variant: str) -> _Samples:

@@ -12,12 +12,12 @@ from evalkit.analysis.calibration.analysis import Calibrated, NothingLabelledErr
 from evalkit.analysis.calibration.corrected import Corrected, Result
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check
-from evalkit.analysis.decision.rechecks import ROUNDING, GatedRun, fell_far
+from evalkit.analysis.decision.gated import GatedRun
+from evalkit.analysis.decision.rechecks import ROUNDING, fell_far
 from evalkit.analysis.decision.standing import Change, Standing
 from evalkit.analysis.judges import judges
 from evalkit.analysis.merge import settings
 from evalkit.analysis.slices import slice_tests
-from evalkit.analysis.stats import paired_test
 from evalkit.core.errors import EvalkitError
 from evalkit.core.numbers import with_interval
 from evalkit.core.text import plural, some
@@ -25,10 +25,9 @@ from evalkit.core.text import plural, some
 _RESTS_ON_LABELS = "The decision rests on people's labels, not on the judge"
 
 
-def heed_labels(gated: GatedRun, standings: list[Standing]) -> None:
+def heed_labels(gated: GatedRun, candidates: list[Standing]) -> None:
     """Change each variant's checks and changes by what the run's labels show."""
     data = gated.paired.data
-    candidates = [standing for standing in standings if not standing.is_baseline]
     try:
         if data.labels_fault:
             raise EvalkitError(data.labels_fault)
@@ -78,9 +77,7 @@ class _Labels:
         for scorer, found in unsettled:
             standing.checks += self._on_the_judge(standing, scorer, found, unfounded)
         if self._paired.variants and not any(check.rule == "labels" for check in standing.failed):
-            standing.checks += self._harmed_slices(standing.variant)
-            for check in self._unseen_breaks(standing.variant):
-                (standing.doubts if check.advisory else standing.checks).append(check)
+            standing.add([*self._harmed_slices(standing.variant), *self._unseen_breaks(standing.variant)])
 
     @cached_property
     def _labelled(self) -> Paired:
@@ -179,7 +176,7 @@ class _Labels:
             return is_all_labelled and not (own < 0).any()
         if check.rule == "break":
             return is_all_labelled and not fell_far(own, scale).any()
-        test = paired_test(own, scale.span, clusters=self._calibrated.clusters(own.index))
+        test = self._paired.independence.test(own, scale.span)
         return check.rule == "slice" and (
             test.low > -self._margin(check.scorer) or (is_all_labelled and test.mean >= 0)
         )
@@ -195,7 +192,7 @@ class _Labels:
             sides = [side[changes.index] for side in sides]
         before, after = (int((side[: found.n] >= scale.pass_at - ROUNDING).sum()) for side in sides)
         mean, low, high = found.estimate
-        own = paired_test(changes, scale.span, len(self._paired.variants), self._calibrated.clusters(changes.index))
+        own = self._paired.independence.test(changes, scale.span, len(self._paired.variants))
         return change._replace(
             scale=scale,
             test=change.test._replace(n=found.n, mean=mean, low=low, high=high, se=own.se, p=own.p),

@@ -5,14 +5,15 @@ from collections.abc import Collection, Iterator
 
 import pandas as pd
 
-from evalkit.analysis import cascade_audit
-from evalkit.analysis.calibration.health import length_effect, lengths
+from evalkit.analysis.calibration.health import length_effect
+from evalkit.analysis.cascade_audit import audits
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check, Status, count_errors
-from evalkit.analysis.decision.rechecks import GatedRun, missing_scores, stopped_early
+from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.judges import judges
-from evalkit.analysis.stats import paired_test
+from evalkit.analysis.stats.intervals import paired_test
 from evalkit.core.text import plural, some
+from evalkit.data.storage import error_kinds
 
 FEWEST_CASES = 6  # With fewer, even a change in every case could be chance.
 _CUT_SHORT = ("waiting", "failed", "interrupted")  # No rule is applied to a run with such a status.
@@ -69,7 +70,7 @@ def cut_off_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
     shares = is_cut.groupby([answers["case_id"], answers["variant"]]).mean().unstack()
     shares = shares.reindex(columns=[paired.baseline, variant]).dropna()
     rise = shares[variant] - shares[paired.baseline]
-    if paired_test(rise, 1, len(paired.variants), paired.independence.clusters(rise.index)).low > 0:
+    if paired.independence.test(rise, 1, len(paired.variants)).low > 0:
         before, after = shares.mean()
         clause = f"{after:.0%} of its answers are cut off at the token limit"
         message = (
@@ -114,27 +115,26 @@ def flat_headline(gated: GatedRun, variant: str) -> Iterator[Check]:
 
 def unfit_judges(gated: GatedRun, variant: str) -> Iterator[Check]:
     """Scores that the run itself shows to be no measure of the edit."""
-    data = gated.paired.data
-    audits = cascade_audit.audit(data)
-    for scorer in audits["scorer"][(audits["fitness"] == "unfit") & (audits["escalated"] < audits["cases"])]:
-        clause = f"the cheap judge of {scorer} disagrees too often with the strong one"
-        message = f"The audit shows that {clause}. Score {scorer} with the strong judge alone."
-        yield Check("judge", variant, scorer, "undecided", message, clause=clause, advisory=scorer not in gated.scorers)
-    for scorer in data.info.changed_judges:
+    faults = []
+    for audit in audits(gated.paired):
+        if audit.fitness == "unfit" and audit.escalated < audit.cases:
+            clause = f"the cheap judge of {audit.scorer} disagrees too often with the strong one"
+            message = f"The audit shows that {clause}. Score {audit.scorer} with the strong judge alone."
+            faults.append((audit.scorer, clause, message))
+    for scorer in gated.paired.data.info.changed_judges:
         clause = f"the judge of {scorer} differs between the runs"
-        message = f"Rescore one run with the other's scorers, as {clause}."
+        faults.append((scorer, clause, f"Rescore one run with the other's scorers, as {clause}."))
+    for scorer, clause, message in faults:
         yield Check("judge", variant, scorer, "undecided", message, clause=clause, advisory=scorer not in gated.scorers)
 
 
 def longer_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
     """Judges favour long answers, but a fuller answer is often better too. So this is said, and holds nothing."""
     paired = gated.paired
-    gains = [name for name in judges(paired.data) if paired.variants and paired.test(name, variant).verdict == "better"]
-    if gains and (sizes := lengths(paired.data)) is not None:
-        for scorer in gains:
-            if length_effect(paired, sizes, scorer, variant).length_explains:
-                message = f"Read a few answers of {variant}: the judge of {scorer} may only like that they are longer."
-                yield Check("length", variant, scorer, "passed", message, clause="length may explain the gain")
+    for scorer in judges(paired.data) if paired.variants else []:
+        if paired.test(scorer, variant).verdict == "better" and length_effect(paired, scorer, variant).length_explains:
+            message = f"Read a few answers of {variant}: the judge of {scorer} may only like that they are longer."
+            yield Check("length", variant, scorer, "passed", message, clause="length may explain the gain")
 
 
 def cases_not_run(gated: GatedRun, variant: str, is_gate: bool) -> Iterator[Check]:
@@ -147,17 +147,17 @@ def cases_not_run(gated: GatedRun, variant: str, is_gate: bool) -> Iterator[Chec
         return
     count = rows["case_id"].nunique()
     clause = f"{plural(count, 'case')} {'was' if count == 1 else 'were'} not run"
-    was_stopped = bool(stopped_early(rows).all())
+    was_stopped = set(error_kinds(rows["error"])) == {"stopped_early"}
     cure = "Put these rules in the suite's gate, or set `gate: true`, and run it" if was_stopped else "Run again"
     message = f"{clause} ({count_errors(rows.drop_duplicates('case_id')['error'])}), and may hide a break. {cure}."
     yield Check("not_run", variant, "", "undecided", message, not_rechecked=was_stopped and not is_gate, clause=clause)
 
 
 def lopsided_failures(
-    paired: Paired, variant: str, other: str, scorers: list[str], accepted: Collection[str] = ()
+    gated: GatedRun, variant: str, other: str, scorers: list[str], accepted: Collection[str] = ()
 ) -> Iterator[Check]:
     """Flags cases that have no score on `variant` but have one on `other`. Many of those may hide breaks."""
-    scores = missing_scores(paired)
+    paired, scores = gated.paired, gated.missing
     if scores.empty:
         return
     failed = scores[(scores["status"] == "error") & scores["scorer"].isin(scorers) & ~scores["case_id"].isin(accepted)]

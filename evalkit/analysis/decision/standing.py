@@ -1,17 +1,18 @@
 """Where each variant stands: its changes, its checks, its cost, and the advice that follows from them."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check
-from evalkit.analysis.stats import Interval
+from evalkit.analysis.stats.intervals import Interval
 from evalkit.core.scale import Scale
 
 Advice = Literal["ship", "no_harm_found", "unsure", "hold"]
 SAME_COST = 0.005  # Two costs that differ by less than this share count as the same.
+_OPENINGS = {"ship": "Ship", "no_harm_found": "No harm found in", "hold": "Hold", "unsure": "Not sure about"}
 _RANKS = ("ship", "no_harm_found", "baseline", "unsure", "hold")
 
 
@@ -26,6 +27,7 @@ class Change(NamedTuple):
     before: float  # The mean of the baseline, and of the variant.
     after: float
     margin: float | None
+    is_metric: bool  # A metric of the whole variant has none of the counts below.
     acceptable_before: int = 0
     acceptable_after: int = 0
     fell: int = 0
@@ -33,7 +35,6 @@ class Change(NamedTuple):
     broke: int = 0  # Cases that fell by half the scale or more, less those that fresh samples cleared.
     fixed: int = 0  # Cases that rose by half the scale or more.
     may_flip: bool = False  # Whether cases break by chance on this score, so that a few are to be expected.
-    is_metric: bool = False  # A metric of the whole variant has no such counts.
     is_labelled: bool = False  # People's labels have taken the place of the judge's scores.
     silence: str = ""  # For a grounded scorer, a sentence on how often each side invents and how often it is silent.
 
@@ -41,16 +42,21 @@ class Change(NamedTuple):
 @dataclass
 class Standing:
     variant: str
+    baseline: str
     is_baseline: bool  # False for a baseline that is the only variant, as the rules then judge it.
-    means: dict[str, float]  # By scorer, on the cases that it shares with the baseline.
+    means: dict[str, float]  # By scorer, on the cases that it shares with the baseline. No third variant affects it.
     cost_usd: float  # Of serving one answer; NaN if unknown.
+    baseline_cost_usd: float
     latency_p95_s: float
+    failed_answers: dict[str, int]  # By kind, such as `empty`.
     changes: list[Change] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     doubts: list[Check] = field(default_factory=list)  # They make the advice unsure, and change no exit code.
-    failed_answers: dict[str, int] = field(default_factory=dict)  # By kind, such as `empty`.
-    baseline_cost_usd: float = math.nan
     undercuts: str | None = None  # A variant that scores higher but costs more, and cannot be told apart from this one.
+
+    def add(self, checks: Iterable[Check]) -> None:
+        for check in checks:
+            (self.doubts if check.advisory else self.checks).append(check)
 
     @property
     def gains(self) -> list[Change]:
@@ -115,13 +121,10 @@ class Standing:
     def label(self) -> str:
         return "baseline" if self.is_baseline else self.advice
 
-
-def shared_means(paired: Paired, variant: str) -> dict[str, float]:
-    """By scorer, the variant's mean on the cases that it shares with the baseline. No third variant affects it."""
-    pairs = {scorer: paired.pairs(scorer, variant) for scorer in paired.scales}
-    means = {scorer: float(rows["after"].mean()) for scorer, rows in pairs.items()}
-    means |= {name: metric.level(variant, pairs[metric.score].index).mean for name, metric in paired.metrics.items()}
-    return {name: means[name] for name in paired.compared}
+    @property
+    def lead(self) -> str:
+        """Such as "Ship v2"."""
+        return f"{_OPENINGS[self.advice]} {self.variant}"
 
 
 def ranked(standings: list[Standing], paired: Paired) -> list[Standing]:

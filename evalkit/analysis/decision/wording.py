@@ -1,55 +1,25 @@
-"""The decision in words: one opening sentence, and the reasons behind it."""
+"""A variant's standing in words: the evidence for its advice, and the reasons behind that."""
 
 import math
 from collections.abc import Iterator
 
 from evalkit.analysis.decision.check import Check
-from evalkit.analysis.decision.findings import Findings
 from evalkit.analysis.decision.standing import SAME_COST, Change, Standing
 from evalkit.core.numbers import decimals, interval, number, with_interval
 from evalkit.core.text import dollars, plural, some
 
-_OPENINGS = {"ship": "Ship", "no_harm_found": "No harm found in", "hold": "Hold", "unsure": "Not sure about"}
 _FAILED_ANSWERS = {"empty": "empty", "truncated": "cut off before any text", "refused": "refused or filtered"}
-_MOST_OTHERS = 6
 _MOST_CLAUSES = 2
 _MUCH_MORE = 2  # If an edit with no gain costs over so many times the baseline, the sentence gives its price.
 
 
-def lead(standing: Standing) -> str:
-    """Such as "Ship v2"."""
-    return f"{_OPENINGS[standing.advice]} {standing.variant}"
-
-
-def sentence(decision: Findings) -> str:
-    return f"{lead(decision.leader)}: {evidence(decision)}."
-
-
-def evidence(decision: Findings) -> str:
-    """What follows the colon. Another variant that keeps the gate from passing stands here too."""
-    clauses = [_evidence(decision, decision.leader)]
-    held = [each.variant for each in decision.candidates[1:] if each.advice == "hold"]
-    if held:
-        clauses.append(f"hold {some(held, 3)}{' too' if decision.advice == 'hold' else ''}")
-    undecided = [each.variant for each in decision.candidates[1:] if each.advice == "unsure" and each.undecided]
-    if undecided and decision.advice != "unsure":
-        clauses.append(f"not sure about {some(undecided, 3)}")
-    return "; ".join(clauses)
-
-
-def gate_line(decision: Findings) -> str:
-    if decision.verdict == "passed" and decision.advice == "unsure":
-        return "No rule failed, so the gate does not block this."
-    return f"Gate {decision.verdict}."
-
-
-def _evidence(decision: Findings, standing: Standing) -> str:
+def evidence(standing: Standing) -> str:
     if standing.advice == "hold":
-        text = ", and ".join(_failure_clauses(decision, standing))
+        text = ", and ".join(_failure_clauses(standing))
     elif standing.advice == "unsure":
         text = standing.open_questions[0].clause  # Its whole message, with the cure, is the first reason.
     elif standing.advice == "ship":
-        text = _ship_clause(decision, standing)
+        text = _ship_clause(standing)
     else:
         text = _no_harm_clause(standing)
     return text + _tolerated_losses(standing)
@@ -74,12 +44,12 @@ def _from_to(change: Change) -> str:
     return f"{number(change.test.mean, decimals(abs(change.test.mean)), signed=True)} on a scale of {scale}"
 
 
-def _ship_clause(decision: Findings, standing: Standing) -> str:
+def _ship_clause(standing: Standing) -> str:
     price = _price(standing)
     if not standing.gains:
-        return f"{price}, and is {_within_margin(decision, standing)}"
+        return f"{price}, and is {within_margin(standing)}"
     first, *others = standing.gains
-    text = f"it is better than {decision.baseline} on {first.scorer} ({_from_to(first)})"
+    text = f"it is better than {standing.baseline} on {first.scorer} ({_from_to(first)})"
     if others:
         text += f" and on {_names(others)}"
     if standing.undecided:
@@ -88,9 +58,9 @@ def _ship_clause(decision: Findings, standing: Standing) -> str:
     return f"{text}; {price}" if costs_differ else text
 
 
-def _within_margin(decision: Findings, standing: Standing) -> str:
+def within_margin(standing: Standing) -> str:
     change = next(change for change in standing.changes if change.scorer in standing.within_margin)
-    return f"at most {change.margin:g} worse than {decision.baseline} on {change.scorer}"
+    return f"at most {change.margin:g} worse than {standing.baseline} on {change.scorer}"
 
 
 def _no_harm_clause(standing: Standing) -> str:
@@ -118,7 +88,7 @@ def could_miss(standing: Standing) -> str:
     return f"{plural(count, 'case' if count == change.test.n else 'cluster')} could miss {', or '.join(harms)}"
 
 
-def _failure_clauses(decision: Findings, standing: Standing) -> list[str]:
+def _failure_clauses(standing: Standing) -> list[str]:
     """A clause for each of the most important failed rules. Breaks are left out for a scorer that is worse.
 
     A lost instruction comes first, and says all that there is to say of its scorer.
@@ -130,7 +100,7 @@ def _failure_clauses(decision: Findings, standing: Standing) -> list[str]:
     clauses = list(lost.values())
     if worse:
         others = f" and on {_names(worse[1:])}" if len(worse) > 1 else ""
-        clauses.append(f"it is worse than {decision.baseline} on {worse[0].scorer} ({_from_to(worse[0])}){others}")
+        clauses.append(f"it is worse than {standing.baseline} on {worse[0].scorer} ({_from_to(worse[0])}){others}")
     failed.sort(key=lambda check: check.rule != "slice")
     clauses += [check.clause for check in failed if not (check.rule == "break" and check.scorer in compared)]
     return list(dict.fromkeys(filter(None, clauses)))[:_MOST_CLAUSES] or [f"it is worse on {failed[0].scorer}"]
@@ -172,28 +142,22 @@ def _price(standing: Standing) -> str:
     return f"it costs {abs(rise):.0%} {'more' if rise > 0 else 'less'} per answer"
 
 
-def reasons(decision: Findings) -> list[str]:
-    leader = decision.leader
+def findings(leader: Standing, headline: str) -> list[str]:
+    """What the checks and the tests found, the most important first."""
     failed_comparisons = {check.scorer for check in leader.failed if _is_comparison(check)}
     changes = sorted(leader.changes, key=lambda change: ("worse", "better", "inconclusive").index(change.test.verdict))
-    headline = next(iter(decision.scales))
     described = {
-        change.scorer: describe_change(decision.baseline, leader.variant, change)
+        change.scorer: describe_change(leader.baseline, leader.variant, change)
         for change in changes
         if change.test.verdict != "inconclusive" or change.scorer == headline
     }
-    sentences = [
+    return [
         *(check.message for check in leader.failed if check.rule == "instruction"),
         *(text for scorer, text in described.items() if scorer in failed_comparisons),
         *_check_reasons(leader),
         *(text for scorer, text in described.items() if scorer not in failed_comparisons),
         *(f"On {change.scorer}, {change.silence}" for change in changes if change.silence),
-        *_failed_answer_reasons(decision),
-        *_basis(decision),
-        *_cost_reasons(decision),
-        *_other_variants(decision),
     ]
-    return list(dict.fromkeys(sentences))
 
 
 def _check_reasons(standing: Standing) -> Iterator[str]:
@@ -238,38 +202,16 @@ def describe_change(baseline: str, variant: str, change: Change) -> str:
     return f"{claim}: {acceptable}; the mean is {moved}, and the true change likely lies from {likely}."
 
 
-def _failed_answer_reasons(decision: Findings) -> Iterator[str]:
-    baselines = [standing for standing in decision.standings if standing.is_baseline]
-    for standing in (decision.leader, *baselines):
-        if total := sum(standing.failed_answers.values()):
-            kinds = ", ".join(f"{n:,} {_FAILED_ANSWERS.get(kind, kind)}" for kind, n in standing.failed_answers.items())
-            yield f"{standing.variant} gave {plural(total, 'failed answer')} ({kinds}), and those count against it."
+def failed_answers(standing: Standing) -> Iterator[str]:
+    if total := sum(standing.failed_answers.values()):
+        kinds = ", ".join(f"{n:,} {_FAILED_ANSWERS.get(kind, kind)}" for kind, n in standing.failed_answers.items())
+        yield f"{standing.variant} gave {plural(total, 'failed answer')} ({kinds}), and those count against it."
 
 
-def _basis(decision: Findings) -> Iterator[str]:
-    if decision.baseline_is_retired:
-        yield f"The model of {decision.baseline} no longer answers, so this is decided on its cached answers."
-    if decision.advice == "ship":  # Where no harm is found, this is in the opening sentence.
-        yield f"{could_miss(decision.leader)}."
-
-
-def _cost_reasons(decision: Findings) -> Iterator[str]:
-    leader = decision.leader
-    costs = [leader.cost_usd, leader.baseline_cost_usd]
-    if leader.changes and any(cost > 0 for cost in costs):
-        after, before = (dollars(1000 * cost) for cost in costs)
-        yield f"Serving 1,000 answers costs {after} with {leader.variant}, and {before} with {decision.baseline}."
+def costs(leader: Standing) -> Iterator[str]:
+    amounts = [leader.cost_usd, leader.baseline_cost_usd]
+    if leader.changes and any(cost > 0 for cost in amounts):
+        after, before = (dollars(1000 * cost) for cost in amounts)
+        yield f"Serving 1,000 answers costs {after} with {leader.variant}, and {before} with {leader.baseline}."
     if leader.undercuts:
         yield f"{leader.variant} is picked over {leader.undercuts}: it costs less, and scores about the same."
-    for each in decision.candidates:
-        if each.variant == decision.cheapest and len(decision.candidates) > 1:
-            yield f"The cheapest variant that is {_within_margin(decision, each)} is {each.variant}."
-
-
-def _other_variants(decision: Findings) -> Iterator[str]:
-    others = decision.candidates[1:]
-    for standing in others[:_MOST_OTHERS]:
-        opening = f"{standing.variant} could ship too" if standing.advice == "ship" else lead(standing)
-        yield f"{opening}: {_evidence(decision, standing)}."
-    if len(others) > _MOST_OTHERS:
-        yield f"The table has {plural(len(others) - _MOST_OTHERS, 'more variant')}."

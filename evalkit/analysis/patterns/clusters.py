@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from evalkit.analysis.stats import Floats
+from evalkit.analysis.stats.intervals import Floats
 
 Groups = NDArray[np.intp]  # For each text, the number of its group.
 NO_GROUP = -1

@@ -29,7 +29,7 @@ def problems(paired: Paired) -> pd.DataFrame:
     for scorer in _scores_to_read(paired):
         scale, means = paired.scales[scorer], paired.means[scorer]
         mark = scale.middle if scale.against_baseline else scale.pass_at
-        for variant in scale.judged([paired.baseline, *paired.variants]):
+        for variant in scale.judged(paired.all_variants):
             failing[scorer, variant] = set(means.index[means[variant] < mark - ROUNDING].tolist())
     lowest: dict[tuple[str, str], dict[str, dict[str, Any]]] = {key: {} for key in failing}
     for row in records(data["scores"][data["scores"]["case_id"].isin(set().union(*failing.values()))]):

@@ -1,15 +1,20 @@
 """Macro-F1 with its interval, from answers whose classes are known."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from evalkit.analysis.metrics import MetricChange
-from evalkit.analysis.stats import PAD, Floats, Interval
-from evalkit.analysis.stats.intervals import t_interval
+from evalkit.analysis.stats.intervals import PAD, Floats, Interval, t_interval
 
 _NOTHING = 1e-9  # Weights are fractions, so an emptied class may keep a rounding error.
+
+
+class MetricChange(NamedTuple):
+    before: float
+    after: float
+    test: Interval
 
 
 def f1(counts: Floats) -> Floats:

@@ -1,28 +1,23 @@
 """What conversations took, and how reliably cases pass over their repeats."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import pandas as pd
 
-from evalkit.analysis.compare import Paired
-from evalkit.analysis.consistency import consistency
+from evalkit.analysis.compare import Paired, once
 from evalkit.analysis.effort import effort
+from evalkit.analysis.tables import consistency
 from evalkit.core.text import dollars, plural
-from evalkit.report.sections.parts import Section, View, fill
+from evalkit.report.sections.parts import Section, filled
 
 _NUMBER_WORDS = dict(enumerate(["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"], 2))
 _MOST_SENTENCES = 4
 _MOST_COLUMNS = 8
-_EFFORTS: WeakKeyDictionary[Paired, list[dict[Any, Any]]] = WeakKeyDictionary()
 
 
+@once
 def _efforts(paired: Paired) -> list[dict[Any, Any]]:
-    """Counted once, as that reads every transcript and each screen asks for it."""
-    if paired not in _EFFORTS:
-        compared = {paired.baseline, *paired.variants}
-        _EFFORTS[paired] = [row for row in effort(paired.data).to_dict("records") if row["variant"] in compared]
-    return _EFFORTS[paired]
+    return [row for row in effort(paired.data).to_dict("records") if row["variant"] in paired.all_variants]
 
 
 def variant_facts(paired: Paired, variant: str) -> dict[str, str]:
@@ -46,6 +41,7 @@ def alerts(paired: Paired) -> list[str]:
     ]
 
 
+@once
 def _reliability(paired: Paired) -> pd.DataFrame:
     """The rows of the scores that have repeats."""
     if not paired.data["scores"]["repeat"].any():
@@ -54,27 +50,23 @@ def _reliability(paired: Paired) -> pd.DataFrame:
     return table[table.groupby("scorer")["k"].transform("max") > 1]
 
 
-def _sentences(table: pd.DataFrame, scorer: str) -> list[str]:
-    sentences = []
-    for variant, rows in table[table["scorer"] == scorer].groupby("variant", sort=False):
-        once, every_time = rows.iloc[0], rows.iloc[-1]
+def notes(paired: Paired) -> list[str]:
+    table, sentences = _reliability(paired), []
+    for variant, rows in table[table["scorer"] == paired.headline].groupby("variant", sort=False):
+        first, every_time = rows.iloc[0], rows.iloc[-1]
         if every_time["k"] > 1:
             times = _NUMBER_WORDS.get(every_time["k"], every_time["k"])
-            fewer = every_time["cases"] < once["cases"]
+            fewer = every_time["cases"] < first["cases"]
             sentences.append(
-                f"On {scorer}, {variant!s} solves {once['pass_all']:.0%} of tasks once, "
+                f"On {paired.headline}, {variant!s} solves {first['pass_all']:.0%} of tasks once, "
                 f"and {every_time['pass_all']:.0%} {times} times out of {times}"
                 + (f" (of the {every_time['cases']:,} that have {times} scores)." if fewer else ".")
             )
-    return sentences
+    return sentences[:_MOST_SENTENCES]
 
 
-def notes(paired: Paired) -> list[str]:
-    return _sentences(_reliability(paired), paired.headline)[:_MOST_SENTENCES]
-
-
-def section(view: View) -> Section | None:
-    efforts, table = _efforts(view.paired), _reliability(view.paired)
+def section(paired: Paired) -> Section | None:
+    efforts, table = _efforts(paired), _reliability(paired)
     if not efforts and table.empty:
         return None
     tries = sorted(set(table["k"])) if len(table) else []
@@ -84,5 +76,10 @@ def section(view: View) -> Section | None:
         (scorer, variant, {row["k"]: row for row in rows.to_dict("records")})
         for (scorer, variant), rows in table.groupby(["scorer", "variant"], sort=False)
     ]
-    html = fill("sections/agents", efforts=efforts, tries=tries, reliability=reliability)
-    return Section(28, "reliability", "Conversations" if efforts else "Reliability", html)
+    return filled(
+        "reliability",
+        "Conversations" if efforts else "Reliability",
+        efforts=efforts,
+        tries=tries,
+        reliability=reliability,
+    )

@@ -9,7 +9,7 @@ from evalkit.core.numbers import with_interval
 from evalkit.core.text import shorten
 from evalkit.data.storage import RunData
 from evalkit.report.markdown_blocks import code_block, fold_out, inline
-from evalkit.report.sections.parts import Section, View, fill
+from evalkit.report.sections.parts import Section, filled
 
 _MOST_HUNKS = 50
 
@@ -46,14 +46,15 @@ def reverted_texts(data: RunData) -> dict[str, str]:
     return data.info.blame.prompt if data.info.blame and not data["blame"]["blamed"].all() else {}
 
 
-def section(view: View) -> Section | None:
-    data = view.paired.data
+def section(paired: Paired) -> Section | None:
+    data = paired.data
     record = data.info.blame
-    if not record or record.variant not in view.paired.variants:
+    if not record or record.variant not in paired.variants:
         return None
     cut = len(data["blame"]) - _MOST_HUNKS
-    html = fill("sections/blame", record=record, hunks=hunks(data), cut=cut, reverted=reverted_texts(data))
-    return Section(16, "blame", "What did the damage", html)
+    return filled(
+        "blame", "What did the damage", record=record, hunks=hunks(data), cut=cut, reverted=reverted_texts(data)
+    )
 
 
 def comment(paired: Paired) -> list[str]:

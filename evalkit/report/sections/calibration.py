@@ -7,10 +7,11 @@ from markupsafe import Markup
 from evalkit.analysis.calibration.agreement import LEAST_KAPPA, Estimate
 from evalkit.analysis.calibration.analysis import Agreement, Calibrated
 from evalkit.analysis.calibration.corrected import Corrected
+from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError
 from evalkit.core.numbers import with_interval
 from evalkit.core.text import dollars, plural, shorten
-from evalkit.report.sections.parts import Section, View, fill
+from evalkit.report.sections.parts import Section, fill
 
 _GOOD = 0.6
 _WORST_SHOWN = 5
@@ -153,11 +154,11 @@ def render_html(calibrated: Calibrated) -> Markup:
     )
 
 
-def section(view: View) -> Section | None:
-    if not view.paired.data.labels:
+def section(paired: Paired) -> Section | None:
+    if not paired.data.labels:
         return None
     try:
-        html = render_html(Calibrated(view.paired, view.paired.data.labels))
+        html = render_html(Calibrated(paired, paired.data.labels))
     except EvalkitError as error:
         html = Markup('<p class="alert">The labels kept with this run cannot be used: {}</p>').format(error)
-    return Section(72, "calibration", "The judge against the labels", html)
+    return Section("calibration", "The judge against the labels", html)

@@ -12,7 +12,7 @@ from evalkit.analysis.spend import judging_calls
 from evalkit.core.frames import records
 from evalkit.core.text import plural, shorten
 from evalkit.data.storage import RunData
-from evalkit.report.sections.parts import Section, View, fill
+from evalkit.report.sections.parts import Section, filled
 
 _MOST_CHARACTERS = 3_000_000
 _CHARACTERS_PER_CLAIM = 300  # Counted in HTML, tags included.
@@ -22,7 +22,7 @@ def alerts(paired: Paired) -> list[str]:
     if not hallucinations.grounded(paired.data):
         return []
     table = hallucinations.rates(paired.data)
-    table = table[table["variant"].isin([paired.baseline, *paired.variants])]
+    table = table[table["variant"].isin(paired.all_variants)]
     messages = []
     for scorer, rates in table.groupby("scorer", sort=False):
         if count := int(rates["no_source"].sum()):
@@ -43,12 +43,12 @@ def alerts(paired: Paired) -> list[str]:
     return messages
 
 
-def section(view: View) -> Section | None:
-    data = view.paired.data
+def section(paired: Paired) -> Section | None:
+    data = paired.data
     scorers = hallucinations.grounded(data)
     if not scorers:
         return None
-    variants = [view.paired.baseline, *view.paired.variants]
+    variants = paired.all_variants
     table, answers = hallucinations.rates(data), hallucinations.checked(data)
     answers = answers[answers["variant"].isin(variants) & (answers["claims"] > 0)]
     staged = {}
@@ -57,15 +57,15 @@ def section(view: View) -> Section | None:
         if len(calls):
             staged[name] = (correction_outcomes.stages(calls, premium).to_dict("records"), premium)
     marked = list(_marked(data, answers)) if data.has_answers else []
-    html = fill(
-        "sections/claims",
+    return filled(
+        "claims",
+        "Hallucinations",
         rates=table[table["variant"].isin(variants)].to_dict("records"),
         staged=staged,
         failing=[answer for answer in marked if answer["failed"]],
         passing=[answer for answer in marked if not answer["failed"]],
         left_out=len(answers) - len(marked) if data.has_answers else 0,
     )
-    return Section(55, "claims", "Hallucinations", html)
 
 
 def _marked(data: RunData, answers: pd.DataFrame) -> Iterator[dict[str, Any]]:

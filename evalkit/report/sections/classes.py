@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from evalkit.analysis.class_scores import NOT_A_LABEL, Classes
-from evalkit.analysis.classes import classes_of
+from evalkit.analysis.classes import NOT_A_LABEL, Classes
 from evalkit.analysis.compare import Paired
 from evalkit.core.text import plural, some
-from evalkit.report.sections.parts import Section, View, cases_link, fill
+from evalkit.report.sections.parts import Section, cases_link, filled
 
 _MOST_IN_MATRIX = 30  # Labels. With more, the matrix keeps those with the most mistakes.
 _MOST_MISTAKES = 10
@@ -26,10 +25,10 @@ class Cell(NamedTuple):
 
 def alerts(paired: Paired) -> list[str]:
     warnings: list[str] = []
-    for classes in classes_of(paired):
+    for classes in paired.metrics.values():
         for variant in paired.variants:
             warnings += _lost_classes(classes, paired.baseline, variant)
-        for variant in (paired.baseline, *paired.variants):
+        for variant in paired.all_variants:
             answers = classes.answers(variant)
             unread = int((answers["predicted"] == NOT_A_LABEL).sum())
             if unread > _SHARE_UNREAD * len(answers):
@@ -105,18 +104,17 @@ def _class_rows(classes: Classes, variants: list[str]) -> list[tuple[str, int, l
     return rows
 
 
-def section(view: View) -> Section | None:
-    paired = view.paired
-    variants = [paired.baseline, *paired.variants]
+def section(paired: Paired) -> Section | None:
+    variants = paired.all_variants
     scorers = [
         {
             "name": classes.score,
             "classes": _class_rows(classes, variants),
             "matrices": [_matrix(classes, paired.baseline, variant) for variant in variants],
         }
-        for classes in classes_of(paired)
+        for classes in paired.metrics.values()
         if classes.labels
     ]
     if not scorers:
         return None
-    return Section(22, "classes", "Classes", fill("sections/classes", scorers=scorers, variants=variants))
+    return filled("classes", "Classes", scorers=scorers, variants=variants)

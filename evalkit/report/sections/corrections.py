@@ -8,13 +8,13 @@ from evalkit.core.frames import records
 from evalkit.core.text import plural, shorten
 from evalkit.data.storage import RunData
 from evalkit.report.diff import Piece, text_diff
-from evalkit.report.sections.parts import Section, View, fill
+from evalkit.report.sections.parts import Section, filled
 
 _MOST_ANSWERS = 300  # For each variant.
 
 
 def _correcting_variants(paired: Paired) -> dict[str, dict[str, Any]]:
-    names = () if paired.data["rounds"].empty else (paired.baseline, *paired.variants)
+    names = () if paired.data["rounds"].empty else paired.all_variants
     return {name: keys for name, keys in correction_outcomes.correcting(paired.data).items() if name in names}
 
 
@@ -43,9 +43,9 @@ def alerts(paired: Paired) -> list[str]:
     return messages
 
 
-def section(view: View) -> Section | None:
-    data = view.paired.data
-    if not (variants := _correcting_variants(view.paired)):
+def section(paired: Paired) -> Section | None:
+    data = paired.data
+    if not (variants := _correcting_variants(paired)):
         return None
     table, serving = correction_outcomes.outcomes(data), spend.serving_calls(data)
     parts = []
@@ -62,9 +62,7 @@ def section(view: View) -> Section | None:
                 "left_out": count - len(answers),
             }
         )
-    return Section(
-        56, "corrections", "Corrections", fill("sections/corrections", parts=parts, guide=correction_outcomes.GUIDE)
-    )
+    return filled("corrections", "Corrections", parts=parts, guide=correction_outcomes.GUIDE)
 
 
 def _rewrites(data: RunData, variant: str) -> tuple[list[dict[str, Any]], int]:

@@ -9,7 +9,7 @@ from evalkit.core.frames import records
 from evalkit.core.text import fold, plural, shorten, to_text
 from evalkit.data.nested import structured
 from evalkit.data.storage import RunData
-from evalkit.report.sections.parts import Section, View, cases_link, fill
+from evalkit.report.sections.parts import Section, cases_link, filled
 
 MODEL_WRITTEN = "model-written"  # How the `source` cell of such a case begins.
 _INPUT_CHARACTERS = 60
@@ -49,12 +49,12 @@ def _status_counts(data: RunData) -> str:
     return f"The prompt's lines: {', '.join(f'{count} {status}' for status, count in sorted(statuses.items()))}."
 
 
-def section(view: View) -> Section | None:
-    data = view.paired.data
+def section(paired: Paired) -> Section | None:
+    data = paired.data
     if data.info.coverage is None:
         return None
     values = template_values(data, linked=True)
-    return Section(14, "coverage", "Which lines the cases test", fill("sections/coverage", **values))
+    return filled("coverage", "Which lines the cases test", **values)
 
 
 def notes(paired: Paired) -> list[str]:

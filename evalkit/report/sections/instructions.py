@@ -8,7 +8,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.instructions import Tally, Verdict, count_followed, instruction_scorers, scorecard
 from evalkit.report.markdown_blocks import fold_out, table
-from evalkit.report.sections.parts import Section, View, cases_link, fill
+from evalkit.report.sections.parts import Section, cases_link, fill
 
 _MOST_REASONS = 5  # For one instruction. The link leads to the rest.
 _MOST_LINKED = 200
@@ -77,9 +77,9 @@ def as_html(paired: Paired, linked: bool = False) -> Markup:
     return fill("sections/instructions", cards=cards, linked=linked) if cards else Markup()
 
 
-def section(view: View) -> Section | None:
-    html = as_html(view.paired, linked=True)
-    return Section(11, "instructions", "The prompt, sentence by sentence", html) if html else None
+def section(paired: Paired) -> Section | None:
+    html = as_html(paired, linked=True)
+    return Section("instructions", "The prompt, sentence by sentence", html) if html else None
 
 
 def comment(paired: Paired) -> list[str]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from evalkit.analysis.calibration.labels import answers, draw, hash_field
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.judges import KEYS, judges, kind
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
@@ -20,7 +21,7 @@ from evalkit.core.transcript import as_messages, as_script, steps_of
 from evalkit.data.cases import from_record
 from evalkit.data.storage import RunData
 from evalkit.data.storage.answers import passages, stored_answer
-from evalkit.report.sections.parts import Section, View, asset, fill
+from evalkit.report.sections.parts import Section, asset, filled
 from evalkit.report.thumbnails import thumbnails, without_base64
 
 _FEWEST_ANSWERS, _MOST_ANSWERS = 30, 100
@@ -200,8 +201,8 @@ def _choices(scale: Scale) -> list[tuple[float, str]]:
     return [(point, str(point)) for point in range(int(scale.low), int(scale.high) + 1)]
 
 
-def section(view: View) -> Section | None:
-    data = view.paired.data
+def section(paired: Paired) -> Section | None:
+    data = paired.data
     # Labels are kept with one run, so a page that joins several has nowhere to send them.
     if data.info.sources or not data.has_answers or not judges(data):
         return None
@@ -210,12 +211,12 @@ def section(view: View) -> Section | None:
     if not samples:
         return None
     case_ids = dict.fromkeys(item["key"][0] for sample in samples for item in sample["items"])
-    html = fill(
-        "sections/labelling",
+    return filled(
+        "labelling",
+        "Check the judge yourself",
         form={"samples": samples, "texts": list(form.places), "files": thumbnails(data, case_ids, _USUAL_BYTES)},
         scales=data.scales,
         choices=_choices,
         task=data.info.suite.task,
         script=asset("labelling.js"),
     )
-    return Section(76, "labelling", "Check the judge yourself", html)

@@ -1,6 +1,6 @@
 """What the sections of the report are made of."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
@@ -8,11 +8,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
-from evalkit.analysis.compare import Paired
 from evalkit.core.text import dollars, plural
-
-ANSWERS_PER_DAY = 1000
-
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("evalkit.report"),
@@ -23,20 +19,20 @@ TEMPLATES = jinja2.Environment(
 )
 
 
-class View(NamedTuple):
-    paired: Paired
-    answers_per_day: float = ANSWERS_PER_DAY  # The traffic of the monthly projection.
-
-
 class Section(NamedTuple):
-    order: int  # It also says which of the page's tabs holds the section.
     id: str
     title: str
     html: Markup
+    charts: Mapping[str, Any] = {}  # The figures that it shows, by their keys in charts.js.
 
 
 def fill(template: str, **values: Any) -> Markup:
     return Markup(TEMPLATES.get_template(f"{template}.html.j2").render(values))
+
+
+def filled(template: str, title: str, **values: Any) -> Section:
+    """The section that one of the templates in `sections/` makes."""
+    return Section(template.replace("_", "-"), title, fill(f"sections/{template}", **values))
 
 
 def asset(name: str) -> Markup:

@@ -9,7 +9,7 @@ from evalkit.analysis.patterns.grouping import Grouping, Pattern, find_patterns
 from evalkit.analysis.patterns.problems import OTHER
 from evalkit.core.text import plural, shorten
 from evalkit.report.markdown_blocks import inline
-from evalkit.report.sections.parts import Section, View, cases_link, fill
+from evalkit.report.sections.parts import Section, cases_link, fill
 
 _MOST_SHOWN = 12
 _IN_COMMENT = 3
@@ -49,7 +49,7 @@ def notes_on(paired: Paired, patterns: list[Pattern], grouping: Grouping) -> lis
     scored = data["scores"].dropna(subset="score")["case_id"]
     if held_out := scored[scored.isin(data.info.held_out)].nunique():
         notes.append(f"Left out for being held out: {plural(held_out, 'case')}.")
-    if unscored := len(missing(data.visible())):
+    if unscored := len(missing(data.visible()["scores"])):
         notes.append(f"Left out, as they say nothing of the answers: {plural(unscored, 'missing score')}.")
     if patterns and data["scores"]["reason"].isna().all():
         notes.append("The scorers gave no reasons to group by. A function can return ek.Score(value, reason).")
@@ -96,24 +96,24 @@ def render_html(paired: Paired, patterns: list[Pattern], grouping: Grouping, lin
     return fill(
         "sections/patterns",
         method=_method(patterns, grouping),
-        variants=[paired.baseline, *paired.variants],
+        variants=paired.all_variants,
         rows=list(map(row, listed)),
         notes=notes,
     )
 
 
-def section(view: View) -> Section | None:
-    patterns, grouping = find_patterns(view.paired)
+def section(paired: Paired) -> Section | None:
+    patterns, grouping = find_patterns(paired)
     if not _named(patterns):
         return None
-    return Section(17, "patterns", "Why cases fail", render_html(view.paired, patterns, grouping))
+    return Section("patterns", "Why cases fail", render_html(paired, patterns, grouping))
 
 
-def main_patterns(view: View) -> list[Pattern]:
-    return _named(find_patterns(view.paired)[0])
+def main_patterns(paired: Paired) -> list[Pattern]:
+    return _named(find_patterns(paired)[0])
 
 
 def comment(paired: Paired) -> list[str]:
-    top = main_patterns(View(paired))[:_IN_COMMENT]
+    top = main_patterns(paired)[:_IN_COMMENT]
     lines = [f"- {inline(pattern.name, 200)}: {inline(_counts(pattern), 500)}" for pattern in top]
     return ["**Why cases fail**\n\n" + "\n".join(lines)] if top else []

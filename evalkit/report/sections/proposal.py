@@ -4,7 +4,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.core.text import dollars, plural
 from evalkit.data.storage.run_info import ProposalRecord
 from evalkit.report.markdown_blocks import code_block, inline
-from evalkit.report.sections.parts import Section, View, fill
+from evalkit.report.sections.parts import Section, filled
 
 
 def sentences(record: ProposalRecord) -> list[str]:
@@ -13,12 +13,11 @@ def sentences(record: ProposalRecord) -> list[str]:
     return [effort, f"Reason: {record.reason}"] if record.reason else [effort]
 
 
-def section(view: View) -> Section | None:
-    record = view.paired.data.info.proposal
+def section(paired: Paired) -> Section | None:
+    record = paired.data.info.proposal
     if record is None:
         return None
-    html = fill("sections/proposal", record=record, sentences=sentences(record))
-    return Section(17, "proposal", "A proposed fix", html)
+    return filled("proposal", "A proposed fix", record=record, sentences=sentences(record))
 
 
 def comment(paired: Paired) -> list[str]:

@@ -16,11 +16,6 @@ class _Finding(NamedTuple):
     is_unconfirmed_gain: bool
 
 
-def author_notes(paired: Paired) -> list[str]:
-    record = paired.data.info.tried
-    return [record.note] if record and record.note else []
-
-
 def notes(paired: Paired) -> list[str]:
     record = paired.data.info.tried
     if record is None:

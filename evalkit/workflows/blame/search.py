@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from evalkit.analysis.stats import ALPHA, PAD
+from evalkit.analysis.stats.intervals import ALPHA, PAD
 
 Version = frozenset[int]  # The hunks that are reverted: none is the edit, all of them the baseline.
 Scores = NDArray[np.float64]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evalkit.analysis.calibration.agreement import grades, kappa
-from evalkit.analysis.stats import paired_test
+from evalkit.analysis.stats.intervals import paired_test
 from evalkit.core.numbers import number, with_interval
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars, plural

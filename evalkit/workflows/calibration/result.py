@@ -18,7 +18,8 @@ from evalkit.data import storage
 from evalkit.data.files import Source
 from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import LABELS_FILE, Label, labels_text, read_labels
-from evalkit.report import render_page, render_summary
+from evalkit.report.markdown import render_summary
+from evalkit.report.page import render_page
 from evalkit.report.portable import portable
 from evalkit.report.sections.calibration import render_html, render_text
 from evalkit.workflows.calibration.label_table import read_sheet

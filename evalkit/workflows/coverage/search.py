@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from evalkit.analysis.decision.rechecks import FIRST_LOOK, VARIED
-from evalkit.analysis.stats import paired_test
+from evalkit.analysis.stats.intervals import paired_test
 from evalkit.analysis.stats.sign_flip import sign_flip_p
 from evalkit.workflows.coverage.samples import GAIN, LOSS, PLAIN, WHOLE, Removed, Sample, Samples
 

@@ -11,11 +11,12 @@ import pandas as pd
 from evalkit.analysis import spend
 from evalkit.analysis.compare import ROUNDING, Paired
 from evalkit.analysis.decision.decide import decision_of
-from evalkit.analysis.decision.rechecks import GatedRun, RecheckSamples, fell_far
+from evalkit.analysis.decision.gated import GatedRun
+from evalkit.analysis.decision.rechecks import RecheckSamples, fell_far
 from evalkit.analysis.decision.rules import build_rules
 from evalkit.analysis.independence import Independence
 from evalkit.analysis.merge import case_hashes, input_columns, judge_of, settings
-from evalkit.analysis.stats import Interval, padded_t, paired_test
+from evalkit.analysis.stats.intervals import Interval, padded_t, paired_test
 from evalkit.core.errors import EvalkitError
 from evalkit.core.scale import Scale
 from evalkit.core.spec import Description

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.merge import merge
+from evalkit.analysis.moves import changed
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import digest, notify, some
 from evalkit.data import storage
@@ -161,7 +162,9 @@ def _regressions(plan: Plan, past: EarlierRuns) -> list[str]:
     if not runs:
         raise EvalkitError('only="regressions" needs an earlier run or try, and this suite has none.')
     latest = runs[-1].folder
-    regressed = set(Paired(storage.read(latest)).changed(-1)["case_id"]) & {case["case_id"] for case in plan.cases}
+    paired = Paired(storage.read(latest))
+    fallen = {fall.case_id for fall in changed(paired, -1, paired.headline)}
+    regressed = fallen & {case["case_id"] for case in plan.cases}
     if not regressed:
         raise EvalkitError(f"no case regressed in the last run ({latest}). Leave out only= to try all the cases.")
     return sorted(regressed)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from evalkit.analysis.merge import differing
-from evalkit.analysis.stats import Interval
+from evalkit.analysis.stats.intervals import Interval
 from evalkit.core.numbers import decimals
 from evalkit.core.text import plural, some
 from evalkit.data import storage

@@ -5,7 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from evalkit.analysis.compare import ROUNDING, Paired
-from evalkit.analysis.stats import Floats
+from evalkit.analysis.stats.intervals import Floats
 
 Indices = NDArray[np.intp]
 MOST_REPRESENTATIVE = 1000

@@ -12,7 +12,7 @@ from sklearn.metrics import cohen_kappa_score
 
 import evalkit as ek
 from evalkit.analysis.calibration.agreement import corrected_mean, kappa, spearman
-from evalkit.analysis.stats import padded_t
+from evalkit.analysis.stats.intervals import padded_t
 
 from helpers import cli, reference
 from server import PRICE, verdict

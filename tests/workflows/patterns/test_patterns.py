@@ -10,7 +10,6 @@ from sklearn.metrics import adjusted_rand_score
 
 import evalkit as ek
 from evalkit.report.redaction import redacted as redacted_copy
-from evalkit.report.sections.parts import View
 from evalkit.report.sections.patterns import main_patterns
 
 from browser import opened
@@ -144,7 +143,7 @@ def test_a_pattern_in_the_report_opens_its_cases_and_a_redacted_one_has_no_words
     redacted = run.report(redact=True).read_text()
     assert "Pattern 1" in redacted
     assert not any(words in redacted for words in ("refund", "tracking number", "tracking+number"))
-    top = main_patterns(View(redacted_copy(run._paired, [])))[0]
+    top = main_patterns(redacted_copy(run._paired, []))[0]
     assert (top.name, counts([top])) == ("Pattern 1", [[0, 25]])
 
 
