@@ -50,7 +50,7 @@ def prefix(server):
 
 def trial(server, seed, cap, hanging):
     """Two runs at once under one daily cap. Gives its shares: billed, for scored pairs, and for uncut replies."""
-    from evalkit.runner.session import Options, Session, failures
+    from evalkit.runner.session import Options, Session
     from evalkit.runner.units import make_units
 
     provider = HeavyTail(seed, PRICE, hanging)
@@ -78,7 +78,7 @@ def trial(server, seed, cap, hanging):
         units = make_units(plan)
         with Session(plan.scope, plan.settings, Options(f"{seed}.db")) as session:  # A run, less its report.
             session.run_units(plan, units)
-        unscored = {unit.case["case_id"] for unit in units if not unit.done or any(failures(unit))}
+        unscored = {unit.case["case_id"] for unit in units if not unit.done or unit.failures}
         calls = [call for call in session.client.calls if call["case_id"] not in unscored and call["billed_usd"]]
         return calls
 

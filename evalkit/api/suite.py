@@ -1,7 +1,6 @@
 """The suite: cases, variants and scorers, and what can be done with them."""
 
 import os
-from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalkit.core.errors import located
-from evalkit.core.spec import suggests_keys, takes_keys_of
+from evalkit.core.spec import takes_keys_of
 from evalkit.core.text import notify, some
 from evalkit.data import storage
 from evalkit.data.cases import Selection, as_record, choose
@@ -23,14 +22,11 @@ from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options
 from evalkit.runner.suite_file import Settings, SuiteFile
 from evalkit.runner.units import make_units
-from evalkit.scorers.scorer import ScorerLike
 from evalkit.variants.prompt import Prompt
-from evalkit.variants.variant import VariantLike
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from evalkit.analysis.decision.rules import Gate
     from evalkit.api.blame import Blame
     from evalkit.api.run import Coverage, Run
     from evalkit.api.tries import Proposal, Try
@@ -55,25 +51,9 @@ class Suite:
     Files are read afresh by each action, so an edit to the suite file, a prompt or the dataset needs no new Suite.
     """
 
-    # A new suite key is one line here, and one in SuiteFile.
-    @suggests_keys
-    def __init__(
-        self,
-        *,
-        cases: Any = None,
-        variants: Mapping[str, VariantLike] | None = None,
-        scorers: Mapping[str, ScorerLike] | None = None,
-        name: str | None = None,
-        task: str | None = None,
-        models: Mapping[str, ModelLike] | None = None,
-        run: Mapping[str, Any] | None = None,
-        gate: "bool | Gate | Mapping[str, Any] | Sequence[Gate | Mapping[str, Any]] | None" = None,
-        cluster: str | None = None,
-        simulated_user: Mapping[str, Any] | None = None,
-        holdout: float | Mapping[str, Any] | None = None,
-    ) -> None:
-        keys = {key: value for key, value in locals().items() if key != "self" and value is not None}
-        self._file = SuiteFile(**keys)
+    @takes_keys_of(SuiteFile)
+    def __init__(self, **keys: Any) -> None:
+        self._file = SuiteFile(**{key: value for key, value in keys.items() if value is not None})
         self._path: Path | None = None
         self._fingerprints: dict[Path, str | None] = {}
 

@@ -31,9 +31,14 @@ if TYPE_CHECKING:
 
         def __set__(self, instance: object, value: Given) -> None: ...
 
-    OptionalPath = Converted[str | Path | None, Path | None]
 else:
-    OptionalPath = Path | None
+
+    class Converted:
+        def __class_getitem__(cls, types: tuple[Any, Any]) -> Any:
+            return types[1]
+
+
+OptionalPath = Converted[str | Path | None, Path | None]
 
 
 def default(value: object) -> Any:

@@ -10,7 +10,7 @@ from evalkit.analysis.stats.sequential import BettingTest
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import digest
 from evalkit.data.cases import as_record
-from evalkit.data.storage import SuiteInfo, table
+from evalkit.data.storage import table
 from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit
@@ -119,4 +119,4 @@ def _independent_groups(plan: Plan) -> list[Group]:
     from evalkit.analysis.independence import Independence  # It imports pandas, which is slow to load.
 
     cases = table("cases", [as_record(case) for case in plan.cases])
-    return Independence(cases, SuiteInfo.model_validate(plan.describe())).groups()
+    return Independence(cases, plan.describe()).groups()

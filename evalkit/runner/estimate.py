@@ -1,8 +1,8 @@
 """What a run would still have to pay. No model is called, and nothing goes over the network."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evalkit.analysis.decision.rules import covered_scores, critical_ids
@@ -66,6 +66,15 @@ class Range(NamedTuple):
         return f"{self.reason}, so the run takes {calls}{cost}."
 
 
+@dataclass
+class _Stage:
+    stage: str
+    calls: float = 0
+    input_tokens: float = 0
+    output_tokens: float = 0
+    cost_usd: float | None = 0.0
+
+
 @dataclass(repr=False)
 class Estimate:
     """`calls` and `cost_usd` still to pay; `stages` has them by stage. An unknown price makes a cost None.
@@ -77,9 +86,9 @@ class Estimate:
     `unforeseen` names the user's scorers and variants that take `ask`. Their calls are left out, so `cost_usd` is None.
     """
 
-    _stages: list[dict[str, Any]]
-    cached_calls: int
-    observed: bool  # Whether the lengths come from an earlier run rather than a guess.
+    _stages: list[_Stage]
+    cached_calls: int = 0
+    observed: bool = True  # Whether the lengths come from an earlier run rather than a guess.
     _examples: list[Request] = field(default_factory=list)  # One unpaid request to each model.
     _unpriced: list[str] = field(default_factory=list)
     _keys: set[str] = field(default_factory=set)
@@ -93,7 +102,7 @@ class Estimate:
 
     @property
     def calls(self) -> int:
-        return sum(stage["calls"] for stage in self._stages)
+        return round(sum(stage.calls for stage in self._stages))
 
     @property
     def cost_usd(self) -> float | None:
@@ -101,29 +110,28 @@ class Estimate:
 
     @property
     def _priced_usd(self) -> float:
-        return float(sum(stage["cost_usd"] for stage in self._stages))
+        return float(sum(stage.cost_usd or 0 for stage in self._stages))
 
     @property
     def stages(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self._stages, columns=["stage", "calls", "input_tokens", "output_tokens", "cost_usd"])
+        return pd.DataFrame(self._stages, columns=[each.name for each in fields(_Stage)])
 
     def to_dict(self) -> dict[str, Any]:
-        totals = {name: sum(stage[name] for stage in self._stages) for name in ("input_tokens", "output_tokens")}
-        rest = {"cached_calls": self.cached_calls, "saved_usd": self.saved_usd, "observed": self.observed}
-        ranges = {name: part._asdict() for name, part in (("range", self.range), ("rechecks", self.rechecks)) if part}
-        left_out = {"unforeseen": self.unforeseen} if self.unforeseen else {}
-        return {
+        keys = {
             "calls": self.calls,
             "cost_usd": self.cost_usd,
             "cost_range_usd": self.cost_range_usd and list(self.cost_range_usd),
-            **totals,
-            **rest,
-            "stages": self._stages,
-            **ranges,
-            **left_out,
+            "input_tokens": sum(stage.input_tokens for stage in self._stages),
+            "output_tokens": sum(stage.output_tokens for stage in self._stages),
+            "cached_calls": self.cached_calls,
+            "saved_usd": self.saved_usd,
+            "observed": self.observed,
+            "stages": [asdict(stage) for stage in self._stages],
         }
+        ranges = {name: part._asdict() for name, part in (("range", self.range), ("rechecks", self.rechecks)) if part}
+        return keys | ranges | ({"unforeseen": self.unforeseen} if self.unforeseen else {})
 
     def __repr__(self) -> str:
         names = ", ".join(self.unforeseen)
@@ -140,8 +148,8 @@ class Estimate:
             cost = f"about {dollars(self._priced_usd)}"
         lines = [f"Estimate: {plural(self.calls, 'call')}{cached}, {cost}."]
         lines += [
-            f"  {stage['stage']:<9}{stage['calls']:>8,} calls{stage['input_tokens']:>12,} tokens in"
-            f"{stage['output_tokens']:>11,} out  {dollars(stage['cost_usd'])}"
+            f"  {stage.stage:<9}{stage.calls:>8,} calls{stage.input_tokens:>12,} tokens in"
+            f"{stage.output_tokens:>11,} out  {dollars(stage.cost_usd)}"
             for stage in self._stages
         ]
         if self.saved_usd > 0:
@@ -173,8 +181,9 @@ def keep_lengths(plan: Plan, cache: Cache, lengths: Lengths) -> None:
 class _Guesser:
     """`tokens` replaces the guess at the length of every reply that no run has shown."""
 
-    def __init__(self, lengths: Lengths, tokens: int | None = None) -> None:
-        self.answer_tokens: int | None = None  # What the case at hand suggests.
+    def __init__(self, lengths: Lengths, units: Sequence[Unit] = (), tokens: int | None = None) -> None:
+        self.case_id = ""  # Of the job that is being rehearsed.
+        self._expected = {unit.case["case_id"]: unit.case.get("expected") for unit in units}
         self._tokens = tokens
         self._seen: dict[str, Counter[str]] = defaultdict(Counter)
         for role, sums in lengths.items():
@@ -194,8 +203,8 @@ class _Guesser:
         usual = _GUESSED_OUTPUT.get(call.stage, _GUESSED_OTHER)
         if call.request.schema is LIST_OF_VERDICTS:
             usual = _GUESSED_OTHER
-        elif call.stage == "generate" and self.answer_tokens:
-            usual = self.answer_tokens
+        elif call.stage == "generate" and (expected := self._expected.get(self.case_id)):
+            usual = len(to_text(expected)) // _CHARACTERS_PER_TOKEN + _AROUND_EXPECTED
         return self._tokens or usual
 
     def usage(self, call: Planned) -> Usage:
@@ -260,17 +269,12 @@ def _recheck_range(plan: Plan, cache: Cache) -> RecheckRange | None:
 
 def _estimate_units(plan: Plan, units: list[Unit], cache: Cache) -> Estimate:
     jobs, lengths = [unit_job(plan, unit) for unit in units], known_lengths(plan, cache)
-    answer_tokens = {
-        unit.case["case_id"]: len(to_text(unit.case["expected"])) // _CHARACTERS_PER_TOKEN + _AROUND_EXPECTED
-        for unit in units
-        if unit.case.get("expected")
-    }
-    expected = _rehearsed(jobs, cache, _Guesser(lengths), answer_tokens)
+    expected = estimate_jobs(jobs, cache, _Guesser(lengths, units))
     if (cost := expected.cost_usd) and (guessed := expected._guessed_jobs):
         # A few jobs are priced again with other lengths, and the difference is scaled up.
         few = guessed[:: max(len(guessed) // _JOBS_TO_VARY, 1)]
         usual, short, long = (
-            _rehearsed(few, cache, _Guesser(lengths, tokens), answer_tokens)._priced_usd * len(guessed) / len(few)
+            estimate_jobs(few, cache, _Guesser(lengths, units, tokens))._priced_usd * len(guessed) / len(few)
             for tokens in (None, _SHORT_REPLY, _LONG_REPLY)
         )
         expected.cost_range_usd = (max(cost + short - usual, 0), cost + max(long - usual, 0))
@@ -284,93 +288,78 @@ class _Expected(NamedTuple):
     stage: str
     calls: float
     usage: Usage
-    prefixes: list[tuple[Prefix, int]]  # Those that could be marked, each with its tokens.
-    extremes: dict[str, tuple[int, Usage]]  # For a conversation: the fewest and the most calls, and their mean usage.
+    prefixes: dict[Prefix, int]  # Those that could be marked, each with its tokens.
 
 
-def _expected(call: Planned, guesser: _Guesser) -> _Expected:
-    request, count = call.request, guesser.likely(call)
+def _expected(call: Planned, count: float, guesser: _Guesser) -> _Expected:
+    request = call.request
     prefixes = prefixes_of(request) if takes_marks(request.model) else []
-    sized = [(prefix, guesser.usage(call).input * prefix.size // request.size) for prefix in prefixes]
-    ends = {"fewest": call.series.fewest, "most": call.series.most} if call.series else {}
-    extremes = {end: (calls, guesser.mean_usage(call, calls)) for end, calls in ends.items()}
-    return _Expected(request.model, call.stage, count, guesser.mean_usage(call, count), sized, extremes)
+    tokens = {prefix: guesser.usage(call).input * prefix.size // request.size for prefix in prefixes}
+    return _Expected(request.model, call.stage, count, guesser.mean_usage(call, count), tokens)
 
 
-def _with_prompt_cache(call: _Expected, uses: Counter[int], warm: set[int]) -> _Expected:
-    """The first call with a shared prefix writes it to the provider's cache, and the others read it."""
-    tokens_of = dict(call.prefixes)
-    prefix = shared_prefix(list(tokens_of), uses)
-    if prefix is None or (tokens := tokens_of[prefix]) < FEWEST_CACHED_TOKENS:
-        return call
-    written = 0 if prefix.identity in warm else round(tokens / max(call.calls, 1))
-    warm.add(prefix.identity)
-    cache = {"cached": tokens - written, "cache_written": written}
-    extremes = {end: (calls, usage._replace(**cache)) for end, (calls, usage) in call.extremes.items()}
-    return call._replace(usage=call.usage._replace(**cache), extremes=extremes)
-
-
-def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, lengths: Lengths) -> Estimate:
-    return _rehearsed(jobs, cache, _Guesser(lengths), {})
-
-
-def _rehearsed(jobs: Sequence[Job[Any]], cache: Cache, guesser: _Guesser, answer_tokens: Mapping[str, int]) -> Estimate:
-    unpaid: list[_Expected] = []
-    counted: set[str] = set()
+def estimate_jobs(jobs: Sequence[Job[Any]], cache: Cache, guesser: _Guesser | None = None) -> Estimate:
+    guesser = guesser or _Guesser({})
+    usual: list[_Expected] = []
+    fewest: list[_Expected] = []  # The same calls, if every conversation takes its shortest course.
+    most: list[_Expected] = []
+    keys: set[str] = set()
     unforeseen: set[str] = set()
-    examples: dict[Any, Request] = {}
+    examples: dict[int, Request] = {}
     guessed: dict[Job[Any], None] = {}  # In order, and each once.
     cached = 0
     for job in jobs:
-        guesser.answer_tokens = answer_tokens.get(job.case_id)
+        guesser.case_id = job.case_id
         dry_run = Forecast(cache, guesser.length, job.sample, unforeseen=unforeseen)
         job.rehearse(dry_run)
         cached += len(dry_run.cached)
-        for planned in dry_run.unpaid:
-            if planned.key in counted and planned.series is None:  # Identical requests share one call.
+        for call in dry_run.unpaid:
+            if call.key in keys and call.series is None:  # Identical requests share one call.
                 continue
-            counted.add(planned.key)
-            examples.setdefault(id(planned.request.model), planned.request)
-            if not guesser.seen(planned) and planned.likely >= 1:
+            keys.add(call.key)
+            examples.setdefault(id(call.request.model), call.request)
+            if not guesser.seen(call) and call.likely >= 1:
                 guessed[job] = None
-            unpaid.append(_expected(planned, guesser))
-    expected = Estimate([], cached, not guessed, list(examples.values()), unforeseen=sorted(unforeseen))
-    expected._keys, expected._guessed_jobs = counted, list(guessed)
-    return _priced(unpaid, expected)
-
-
-def _priced(unpaid: list[_Expected], expected: Estimate) -> Estimate:
-    stages: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    unpriced: dict[str, set[str]] = defaultdict(set)
-    extremes: dict[str, float] = defaultdict(float)  # What the shortest and longest conversations would add.
-    expected._prefixes = Counter(prefix.identity for call in unpaid for prefix, _ in call.prefixes)
-    warm: set[int] = set()
-    for call in (_with_prompt_cache(call, expected._prefixes, warm) for call in unpaid):
-        model, batch = call.model, call.model.backend == "batch"
-        cost = prices.cost(model, call.usage, batch)
-        if cost is None:
-            unpriced[call.stage].add(model.model)
-        stage = stages[call.stage]
-        stage["calls"] += call.calls
-        stage["input_tokens"] += call.calls * call.usage.input
-        stage["output_tokens"] += call.calls * call.usage.output
-        stage["cost_usd"] += call.calls * (cost or 0)
-        expected.saved_usd += call.calls * prices.saving(model, call.usage, batch)
-        for end, (count, usage) in call.extremes.items():
-            extremes[f"{end}_calls"] += count - call.calls
-            extremes[f"{end}_usd"] += count * (prices.cost(model, usage, batch) or 0) - call.calls * (cost or 0)
-    expected._stages = [
-        {"stage": name, **{key: round(total) for key, total in sums.items()}}
-        | {"cost_usd": None if name in unpriced else sums["cost_usd"]}
-        for name, sums in stages.items()
-    ]
-    expected._unpriced = sorted(set().union(*unpriced.values()))
-    if extremes["most_calls"] > extremes["fewest_calls"]:
-        calls, cost = sum(stage["calls"] for stage in stages.values()), expected.cost_usd
-        expected.range = Range(
-            fewest_calls=round(calls + extremes["fewest_calls"]),
-            least_cost_usd=None if cost is None else cost + extremes["fewest_usd"],
-            most_calls=round(calls + extremes["most_calls"]),
-            most_cost_usd=None if cost is None else cost + extremes["most_usd"],
-        )
+            usual.append(_expected(call, guesser.likely(call), guesser))
+            fewest.append(_expected(call, call.series.fewest, guesser) if call.series else usual[-1])
+            most.append(_expected(call, call.series.most, guesser) if call.series else usual[-1])
+    expected = _priced(usual, unforeseen)
+    expected.cached_calls, expected.observed = cached, not guessed
+    expected._examples, expected._keys, expected._guessed_jobs = list(examples.values()), keys, list(guessed)
+    if fewest != most:
+        low, high = _priced(fewest, unforeseen), _priced(most, unforeseen)
+        expected.range = Range(low.calls, low.cost_usd, high.calls, high.cost_usd)
     return expected
+
+
+def _priced(unpaid: list[_Expected], unforeseen: set[str]) -> Estimate:
+    stages: dict[str, _Stage] = {}
+    unpriced: set[str] = set()
+    uses = Counter(prefix.identity for call in unpaid for prefix in call.prefixes)
+    warm: set[int] = set()
+    saved = 0.0
+    for call in unpaid:
+        usage, batch = _with_prompt_cache(call, uses, warm), call.model.backend == "batch"
+        stage = stages.setdefault(call.stage, _Stage(call.stage))
+        stage.calls += call.calls
+        stage.input_tokens += call.calls * usage.input
+        stage.output_tokens += call.calls * usage.output
+        if (cost := prices.cost(call.model, usage, batch)) is None:
+            unpriced.add(call.model.model)
+        stage.cost_usd = None if cost is None or stage.cost_usd is None else stage.cost_usd + call.calls * cost
+        saved += call.calls * prices.saving(call.model, usage, batch)
+    whole = [
+        _Stage(each.stage, round(each.calls), round(each.input_tokens), round(each.output_tokens), each.cost_usd)
+        for each in stages.values()
+    ]
+    return Estimate(whole, _unpriced=sorted(unpriced), _prefixes=uses, saved_usd=saved, unforeseen=sorted(unforeseen))
+
+
+def _with_prompt_cache(call: _Expected, uses: Counter[int], warm: set[int]) -> Usage:
+    """The first call with a shared prefix writes it to the provider's cache, and the others read it."""
+    prefix = shared_prefix(list(call.prefixes), uses)
+    if prefix is None or (tokens := call.prefixes[prefix]) < FEWEST_CACHED_TOKENS:
+        return call.usage
+    written = 0 if prefix.identity in warm else round(tokens / max(call.calls, 1))
+    warm.add(prefix.identity)
+    return call.usage._replace(cached=tokens - written, cache_written=written)

@@ -14,10 +14,12 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.instructions import Edit
 from evalkit.core.prompt_text import PromptText, prompt_in
+from evalkit.core.spec import Description
 from evalkit.core.text import fold
 from evalkit.data.attachments import attach_files, files_note
 from evalkit.data.cases import read_dataset
 from evalkit.data.holdout import Holdout, held_out_ids
+from evalkit.data.storage.run_info import SuiteInfo
 from evalkit.models import Model, Scope
 from evalkit.runner.baseline import resolve_same_as
 from evalkit.runner.code_changes import code_changes
@@ -136,18 +138,21 @@ class Plan:
         for part in (*self.variants.values(), *self.scorers.values(), self.host):
             yield from (spec for spec in part.walk() if isinstance(spec, Model))
 
-    def describe(self) -> dict[str, Any]:
-        description: dict[str, Any] = {
-            "name": self.name,
-            "task": self.task,
-            "variants": {name: variant.describe() for name, variant in self.variants.items()},
-            "scorers": {name: scorer.describe() for name, scorer in self.scorers.items()},
-            "run": self.settings.describe(),
-        }
-        optional = {"holdout": self.holdout, "cluster": self.cluster, "gate": [rule.describe() for rule in self.gate]}
-        description["code"] = code_changes(self.variants)
-        description |= {key: value for key, value in optional.items() if value}
-        return description | self.host.describe()
+    def describe(self) -> SuiteInfo:
+        user = self.host.simulated_user
+        extra: Description = {"holdout": self.holdout} if self.holdout else {}
+        return SuiteInfo(
+            name=self.name,
+            task=self.task,
+            variants={name: variant.describe() for name, variant in self.variants.items()},
+            scorers={name: scorer.describe() for name, scorer in self.scorers.items()},
+            run=self.settings.describe(),
+            gate=[rule.describe() for rule in self.gate],
+            cluster=self.cluster,
+            code=code_changes(self.variants),
+            simulated_user=user.describe() if user else None,
+            **extra,
+        )
 
 
 def bind_scorers(scorers: dict[str, Scorer], scope: Scope) -> dict[str, Scorer]:

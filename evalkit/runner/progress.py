@@ -1,6 +1,7 @@
 """The progress bar. It is drawn from the caller's thread, so that Jupyter shows it under the right cell."""
 
 import sys
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from tqdm import tqdm
@@ -21,8 +22,7 @@ class Progress:
     """
 
     def __init__(self, client: Client, label: str, jobs: int, work: Sequence[tuple[Plan, list[Unit]]] = ()) -> None:
-        self.answered = 0
-        self.scored = 0  # One for each scorer of each unit.
+        self.steps = Counter[str]()  # The answers so far, and the scores: one for each scorer of each unit.
         self._client = client
         self._jobs = jobs
         self._answers = sum(len(plan.variants.keys() - unit.answers.keys()) for plan, units in work for unit in units)
@@ -50,7 +50,7 @@ class Progress:
             return printable(f"{activity.waiting_for}, {cases}, {spend}")
         tokens = activity.local_tokens - self._tokens_before
         local_work = f"{plural(tokens, 'token')}, " if tokens else ""
-        answers = f"{min(self.answered, self._answers)}/{self._answers} answers, " if self._answers else ""
+        answers = f"{min(self.steps['answers'], self._answers)}/{self._answers} answers, " if self._answers else ""
         return (
             f"{local_work}{answers}{cases}, {plural(self._errors, 'error')}, {spend}, {plural(activity.calls, 'call')}"
         )
@@ -61,7 +61,7 @@ class Progress:
 
     def draw(self) -> None:
         self._bar.set_postfix_str(self._status(), refresh=False)
-        filled = min(self.answered + self.scored, self._steps) or len(self._done)
+        filled = min(self.steps.total(), self._steps) or len(self._done)
         self._bar.update(filled - self._bar.n)
         # A log gets a line only now and then, and should show the first wait.
         if self._client.activity().waiting_for and not self._has_waited:

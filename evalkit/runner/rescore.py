@@ -15,6 +15,7 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure, NotRun, located
 from evalkit.core.frames import records
+from evalkit.core.spec import Description
 from evalkit.data import storage
 from evalkit.data.cases import read_stored_cases
 from evalkit.data.run_tables import EXTRA_SCHEMAS
@@ -35,9 +36,9 @@ from evalkit.variants.variant import Variant
 class _Stored(Variant):
     """A variant of the old run. It keeps its description and can make nothing new."""
 
-    description: dict[str, Any]
+    description: Description
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         return self.description
 
     async def generate(self, case: Case, ask: Ask) -> Answer:

@@ -21,8 +21,9 @@ from evalkit.data.cases import as_record
 from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.case_files import add_files
 from evalkit.runner.code_changes import ref_caveats
+from evalkit.runner.estimate import keep_lengths
 from evalkit.runner.plan import Plan
-from evalkit.runner.session import Options, Session, failures
+from evalkit.runner.session import Options, Session
 from evalkit.runner.status import Ending, ending
 from evalkit.runner.units import Unit, make_units
 from evalkit.scorers.scorer import score_names
@@ -85,7 +86,7 @@ def run_plan(
         if len(calls := session.client.calls) > len(data["calls"]):
             data.tables["calls"] = storage.table("calls", calls)
         paired = save(data, out or _new_folder(plan))
-        session.keep_lengths(plan, data.info.lengths)
+        keep_lengths(plan, session.cache, data.info.lengths)
         _tell_of_end(plan, units, data, session)
     return paired
 
@@ -162,21 +163,22 @@ def collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun 
         for stored in score_names(name, plan.parts(name))
     }
     finished = sum(unit.done for unit in units)
-    info = {
-        "format": storage.FORMAT,
-        "status": status,
-        "message": message,
-        "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "suite": plan.describe(),
-        "scales": scales,
-        "held_out": [case["case_id"] for case in plan.cases if case["case_id"] in plan.held_out],
-        "warnings": client.warnings,
-        "git_commit": _git_commit(plan.scope.root),
-        "versions": {"python": platform.python_version()}
-        | {name: version(name) for name in ("prompt-evalkit", "openai", "genai-prices")},
-        "lengths": {role: {**sums, "units": finished} for role, sums in client.lengths.items()},
-    }
-    data = RunData(RunInfo.model_validate(info | plan.run_info), tables)
+    packages = {name: version(name) for name in ("prompt-evalkit", "openai", "genai-prices")}
+    info = RunInfo(
+        status=status,
+        message=message,
+        created=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        suite=plan.describe(),
+        scales=scales,
+        held_out=[case["case_id"] for case in plan.cases if case["case_id"] in plan.held_out],
+        warnings=client.warnings,
+        versions={"python": platform.python_version()} | packages,
+        lengths={role: {**sums, "units": finished} for role, sums in client.lengths.items()},
+        **plan.run_info,
+    )
+    if info.rescored_from is None:
+        info.git_commit = _git_commit(plan.scope.root)
+    data = RunData(info, tables)
     data.info.flags += [*client.notes, *ref_caveats(plan.variants)]
     add_files(data, {case["case_id"]: case.attached_files for case in plan.cases})
     return data
@@ -192,12 +194,12 @@ def _git_commit(root: Path) -> str | None:
 
 def _tell_of_end(plan: Plan, units: list[Unit], data: RunData, session: Session) -> None:
     daily = plan.settings.daily_budget_usd
-    today = dollars(session.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")
+    today = dollars(session.cache.spent_today()) + ("" if daily is None else f" of {dollars(daily)}")
     notify(f"Spent {session.client.spend} on this run; {today} today.")
     if (saved := session.client.spend.saved_usd) > 0:
         notify(f"The provider's cache of the prompts saved {dollars(saved)}.")
     if not session.client.stop_errors:  # Those are the run's message.
-        by_kind = {each.kind: each for unit in units for each in failures(unit) if not isinstance(each, NotRun)}
+        by_kind = {each.kind: each for unit in units for each in unit.failures if not isinstance(each, NotRun)}
         for failure in list(by_kind.values())[:_MOST_EXAMPLES]:
             notify(f"An example of a failure: {shorten(str(failure), 400)}")
     if data.info.message:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from evalkit.models import Asker, Client, Model, Reply, Request, Scope
 from evalkit.models.cache import Cache
 from evalkit.models.ledger import Purpose
 from evalkit.runner.engine import Engine, Job
-from evalkit.runner.estimate import Estimate, Lengths, estimate, estimate_jobs, keep_lengths
+from evalkit.runner.estimate import Estimate, estimate, estimate_jobs
 from evalkit.runner.plan import Plan
 from evalkit.runner.progress import Progress
 from evalkit.runner.suite_file import Settings
@@ -56,10 +56,10 @@ class Session:
 
     def __init__(self, scope: Scope, settings: Settings, options: Options) -> None:
         self._settings = settings
-        self._cache = options.open_cache(scope.root)
-        logger.info("the cache is %s", self._cache.path)
+        self.cache = options.open_cache(scope.root)
+        logger.info("the cache is %s", self.cache.path)
         self.client = Client(
-            self._cache,
+            self.cache,
             scope.environment,
             concurrency=settings.concurrency,
             budget_usd=settings.budget_usd,
@@ -74,7 +74,7 @@ class Session:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
-        with closing(self._cache):
+        with closing(self.cache):
             block_on(self.client.close())
             if error is None:
                 self.client.settle()
@@ -88,7 +88,7 @@ class Session:
         """The results of jobs that call one model, after their estimate is shown. A wrong key is an error."""
         if not jobs:
             return []
-        expected = estimate_jobs(jobs, self._cache, {})
+        expected = estimate_jobs(jobs, self.cache)
         self._prepare(expected, [model], [purpose, model.model])
         if expected.calls:
             notify(repr(expected))
@@ -99,7 +99,7 @@ class Session:
         return [self.unfinished if job.result is None else job.result for job in jobs]
 
     def estimate(self, plan: Plan, units: list[Unit]) -> Estimate:
-        return estimate(plan, units, self._cache)
+        return estimate(plan, units, self.cache)
 
     def announce(self, plan: Plan, units: list[Unit]) -> None:
         """Check the cases, keys and prices, and show the estimate. Any refusal comes here, before the first call."""
@@ -127,11 +127,11 @@ class Session:
         """As `run_units`, for the units of several plans side by side."""
         units = [unit for _, of_plan in work for unit in of_plan]
         progress = Progress(self.client, purpose, len(units), work)
-        job_of = {id(unit): unit_job(plan, unit, progress) for plan, of_plan in work for unit in of_plan}
+        job_of = {id(unit): unit_job(plan, unit, progress.steps) for plan, of_plan in work for unit in of_plan}
         unit_of = {job_of[id(unit)]: unit for unit in (units if enough else shuffled(units, self._settings.seed))}
 
         def on_done(job: Job[None]) -> None:
-            progress.count(job, failures(unit_of[job]))
+            progress.count(job, unit_of[job].failures)
             if self.client.stop_errors and not any(self._can_be_scored(plan) for plan, _ in work):
                 self.client.halt(self.client.stop_errors[0])
 
@@ -162,16 +162,3 @@ class Session:
 
     def rows(self, plan: Plan, units: list[Unit], unfinished: NotRun | None = None) -> Rows:
         return tabulate(plan, units, unfinished or self.unfinished, self._lowest_scores[plan.name])
-
-    def keep_lengths(self, plan: Plan, lengths: Lengths) -> None:
-        keep_lengths(plan, self._cache, lengths)
-
-    def spent_today(self) -> float:
-        return self._cache.spent_today()
-
-
-def failures(unit: Unit) -> Iterable[Failure]:
-    """Those of the unit's answers and scores."""
-    outcomes = [outcome for by_variant in unit.outcomes.values() for outcome in by_variant.values()]
-    results = [*(answer.error for answer in unit.answers.values()), *outcomes]
-    return [result for result in results if isinstance(result, Failure)]

@@ -6,7 +6,7 @@ from evalkit.core.errors import Failure, NotRun
 from evalkit.core.text import plural
 from evalkit.models.user_code import FUNCTION_EXIT
 from evalkit.runner.plan import Plan
-from evalkit.runner.session import Session, failures
+from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 
 Status = Literal["complete", "incomplete", "partial", "waiting", "failed", "interrupted"]
@@ -26,7 +26,7 @@ def ending(plan: Plan, units: list[Unit], session: Session, scores: int, missing
     if session.client.stop_errors and not is_retired:
         return Ending("failed", " ".join(dict.fromkeys(f"{error}." for error in session.client.stop_errors)))
     met: list[Failure] = [] if all(unit.done for unit in units) else [session.unfinished]
-    met += [failure for unit in units for failure in failures(unit)]
+    met += [failure for unit in units for failure in unit.failures]
     messages = {failure.kind: failure.message for failure in met}
     for kind, status in _CUTS_SHORT.items():
         if kind in messages:

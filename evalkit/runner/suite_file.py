@@ -1,6 +1,6 @@
 """The keys of a suite, checked but not yet looked up."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,17 +8,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from evalkit.analysis.decision.rules import Gate, build_rules
 from evalkit.core.errors import EvalkitError, located
-from evalkit.core.spec import Spec
+from evalkit.core.spec import Converted, Spec, default
 from evalkit.data.files import read_yaml
 from evalkit.data.holdout import Holdout, checked_holdout
 from evalkit.models import Model
+from evalkit.models.model import ModelLike
 from evalkit.models.traffic.sender import MAX_WAIT_S
 from evalkit.scorers.kinds import build_scorer
-from evalkit.scorers.scorer import Scorer
+from evalkit.scorers.scorer import Scorer, ScorerLike
 from evalkit.variants.conversations.simulated_user import SimulatedUser
 from evalkit.variants.grid import expand_grid
 from evalkit.variants.kinds import build_variant
-from evalkit.variants.variant import Variant
+from evalkit.variants.variant import Variant, VariantLike
 
 
 class Settings(Spec):
@@ -78,21 +79,29 @@ def _model(value: Any) -> Model:
     return value if isinstance(value, Model) else Model(value)
 
 
-_Variants = Annotated[dict[str, Variant], _named("variants", build_variant)]
+_Keys = Mapping[str, Any]
+_Cases = Annotated[CaseFile, BeforeValidator(_case_file)]
+_Models = Annotated[dict[str, Model], _named("models", _model)]
+_Variants = Annotated[dict[str, Variant], _named("variants", build_variant), AfterValidator(expand_grid)]
+_Scorers = Annotated[dict[str, Scorer], _named("scorers", build_scorer)]
+_Rules = Annotated[list[Gate], BeforeValidator(_gate)]
+_Holdout = Annotated[Holdout | None, BeforeValidator(checked_holdout)]
 
 
 class SuiteFile(Spec):
+    """These keys are also the arguments of `Suite`."""
+
+    cases: Converted[Any, _Cases]
+    variants: Converted[Mapping[str, VariantLike], _Variants] = Field(min_length=1)
+    scorers: Converted[Mapping[str, ScorerLike], _Scorers] = Field(min_length=1)
     name: str = "suite"
     task: str | None = None
-    cases: Annotated[CaseFile, BeforeValidator(_case_file)]
-    models: Annotated[dict[str, Model], _named("models", _model)] = Field(default_factory=dict)
-    variants: Annotated[_Variants, AfterValidator(expand_grid)] = Field(min_length=1)
-    scorers: Annotated[dict[str, Scorer], _named("scorers", build_scorer)] = Field(min_length=1)
-    run: Settings = Field(default_factory=Settings)
-    gate: Annotated[list[Gate], BeforeValidator(_gate)] = Field(default_factory=list)
+    models: Converted[Mapping[str, ModelLike], _Models] = default({})
+    run: Converted[_Keys, Settings] = default(Field(default_factory=Settings))
+    gate: Converted[bool | Gate | _Keys | Sequence[Gate | _Keys], _Rules] = default([])
     cluster: str | None = None
-    simulated_user: SimulatedUser | None = None
-    holdout: Annotated[Holdout | None, BeforeValidator(checked_holdout)] = None
+    simulated_user: Converted[_Keys | None, SimulatedUser | None] = default(None)
+    holdout: Converted[float | _Keys | None, _Holdout] = default(None)
 
     @classmethod
     def read(cls, path: Path) -> "SuiteFile":

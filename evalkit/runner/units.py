@@ -1,10 +1,10 @@
 """The unit of work, one case and repeat with all its variants, and the rows that it leaves."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from evalkit.core.answer import Answer, Rows
 from evalkit.core.case import Case
@@ -33,6 +33,12 @@ class Unit:
     outcomes: dict[str, dict[str, Outcome]] = field(default_factory=dict)  # By scorer, then variant.
     done: bool = False
 
+    @property
+    def failures(self) -> list[Failure]:
+        outcomes = [outcome for by_variant in self.outcomes.values() for outcome in by_variant.values()]
+        errors = [answer.error for answer in self.answers.values()]
+        return [result for result in (*errors, *outcomes) if isinstance(result, Failure)]
+
 
 def make_units(plan: Plan, salt: str = "") -> list[Unit]:
     """Every case and repeat, in the dataset's order."""
@@ -44,20 +50,12 @@ def shuffled(units: list[Unit], seed: int) -> list[Unit]:
     return sorted(units, key=lambda unit: digest([seed, unit.case["case_id"]]))
 
 
-class Counts(Protocol):
-    """What a progress display is told."""
-
-    answered: int
-    scored: int
-
-
-async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = None) -> None:
+async def run_unit(plan: Plan, unit: Unit, llm: Asker, steps: Counter[str]) -> None:
     """The job of one unit: every variant answers, then every scorer scores. A rehearsal leaves the unit as it was."""
     case = unit.case
     place: Callable[[str], AbstractContextManager[object]] = nullcontext
     if isinstance(llm, Forecast):  # This is also where a case that a template or scorer cannot use is refused.
-        unit, place = replace(unit, answers=dict(unit.answers), outcomes={}), located
-        counts = None
+        unit, place, steps = replace(unit, answers=dict(unit.answers), outcomes={}), located, Counter()
 
     async def generate(name: str) -> None:
         variant = plan.variants[name]
@@ -66,15 +64,13 @@ async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = N
                 unit.answers[name] = await plan.host.generate_answer(variant, case, llm.booked_to(variant=name))
             except Failure as failure:
                 unit.answers[name] = Answer(messages=preview_of(variant, case), error=failure)
-        if counts:
-            counts.answered += 1
+        steps["answers"] += 1
 
     async def score(name: str, items: list[Item]) -> None:
         with place(f"scorers.{name}"):
             if (scorer := plan.scorers[name]).is_for_case(case):
                 unit.outcomes[name] = await score_case(scorer, items, llm.booked_to(stage="judge", scorer=name))
-        if counts:
-            counts.scored += 1
+        steps["scores"] += 1
 
     await llm.together(generate(name) for name in plan.variants if name not in unit.answers)
     items = plan.items(case, unit.answers)
@@ -82,7 +78,9 @@ async def run_unit(plan: Plan, unit: Unit, llm: Asker, counts: Counts | None = N
     unit.done = True
 
 
-def unit_job(plan: Plan, unit: Unit, counts: Counts | None = None) -> Job[None]:
+def unit_job(plan: Plan, unit: Unit, steps: Counter[str] | None = None) -> Job[None]:
+    """`steps` counts the answers and scores for a progress bar."""
+    counted = Counter[str]() if steps is None else steps
     given = dict(unit.answers)
 
     def undo() -> None:
@@ -91,7 +89,7 @@ def unit_job(plan: Plan, unit: Unit, counts: Counts | None = None) -> Job[None]:
         unit.outcomes.clear()
         unit.done = False
 
-    return Job(lambda llm: run_unit(plan, unit, llm, counts), unit.sample, unit.case["case_id"], unit.repeat, undo)
+    return Job(lambda llm: run_unit(plan, unit, llm, counted), unit.sample, unit.case["case_id"], unit.repeat, undo)
 
 
 def tabulate(plan: Plan, units: list[Unit], unfinished: Failure, lowest_scores: dict[str, float]) -> Rows:
@@ -102,14 +100,15 @@ def tabulate(plan: Plan, units: list[Unit], unfinished: Failure, lowest_scores: 
                 plan.note_parts(name, outcome)
     tables: Rows = defaultdict(list)
     for unit in units:
+        skipped = {name for name, scorer in plan.scorers.items() if not scorer.is_for_case(unit.case)}
         for variant in plan.variants:
             keys = {"case_id": unit.case["case_id"], "variant": variant, "repeat": unit.repeat}
             answer = unit.answers.get(variant) or Answer(error=unfinished)
             tables["outputs"].append(keys | _output(answer))
             _extend(tables, answer.rows, keys)
-            for name, scorer in plan.scorers.items():
+            for name in plan.scorers:
                 outcome = answer.error or unit.outcomes.get(name, {}).get(variant, unfinished)
-                if not scorer.is_for_case(unit.case):
+                if name in skipped:
                     outcome = None
                 for stored, part in _split(outcome, answer, name, plan.parts(name)).items():
                     tables["scores"].append(keys | {"scorer": stored} | _score(part))

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator
 
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, Failure, NotRun
+from evalkit.core.spec import Converted
 from evalkit.core.text import digest
 from evalkit.models import Asker, Model, Scope
 from evalkit.models.forecast import Unwritten
@@ -23,17 +24,10 @@ from evalkit.scorers.scorer import (
 )
 from evalkit.scorers.scoring import JointScorer, bind_scorer, score_answers
 
-if TYPE_CHECKING:
-    from evalkit.core.spec import Converted
-
 _Why = Literal["routed", "no_verdict", "band", "audit"]  # What sends a case to the strong judge.
 _DOUBTFUL = (0.4, 0.6)  # The default band, as shares of the scale.
 _GUESSED_ESCALATION = 0.3  # For the first estimate; later ones use the observed share.
-
-if TYPE_CHECKING:
-    Tier = Converted[str | Model | ScorerLike, Scorer]
-else:
-    Tier = Scorer
+Tier = Converted[str | Model | ScorerLike, Scorer]
 
 
 class Cascade(JointScorer):

@@ -12,6 +12,7 @@ from evalkit.core.instructions import Sentence, as_read, instructions_in, instru
 from evalkit.core.prompt_text import PromptText
 from evalkit.core.templates import FENCE_RULE, render
 from evalkit.core.text import digest, shorten, to_json, to_text
+from evalkit.core.transcript import Message
 from evalkit.models import Asker, ModelRef, Reply, Request, Scope
 from evalkit.models.json_reply import object_schema, read_object
 from evalkit.scorers.judge import case_blocks, judged_text, task_line, user_content
@@ -144,7 +145,7 @@ class Instructions(JointScorer):
         # A judge at temperature 0 would repeat its mistake on an answer that came back the same.
         mark = f"(ref. {digest(llm.sample)[:6]})" if self._is_recheck else ""
         blocks = {name: block for name, block in case_blocks(item).items() if "expected" not in name}
-        messages: list[dict[str, Any]] = [
+        messages: list[Message] = [
             {"role": "system", "content": "\n\n".join(filter(None, [_TASK, task_line(item), shared]))},
             {"role": "user", "content": user_content(item, blocks, {"answer": item.answer}, [mark, own])},
         ]

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
+from evalkit.core.spec import Description
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
 from evalkit.core.transcript import Call, name_and_arguments
@@ -58,7 +59,7 @@ class ToolCall(Rule):
             raise ValueError("give name and arguments for one call, or calls for several, not both")
         return self
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         settings = super().describe()
         if not self.in_order:  # Runs stored without this key must still have the same scorer.
             settings.pop("in_order", None)

@@ -12,6 +12,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.loop import block_on
 from evalkit.core.project.sources import Fingerprints
+from evalkit.core.spec import Description
 from evalkit.core.text import some
 from evalkit.models import Scope
 from evalkit.models.ask import Ask
@@ -37,7 +38,7 @@ class FunctionAtRef(Function):
     """Its `function` passes each case on to the checkout, so limits, errors and the cache are those of any function."""
 
     may_use_executor: ClassVar[bool] = False
-    _description: dict[str, Any] = PrivateAttr()
+    _description: Description = PrivateAttr()
     _ref: str = PrivateAttr()
     _ignored: list[Path] = PrivateAttr()
 
@@ -56,7 +57,7 @@ class FunctionAtRef(Function):
     def bind(self, scope: Scope) -> Self:
         return self
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         return self._description
 
     def files_seen(self) -> Fingerprints:

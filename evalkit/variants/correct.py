@@ -11,7 +11,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.instructions import Edit
 from evalkit.core.prompt_text import PromptText, prompt_in
-from evalkit.core.spec import default
+from evalkit.core.spec import Description, default
 from evalkit.core.text import digest
 from evalkit.models import Model, OptionalModelRef, Scope
 from evalkit.models.ask import Ask
@@ -79,7 +79,7 @@ class Correct(Variant):
         bound._wraps = wraps
         return bound
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         return super().describe() | {"wraps": self._wraps} | premium(self)
 
     @asks_models

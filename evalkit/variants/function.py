@@ -4,6 +4,7 @@ import copy
 import json
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -17,7 +18,7 @@ from evalkit.core.extension import accepts, describe_extension, instantiate, is_
 from evalkit.core.project import reads
 from evalkit.core.project.sources import Fingerprints, Sources
 from evalkit.core.secrets import protect_environment, scrub
-from evalkit.core.spec import import_name
+from evalkit.core.spec import Description, import_name
 from evalkit.core.text import digest, to_json, to_text
 from evalkit.core.transcript import as_messages, tool_calls_in
 from evalkit.models import BoundClient, Forecast, Model, Reply, Scope, prices
@@ -80,9 +81,14 @@ class Function(Variant):
         assert self._sources is not None, "only a bound variant has them"
         return self._sources
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         code = {"code": self._sources.hash[:12]} if self._sources else {}
         return super().describe() | describe_extension(self.function) | code
+
+    @property
+    def _is_cached(self) -> bool:
+        """One that takes `ask` always runs, as a cached answer would hide a change to the models that it asks."""
+        return self.version is not None and self._scope is None
 
     def _key(self, case: Case, variant: str, sample: str) -> str:
         identity = [value for key, value in self.describe().items() if key in ("function", "settings")]
@@ -92,18 +98,18 @@ class Function(Variant):
         self.sources.note_reads()
         return self.sources.seen
 
-    def _remember(self, llm: BoundClient, key: str, result: dict[str, Any], seconds: float | None) -> None:
+    def _remember(self, llm: BoundClient, key: str, reply: Reply) -> None:
         """Which files it reads is known only after a call. So an answer names their list, which is stored once."""
         files = self.files_seen()
         listing = digest(files)
         if not self._listings.get(listing):
             llm.remember(listing, Reply(to_json(files)))
             self._listings[listing] = self.sources.still_has(files)
-        llm.remember(key, Reply(to_json(result | {"listing": listing}), latency_s=seconds))
+        llm.remember(key, replace(reply, text=to_json(json.loads(reply.text) | {"listing": listing})))
 
     def _recall(self, llm: BoundClient | Forecast, key: str) -> Reply | None:
         """The cached answer, unless a file has changed that the function had read by then."""
-        if self.version is None or self._scope is not None or (cached := llm.recall(key)) is None:
+        if not self._is_cached or (cached := llm.recall(key)) is None:
             return None
         listing = json.loads(cached.text)["listing"]
         if listing not in self._listings:
@@ -116,7 +122,6 @@ class Function(Variant):
     @asks_models
     async def generate(self, case: Case, ask: Ask) -> Answer:
         """The user's code may have costs and side effects, so a rehearsal never runs it."""
-        assert callable(self.function)
         llm = ask.llm
         key = self._key(case, llm.variant, llm.sample)
         cached = self._recall(llm, key)
@@ -124,43 +129,35 @@ class Function(Variant):
             if self._scope is not None:
                 llm.unforeseen.add(llm.variant)
             unwritten = Answer(filler(_GUESSED_CHARACTERS, key), finish_reason=UNWRITTEN)
-            return _answer(json.loads(cached.text), None) if cached else unwritten
-        if self._scope is not None:
-            return await self._generate_with_ask(self.function, case, llm)
-        reply = cached or await self._call(self.function, case, llm)
-        result = json.loads(reply.text)
-        answer = _answer(result, reply.latency_s)
-        self._record(llm, result, answer, from_cache=cached is not None)
-        if cached is None and self.version is not None and answer.error is None:
-            self._remember(llm, key, result, reply.latency_s)
-        return answer
-
-    async def _call(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Reply:
+            return _answer(cached) if cached else unwritten
+        lent = Ask(llm, self._scope)
         try:
-            value, seconds = await llm.client.user_code.call(
-                function, copy.deepcopy(case.as_written()), timeout=self.timeout, here=not self.may_use_executor
-            )
-            return Reply(encode(value), latency_s=seconds)
+            reply = cached or await self._call(copy.deepcopy(case.as_written()), llm, lent)
         except Failure as failure:
-            self._record(llm, {}, Answer(error=failure), from_cache=False)
+            self._record(llm, None, Answer(error=failure), from_cache=False)
             raise
-
-    async def _generate_with_ask(self, function: Callable[..., Any], case: Case, llm: BoundClient) -> Answer:
-        """The function always runs, as a cached answer would hide a change to the models that it asks."""
-        ask = Ask(llm, self._scope)
-        value, seconds = await ask.lend_to(function, copy.deepcopy(case.as_written()), keys={}, timeout=self.timeout)
-        result = json.loads(encode(value))
-        answer = _answer(result, seconds)
-        if result.get("usage"):  # Of calls that it made by itself.
-            self._record(llm, result, answer, from_cache=False)
-        cut_texts = [reply.text.strip() for reply in ask.replies if reply.finish_reason == "length"]
+        answer = _answer(reply)
+        self._record(llm, json.loads(reply.text).get("usage"), answer, from_cache=cached is not None)
+        cut_texts = [each.text.strip() for each in lent.replies if each.finish_reason == "length"]
         if any(text and text in answer.output for text in cut_texts):
             answer.finish_reason = "length"
+        if self._is_cached and cached is None and answer.error is None:
+            self._remember(llm, key, reply)
         return answer
 
-    def _record(self, llm: BoundClient, result: dict[str, Any], answer: Answer, from_cache: bool) -> None:
-        """A ledger row for each step that the function reports, or one of unknown cost."""
-        usage = result.get("usage")
+    async def _call(self, case: Case, llm: BoundClient, ask: Ask) -> Reply:
+        assert callable(self.function)
+        if self._scope is None:
+            here = not self.may_use_executor
+            value, seconds = await llm.client.user_code.call(self.function, case, timeout=self.timeout, here=here)
+        else:
+            value, seconds = await ask.lend_to(self.function, case, keys={}, timeout=self.timeout)
+        return Reply(encode(value), latency_s=seconds)
+
+    def _record(self, llm: BoundClient, usage: Any, answer: Answer, from_cache: bool) -> None:
+        """A ledger row for each step that the function reports. With none, one of unknown cost, unless it uses ask."""
+        if self._scope is not None and not usage:
+            return
         steps = (usage if isinstance(usage, list) else [usage]) or [None]
         for step in steps:
             given = step if isinstance(step, dict) else {}
@@ -227,12 +224,13 @@ def encode(value: Any) -> str:
         raise Failure("function_error", f"what the function returned cannot be written as JSON: {error}") from None
 
 
-def _answer(result: dict[str, Any], seconds: float | None) -> Answer:
+def _answer(reply: Reply) -> Answer:
+    result = json.loads(reply.text)
     output, context = result["output"], result.get("context")
     transcript = as_messages(result.get("transcript")) or []
     calls = result.get("tool_calls") or tool_calls_in(transcript) or None
-    answer = Answer("" if output is None else to_text(output), tool_calls=calls, latency_s=seconds)
-    answer.transcript = transcript
+    answer = Answer("" if output is None else to_text(output), tool_calls=calls, transcript=transcript)
+    answer.latency_s = reply.latency_s
     answer.finish_reason = to_text(result["finish_reason"]) if result.get("finish_reason") else None
     answer.context = context if context is None or isinstance(context, str) else texts(context)
     if result.get("error"):

@@ -11,7 +11,7 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case, conversation, require, texts
 from evalkit.core.content import as_parts, map_texts, texts_in, with_attachments
 from evalkit.core.errors import EvalkitError, located
-from evalkit.core.spec import OptionalPath, default
+from evalkit.core.spec import Description, OptionalPath, default
 from evalkit.core.templates import case_for, render, variables
 from evalkit.core.text import notify, to_text
 from evalkit.data.prompt_files import parse_prompt_file
@@ -41,7 +41,7 @@ class Prompt(Variant):
     system_file: OptionalPath = default(None)
     user: str | None = None
     user_file: OptionalPath = default(None)
-    messages: list[dict[str, Any]] = Field(default_factory=list)
+    messages: list[Message] = Field(default_factory=list)
     tools: list[ToolLike] = Field(default_factory=list)
     max_steps: int = Field(default=1, ge=1, le=MOST_STEPS)
     response_schema: dict[str, Any] | None = None
@@ -74,7 +74,7 @@ class Prompt(Variant):
     def bound_tools(self) -> list[Tool]:
         return cast(list[Tool], self.tools)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         settings = super().describe()
         if self.max_steps == 1:  # Runs stored without this key must still have the same prompt.
             del settings["max_steps"]

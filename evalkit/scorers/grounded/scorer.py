@@ -11,7 +11,7 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case, conversation, texts
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.loop import block_on, in_thread, submit
-from evalkit.core.spec import OptionalPath, Spec, default
+from evalkit.core.spec import Description, OptionalPath, Spec, default, takes_keys_of
 from evalkit.core.text import clean
 from evalkit.core.transcript import as_transcript, steps_of
 from evalkit.models import BoundClient, Model, ModelRef, OptionalModelRef, Scope, Usage, prices
@@ -30,14 +30,15 @@ Record = dict[str, Any]
 
 
 class _Arguments(Spec):
-    """The arguments of `Grounded.check`, for validation."""
+    """The arguments of `Grounded.check`."""
 
-    context: StrictStr | Record | list[StrictStr | Record] | None
-    question: str
-    corrector: OptionalModelRef
-    rounds: int = Field(ge=1, le=MOST_ROUNDS)
-    caveat: bool
-    cache: StrictBool | StrictStr | os.PathLike[str]
+    answer: Any = Field(kw_only=False)
+    context: StrictStr | Record | list[StrictStr | Record] | None = None
+    question: str = ""
+    corrector: OptionalModelRef = default(None)
+    rounds: int = Field(default=ROUNDS, ge=1, le=MOST_ROUNDS)
+    caveat: bool = True
+    cache: StrictBool | StrictStr | os.PathLike[str] = True
 
 
 class Grounded(Scorer):
@@ -64,7 +65,7 @@ class Grounded(Scorer):
             bound._library = open_library(scope.root / self.knowledge)
         return bound
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Description:
         return super().describe() | (premium(self) if self.detector else {})
 
     def _checker(self, question: str, context: Any, ask: Ask) -> Checker:
@@ -99,44 +100,19 @@ class Grounded(Scorer):
             raise Unwritten
         return Score(draft.score, draft.reason, draft.detail, {"claims": [claim.row(0) for claim in draft.claims]})
 
-    def check(
-        self,
-        answer: str,
-        *,
-        context: str | Record | list[str | Record] | None = None,
-        question: str = "",
-        corrector: str | Model | None = None,
-        rounds: int = ROUNDS,
-        caveat: bool = True,
-        cache: bool | str | os.PathLike[str] = True,
-    ) -> Checked:
-        """Check one answer and, with a `corrector`, correct it. An answer that cannot be checked is an error.
+    @takes_keys_of(_Arguments)
+    def check(self, answer: str, **keys: Any) -> Checked:
+        """Check one answer to a `question` against its `context`. An answer that cannot be checked is an error.
 
-        Args:
-            rounds: The most rewrites to try.
-            caveat: With a corrector, end the text with the claims that could still not be verified.
-            cache: Another cache file than .evalkit/cache.db, or False to reuse nothing.
+        A `corrector` model rewrites it, at most `rounds` times. With `caveat`, the text then ends with the claims that
+        could still not be verified. `cache` is another file than .evalkit/cache.db, or False to reuse nothing.
         """
-        work = self.acheck(
-            answer, context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
-        )
-        return block_on(work)
+        return block_on(self.acheck(answer, **keys))
 
-    async def acheck(
-        self,
-        answer: str,
-        *,
-        context: str | Record | list[str | Record] | None = None,
-        question: str = "",
-        corrector: str | Model | None = None,
-        rounds: int = ROUNDS,
-        caveat: bool = True,
-        cache: bool | str | os.PathLike[str] = True,
-    ) -> Checked:
+    @takes_keys_of(_Arguments)
+    async def acheck(self, answer: str, **keys: Any) -> Checked:
         """`check`, for async code on any event loop."""
-        given = _Arguments(
-            context=context, question=question, corrector=corrector, rounds=rounds, caveat=caveat, cache=cache
-        )
+        given = _Arguments(answer=answer, **keys)
         if not isinstance(answer, str) or not answer.strip():
             raise EvalkitError(f"check needs the answer's text, not {answer!r:.40}.")
 
@@ -154,8 +130,8 @@ class Grounded(Scorer):
         return await asyncio.wrap_future(submit(outside_a_run(job, given.cache)))
 
 
-def premium(spec: Spec) -> dict[str, Any]:
-    """For run.json: the dearest model in `spec`, and its dollars a token, so that a report can reprice calls."""
+def premium(spec: Spec) -> Description:
+    """For run.json: the most expensive model in `spec`, and its dollars a token, so that a report can reprice calls."""
     rates = [
         (sent / 1000, received / 1000, model.model)
         for model in spec.walk()
@@ -163,5 +139,5 @@ def premium(spec: Spec) -> dict[str, Any]:
         and (sent := prices.cost(model, Usage(1000, 0), False))
         and (received := prices.cost(model, Usage(0, 1000), False)) is not None
     ]
-    dearest = max(rates, key=lambda rate: rate[0] + rate[1], default=None)
-    return {"premium": dict(zip(("input", "output", "model"), dearest, strict=True))} if dearest else {}
+    highest = max(rates, key=lambda rate: rate[0] + rate[1], default=None)
+    return {"premium": dict(zip(("input", "output", "model"), highest, strict=True))} if highest else {}

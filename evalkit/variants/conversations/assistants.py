@@ -8,7 +8,7 @@ from evalkit.core.answer import Answer
 from evalkit.core.case import Case
 from evalkit.core.errors import Failure
 from evalkit.core.text import digest
-from evalkit.core.transcript import Message, tool_calls_in
+from evalkit.core.transcript import Call, Message, tool_calls_in
 from evalkit.models import Asker, Forecast, Reply, Request
 from evalkit.models.ask import Ask
 from evalkit.models.forecast import CallCount
@@ -76,7 +76,7 @@ class PromptAssistant:
         return self._conversation.answer(transcript, transcript[:prompt_length])
 
 
-def _with_distinct_ids(calls: list[dict[str, Any]], step: int) -> list[dict[str, Any]]:
+def _with_distinct_ids(calls: list[Call], step: int) -> list[Call]:
     """A result must name its call, and some servers give their calls no id, or all the same one."""
     ids = [call.get("id") for call in calls]
     return [

@@ -1,13 +1,13 @@
 """One conversation as it unfolds: what has been said, and whose move it is. It calls nothing itself."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from evalkit.core.answer import Answer, failed_answer
 from evalkit.core.case import Case, conversation
 from evalkit.core.errors import Failure
 from evalkit.core.text import plural, to_text
-from evalkit.core.transcript import Message, tool_calls_in
+from evalkit.core.transcript import Call, Message, tool_calls_in
 
 Speaker = Literal["assistant", "tools", "user"]
 
@@ -54,7 +54,7 @@ class Conversation:
         return [*opening, *self.messages]
 
     @property
-    def waiting_calls(self) -> list[dict[str, Any]]:
+    def waiting_calls(self) -> list[Call]:
         return tool_calls_in(self.messages[-1:])
 
     @property

@@ -18,7 +18,7 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.secrets import protect_environment, scrub
 from evalkit.core.text import digest, shorten, to_text
-from evalkit.core.transcript import ERROR_PREFIX, name_and_arguments
+from evalkit.core.transcript import ERROR_PREFIX, Call, name_and_arguments
 from evalkit.models import Asker, Forecast, Reply
 from evalkit.models.forecast import Unwritten
 from evalkit.models.user_code import UserCode
@@ -55,14 +55,14 @@ class Toolbox:
                 "Give its class a __deepcopy__ method, or to share it, call it from a plain function."
             ) from None
 
-    async def run(self, call: dict[str, Any], llm: Asker) -> str:
+    async def run(self, call: Call, llm: Asker) -> str:
         result = await self._result(call, llm)
         if _ENCODED_FILE.search(result):  # No fault of the model's, so it is not told, and the case has no score.
             name, _ = name_and_arguments(call)
             raise Failure("tool_result", f"{name} gave an image or a PDF, and a tool's result must be text")
         return result
 
-    async def _result(self, call: dict[str, Any], llm: Asker) -> str:
+    async def _result(self, call: Call, llm: Asker) -> str:
         """A rehearsal runs no Python: a function is taken to give what it gave last time, if it has run."""
         try:
             name, arguments = self._checked(call)
@@ -85,7 +85,7 @@ class Toolbox:
         self._python_calls = digest([self._python_calls, name, arguments])
         return digest(["tool", self._case["case_id"], variant, sample, self._python_calls])
 
-    def _checked(self, call: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def _checked(self, call: Call) -> tuple[str, dict[str, Any]]:
         name, arguments = name_and_arguments(call)
         if name not in self._tools:
             known = ", ".join(map(str, self._tools)) or "none"
