@@ -35,7 +35,8 @@ def workbook_rows(path: Path, wanted: str | None, known: Collection[str]) -> lis
                 for sheet in book.sheets_metadata
                 if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
             ]
-            sheets = {name: _lines(book.get_sheet_by_name(name)) for name in ([wanted] if wanted else visible)}
+            names = [wanted] if wanted else visible
+            sheets = {name: _lines(book.get_sheet_by_name(name, load_merged_cells=True)) for name in names}
     except EvalkitError:
         raise
     except Exception as error:  # Both libraries raise many kinds on a damaged file.
