@@ -14,7 +14,7 @@ from evalkit.analysis.stats.intervals import Floats, Interval
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.scale import Scale, is_part
 from evalkit.data.storage import RunData, error_kinds
-from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
+from evalkit.data.storage.records import EarlyStopInfo, SequentialInterval
 
 ByCase = TypeVar("ByCase", pd.DataFrame, "pd.Series[float]")
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -1,11 +1,22 @@
 """Cells as templates see them: each prints as its file spells it, and otherwise acts as its value."""
 
+import functools
+import inspect
+import json
 from collections.abc import Iterator
 from typing import Any
 
+import jinja2
+from jinja2 import nodes
+from jinja2.filters import do_truncate
+from jinja2.utils import missing
+from jinja2.visitor import NodeTransformer
+
 from evalkit.core.case import texts
 from evalkit.core.literals import Spelt, parse_collection
-from evalkit.core.opened import Opened
+from evalkit.core.opened import Opened, as_written
+from evalkit.core.template_limits import LimitedEnvironment
+from evalkit.core.text import to_json, to_text
 
 
 class _Passages(list[str]):
@@ -32,7 +43,7 @@ class _Scalar:
         return self._text
 
     def __eq__(self, other: object) -> Any:
-        return self._like(other) == unwrapped(other)
+        return self._like(other) == _unwrapped(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -41,16 +52,16 @@ class _Scalar:
         return hash(self._text)  # The keys of a JSON object are text, so `prices[size]` must look for that.
 
     def __lt__(self, other: Any) -> Any:
-        return self._like(other) < unwrapped(other)
+        return self._like(other) < _unwrapped(other)
 
     def __le__(self, other: Any) -> Any:
-        return self._like(other) <= unwrapped(other)
+        return self._like(other) <= _unwrapped(other)
 
     def __gt__(self, other: Any) -> Any:
-        return self._like(other) > unwrapped(other)
+        return self._like(other) > _unwrapped(other)
 
     def __ge__(self, other: Any) -> Any:
-        return self._like(other) >= unwrapped(other)
+        return self._like(other) >= _unwrapped(other)
 
     def __add__(self, other: Any) -> Any:
         return self._like(other) + other
@@ -104,6 +115,8 @@ class _Collection(str):
 
 
 def for_template(name: str, cell: Any) -> Any:
+    if cell is None:
+        return _Absent(name=name)
     if name == "context":
         return _Passage(cell) if isinstance(cell, str) else _Passages(texts(cell))
     if isinstance(cell, Spelt):
@@ -118,10 +131,73 @@ def for_template(name: str, cell: Any) -> Any:
     return cell
 
 
-def unwrapped(value: Any) -> Any:
+def _unwrapped(value: Any) -> Any:
     """The value with plain numbers and truth values in it, for writing as JSON."""
     if isinstance(value, _Scalar):
         return value._value
     if isinstance(value, dict):
-        return {key: unwrapped(item) for key, item in value.items()}
-    return [unwrapped(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: _unwrapped(item) for key, item in value.items()}
+    return [_unwrapped(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+class MissingVariable(jinja2.UndefinedError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class _Undefined(jinja2.StrictUndefined):
+    """Fails with an error that holds the name, where a whole variable is missing and not a part of one."""
+
+    __slots__ = ()
+
+    def __init__(self, hint: str | None = None, obj: Any = missing, name: str | None = None, **options: Any) -> None:
+        if hint is None and obj is missing and name is not None:
+            options["exc"] = functools.partial(MissingVariable, name)
+        super().__init__(hint, obj, name, **options)
+
+
+class _Absent(_Undefined):
+    """A cell that this row lacks: `{% if %}` may test it, and printing it is an error."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return False
+
+
+class KeysFirst(NodeTransformer):
+    """Makes `order.items` the key of that name. Only `order.items()` is the method."""
+
+    def visit_Getattr(self, node: nodes.Getattr) -> nodes.Node:
+        key = nodes.Const(node.attr, lineno=node.lineno)
+        return nodes.Getitem(self.visit(node.node), key, node.ctx, lineno=node.lineno)
+
+    def visit_Call(self, node: nodes.Call) -> nodes.Node:
+        callee = node.node
+        self.generic_visit(node)
+        if isinstance(callee, nodes.Getattr) and isinstance(node.node, nodes.Getitem):
+            node.node = nodes.Getattr(node.node.node, callee.attr, callee.ctx, lineno=callee.lineno)
+        return node
+
+
+def _printed(value: Any) -> Any:
+    if inspect.isroutine(value):
+        raise ValueError(f"there is no key '{value.__name__}' to print")
+    if isinstance(value, Opened):
+        return to_text(value)
+    return _dump(value) if type(value) in (list, dict) else value
+
+
+def _dump(value: Any, indent: int | None = None) -> str:
+    return to_json(None if isinstance(value, _Absent) else _unwrapped(as_written(value)), indent)
+
+
+ENVIRONMENT = LimitedEnvironment(undefined=_Undefined, finalize=_printed)
+ENVIRONMENT.filters["load"] = lambda cell: json.loads(str(cell)) if isinstance(cell, str) else cell
+ENVIRONMENT.filters["tojson"] = ENVIRONMENT.filters["dump"] = _dump
+ENVIRONMENT.filters["truncate"] = lambda cell, *limits, **keys: do_truncate(ENVIRONMENT, str(cell), *limits, **keys)
+ENVIRONMENT.tests["none"] = lambda value: value is None or isinstance(value, _Absent)
+ENVIRONMENT.tests["true"] = lambda value: _unwrapped(value) is True
+ENVIRONMENT.tests["false"] = lambda value: _unwrapped(value) is False
+ENVIRONMENT.tests["boolean"] = lambda value: isinstance(_unwrapped(value), bool)

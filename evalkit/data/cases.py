@@ -1,24 +1,23 @@
 """Rows become cases: usual headers are understood, and every case gets a stable id."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from evalkit.core.case import Case, conversation, matches
+from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.opened import opened
-from evalkit.core.text import digest, fold, nfc, notify, plural, shorten, to_text
+from evalkit.core.text import digest, fold, nfc, notify, plural, to_text
 from evalkit.data.attachments import names_media
+from evalkit.data.exports import Export, without_archived, without_json_quotes
 from evalkit.data.files import Row, Source, read_rows
 from evalkit.data.files.cells import cell as as_cell
-from evalkit.data.headers import CASES, USUAL_HEADERS, names_in, ranked_headers
-from evalkit.data.messages import ROLES, messages_in
-from evalkit.data.nested import is_broken_collection, passages_in, structured, texts_in
+from evalkit.data.headers import CASES, USUAL_HEADERS, names_in
+from evalkit.data.messages import messages_in, odd_conversations
+from evalkit.data.nested import is_broken_collection, structured, texts_in
 from evalkit.data.roles import Column, Roles
 
 KNOWN_HEADERS = {*names_in(CASES, "input", "context", "expected"), "case_id", "id"}
-OWN_COLUMNS = ("critical", "files", "turns", "tool_results")  # evalkit reads these itself.
 Selection = str | Iterable[str] | Mapping[str, Any]
 
 
@@ -46,41 +45,24 @@ def read_dataset(source: Source, columns: Mapping[str, str | None] | None = None
     """`columns` gives the header or path of a part, or None for a part that no column plays."""
     columns = columns or {}
     chosen_headers = {name for path in columns.values() if path for name in (path, path.split(".")[0])}
-    rows = _without_json_quotes(read_rows(source, KNOWN_HEADERS | chosen_headers))
+    rows = without_json_quotes(read_rows(source, KNOWN_HEADERS | chosen_headers))
     if "case_id" not in columns:  # A stored run names it, and keeps all its cases.
-        rows = _without_archived(rows)
+        rows = without_archived(rows)
     roles = Roles(rows, columns)
+    export = Export(roles, columns)
+    if "case_id" not in columns:
+        roles.find_id(export.candidates)
     cases = _cases(rows, roles)
     if "case_id" in roles.parts:
         _check_ids(cases)
     else:
         _hash_ids(cases)
-    others = _add_members(cases, roles)
-    _remember_objects(cases, roles)
-    for warning in _odd_conversations(cases):
+    others = export.add_members(cases)
+    export.remember_objects(cases)
+    for warning in odd_conversations(cases):
         notify(warning)
     parts = {role: roles.parts[role].label for role in (*USUAL_HEADERS, "rubric") if role in roles.parts}
-    return Dataset(cases, parts, others, [*roles.notes, *_broken_collections(rows, roles)], roles.guessed)
-
-
-def _without_json_quotes(rows: list[Row]) -> list[Row]:
-    """Some of Langfuse's CSV exports write every cell as JSON, which puts quotes around each text and each id."""
-    if not all(str(row.cells.get("id")).startswith('"') for row in rows):
-        return rows
-    try:
-        return [Row(row.place, {name: as_cell(json.loads(text)) for name, text in row.cells.items()}) for row in rows]
-    except (ValueError, TypeError, RecursionError):
-        return rows
-
-
-def _without_archived(rows: list[Row]) -> list[Row]:
-    """Langfuse exports the items that their owner has retired too."""
-    if not ranked_headers(["dataset_name", "source_trace_id"], rows[0].cells):
-        return rows
-    active = [row for row in rows if row.cells.get("status") != "ARCHIVED"] or rows
-    if len(active) < len(rows):
-        notify(f"Note: left out for being archived: {plural(len(rows) - len(active), 'case')}.")
-    return active
+    return Dataset(cases, parts, others, [*roles.notes, *_broken_collections(rows, roles)], export.guessed)
 
 
 def _broken_collections(rows: list[Row], roles: Roles) -> Iterator[str]:
@@ -104,22 +86,6 @@ def read_stored_cases(table: Source) -> list[Case]:
     return cases
 
 
-def _odd_conversations(cases: list[Case]) -> Iterator[str]:
-    conversations = [(case, turns) for case in cases if (turns := conversation(case))]
-    if answered := [case for case, turns in conversations if turns[-1]["role"] == "assistant"]:
-        yield (
-            f"Warning: {answered[0].place}: the conversation ends with the assistant's turn, which the model will see "
-            f"({plural(len(answered), 'such case')}). If that turn is the answer, move it to 'expected'."
-        )
-    unknown = [(case, turn["role"]) for case, turns in conversations for turn in turns if turn["role"] not in ROLES]
-    if unknown:
-        case, role = unknown[0]
-        yield (
-            f"Warning: {case.place}: a message has the role '{shorten(str(role), 40)}', which a model's server may "
-            f"refuse or ignore ({plural(len(unknown), 'such message')}). {suggest(str(role), ROLES)}"
-        )
-
-
 def _cases(rows: list[Row], roles: Roles) -> list[Case]:
     table: dict[str, Column | None] = dict.fromkeys(USUAL_HEADERS) | roles.parts
     for column in roles.columns:
@@ -140,46 +106,6 @@ def _cases(rows: list[Row], roles: Roles) -> list[Case]:
         case.place = row.place
         cases.append(case)
     return cases
-
-
-def _add_members(cases: list[Case], roles: Roles) -> dict[str, set[str]]:
-    """Let templates use the members of opened objects by name. Returns all that has content and plays no part."""
-    accounted_for = roles.taken | {column.label for column in roles.opened}
-    others = {}
-    for column in roles.columns:
-        if column.is_filled and column.label not in accounted_for:
-            name = fold(column.name)
-            others[column.label] = {f"{name}_" if name in USUAL_HEADERS else name}
-    names = set(map(fold, cases[0]))
-    for container in roles.opened:
-        is_sent_whole = container.label in roles.taken
-        for member in container.members:
-            name = fold(member.name)
-            is_only_data = is_sent_whole and name in (*OWN_COLUMNS, "rubric", "goal")
-            if is_sent_whole:
-                others.pop(member.label, None)
-            elif member.is_filled and member.label not in roles.taken:
-                others[member.label] = {fold(container.name), fold(member.label)} | ({name} - names)
-            if name not in names and not is_only_data:
-                names.add(name)
-                for case, cell in zip(cases, member.cells, strict=True):
-                    case[member.name] = cell
-    return others
-
-
-def _remember_objects(cases: list[Case], roles: Roles) -> None:
-    """Keep both readings of an object: as a whole, and as the question or answer in it."""
-    for role, cells in roles.objects.items():
-        for case, whole in zip(cases, map(structured, cells), strict=True):
-            if structured(case[role]) != whole:
-                case[role] = opened(case[role], whole)
-    if question := roles.question:
-        others = frozenset(map(fold, question.others))
-        for index, case in enumerate(cases):
-            parts = {"input": opened(question.text.cells[index], structured(case["input"])) or case["input"]}
-            if question.context and "context" not in roles.parts:
-                parts["context"] = texts_in(passages_in(question.context.cells[index]))
-            case.other_members, case.question_alone = others, parts
 
 
 def _check_ids(cases: list[Case]) -> None:

@@ -17,6 +17,7 @@ USUAL_HEADERS = {
     "context": ("contexts", "passages", "retrieved_contexts", "retrieval_context"),
     "expected": ("answer", "ideal", "reference", "expected_answer", "expected_output", "ground_truth"),
 }
+OWN_COLUMNS = ("critical", "files", "turns", "tool_results")  # evalkit reads these itself.
 
 # A part's own name, then its usual headers, then what other tools call it.
 CASES: Names = {

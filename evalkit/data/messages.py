@@ -1,12 +1,15 @@
 """Conversations as other tools save them, put into Chat Completions form."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from evalkit.core.text import to_text
+from evalkit.core.case import Case, conversation
+from evalkit.core.errors import suggest
+from evalkit.core.text import plural, shorten, to_text
 from evalkit.core.transcript import Message
 from evalkit.data.nested import follow, structured
 
-ROLES = ("system", "developer", "user", "assistant", "tool", "function")  # Those of Chat Completions.
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")  # Those of Chat Completions.
 # A LangChain message names its speaker in `type`, or is a pair of the speaker and the text.
 _SPEAKERS = {
     "human": "user",
@@ -54,6 +57,22 @@ def reply_in(cell: Any) -> Any:
 def lone_reply_in(cell: Any) -> Any:
     """As `reply_in`, but a conversation stays one."""
     return cell if len(messages_in(cell) or []) > 1 else reply_in(cell)
+
+
+def odd_conversations(cases: list[Case]) -> Iterator[str]:
+    conversations = [(case, turns) for case in cases if (turns := conversation(case))]
+    if answered := [case for case, turns in conversations if turns[-1]["role"] == "assistant"]:
+        yield (
+            f"Warning: {answered[0].place}: the conversation ends with the assistant's turn, which the model will see "
+            f"({plural(len(answered), 'such case')}). If that turn is the answer, move it to 'expected'."
+        )
+    unknown = [(case, turn["role"]) for case, turns in conversations for turn in turns if turn["role"] not in _ROLES]
+    if unknown:
+        case, role = unknown[0]
+        yield (
+            f"Warning: {case.place}: a message has the role '{shorten(str(role), 40)}', which a model's server may "
+            f"refuse or ignore ({plural(len(unknown), 'such message')}). {suggest(str(role), _ROLES)}"
+        )
 
 
 def standard_role(role: Any) -> str:

@@ -9,19 +9,3 @@ from evalkit.models.scope import Scope
 
 # What a job is given. The first makes its calls, and the second only lists them.
 Asker = BoundClient | Forecast
-
-__all__ = [
-    "Asker",
-    "BoundClient",
-    "Client",
-    "Forecast",
-    "Message",
-    "Model",
-    "ModelRef",
-    "OptionalModelRef",
-    "Reply",
-    "Request",
-    "Scope",
-    "Usage",
-    "rehearse",
-]

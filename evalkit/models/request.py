@@ -25,6 +25,11 @@ Action = Literal[
     "resend",  # Send it again at once, in another dialect.
 ]
 _BYTES_PER_TOKEN = 4
+# These keys are the stored format of a reply, and must outlive any renamed field.
+_STORED_KEYS = (
+    *("text", "tool_calls", "finish_reason", "refusal", "usage", "latency_s"),
+    *("cost_usd", "cost_reported", "batch", "model", "service_tier"),
+)
 
 
 @dataclass(frozen=True)
@@ -128,41 +133,23 @@ class Reply:
     headers: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def to_stored(self) -> dict[str, Any]:
-        """As the cache holds it. These keys are the stored format, whatever the fields are called."""
-        usage = self.usage
-        return {
-            "text": self.text,
-            "tool_calls": self.tool_calls,
-            "finish_reason": self.finish_reason,
-            "refusal": self.refusal,
-            "usage": usage and [usage.input, usage.output, usage.cached, usage.cache_written],
-            **({"cache_written_1h": usage.cache_written_1h} if usage and usage.cache_written_1h else {}),
-            "latency_s": self.latency_s,
-            "cost_usd": self.cost_usd,
-            "cost_reported": self.cost_reported,
-            "batch": self.batch,
-            "model": self.model,
-            "service_tier": self.service_tier,
-            **({"other_fields": self.other_fields} if self.other_fields else {}),
-        }
+        """As the cache holds it."""
+        stored = {key: getattr(self, key) for key in _STORED_KEYS}
+        if usage := self.usage:
+            stored["usage"] = [usage.input, usage.output, usage.cached, usage.cache_written]
+        if usage and usage.cache_written_1h:
+            stored["cache_written_1h"] = usage.cache_written_1h
+        if self.other_fields:
+            stored["other_fields"] = self.other_fields
+        return stored
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:
-        usage = stored.get("usage")
-        return cls(
-            text=stored["text"],
-            tool_calls=stored.get("tool_calls"),
-            finish_reason=stored.get("finish_reason"),
-            refusal=stored.get("refusal"),
-            usage=Usage(*usage)._replace(cache_written_1h=stored.get("cache_written_1h", 0)) if usage else None,
-            latency_s=stored.get("latency_s"),
-            cost_usd=stored.get("cost_usd"),
-            cost_reported=stored.get("cost_reported", False),
-            batch=stored.get("batch", False),
-            model=stored.get("model"),
-            service_tier=stored.get("service_tier"),
-            other_fields=dict(stored.get("other_fields", {})),
-        )
+        fields = {key: stored[key] for key in _STORED_KEYS if key in stored}
+        reply = cls(**fields, other_fields=dict(stored.get("other_fields", {})))
+        if reply.usage:
+            reply.usage = Usage(*reply.usage)._replace(cache_written_1h=stored.get("cache_written_1h", 0))
+        return reply
 
     def as_message(self) -> Message:
         """The assistant's message, as it goes back to the model in a conversation's next request."""

@@ -12,7 +12,7 @@ from evalkit.core.project.modules import loads_by_path
 from evalkit.data.cases import read_cases
 from evalkit.data.files import read_text
 from evalkit.data.python_strings import literal_text, split_name
-from evalkit.data.storage.run_info import GitBaseline
+from evalkit.data.storage.records import GitBaseline
 from evalkit.models import Scope
 from evalkit.runner import untraced
 from evalkit.runner.git import Commit

@@ -10,8 +10,8 @@ from evalkit.core.opened import Opened
 from evalkit.core.spec import Spec
 from evalkit.core.templates import variables
 from evalkit.core.text import fold, some
-from evalkit.data.cases import OWN_COLUMNS, Dataset
-from evalkit.data.headers import is_named, spelling
+from evalkit.data.cases import Dataset
+from evalkit.data.headers import OWN_COLUMNS, is_named, spelling
 from evalkit.data.nested import has_content, key_paths, structured
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.scorers.checks import Checks

@@ -11,7 +11,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.text import digest
 from evalkit.data.cases import as_record
 from evalkit.data.storage import table
-from evalkit.data.storage.run_info import EarlyStopInfo, SequentialInterval
+from evalkit.data.storage.records import EarlyStopInfo, SequentialInterval
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit
 from evalkit.scorers.cascade import Cascade

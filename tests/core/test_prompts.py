@@ -7,6 +7,8 @@ import evalkit as ek
 from helpers import suite, write_suite
 from server import completion, default
 
+pytestmark = pytest.mark.usefixtures("without_the_page")
+
 
 def prompt(cases, **keys):
     return suite(cases=cases, variants={"v": {"model": "bot", **keys}})

@@ -8,6 +8,8 @@ import evalkit as ek
 
 from helpers import suite
 
+pytestmark = pytest.mark.usefixtures("without_the_page")
+
 
 def filled(template, cases):
     return suite(cases=cases, variants={"v": {"model": "bot", "user": template}}).preview()["v"][0]["content"]

@@ -9,6 +9,8 @@ from evalkit.data.cases import read_cases
 
 from helpers import cli, suite
 
+pytestmark = pytest.mark.usefixtures("without_the_page")
+
 
 def read(source):
     return suite(cases=source, variants={"v": {"column": "case_id"}}, scorers={"any": ek.Length(min=1)}).run().cases

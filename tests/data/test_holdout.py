@@ -8,6 +8,8 @@ import evalkit as ek
 
 from helpers import questions, suite
 
+pytestmark = pytest.mark.usefixtures("without_the_page")
+
 
 def held_out(cases, **keys):
     scorers = {"short": {"type": "length", "max": 100}}

@@ -12,6 +12,8 @@ from evalkit.data.cases import read_cases
 
 from helpers import cli, suite, told
 
+pytestmark = pytest.mark.usefixtures("without_the_page")
+
 FILES = Path(__file__).parent / "other_tools"
 QUESTION, PASSAGES = "How long do I have?", "Pans go back within 45 days.\n\nLids too."
 
@@ -382,6 +384,7 @@ CONVERSATIONS_WITH_TOOLS = {
 
 
 @pytest.mark.parametrize("tool", CONVERSATIONS_WITH_TOOLS)
+@pytest.mark.page
 def test_a_conversation_with_tool_calls_is_sent_in_chat_completions_form(tool, sent):
     model, _ = sent([{"input": CONVERSATIONS_WITH_TOOLS[tool]}])
     call_id = "call_1_0" if tool == "Ragas" else "c1"

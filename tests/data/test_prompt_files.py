@@ -6,6 +6,8 @@ import evalkit as ek
 
 from helpers import suite
 
+pytestmark = pytest.mark.usefixtures("without_the_page")
+
 PROMPTY = """\
 ---
 name: Returns

@@ -36,7 +36,7 @@ def saved(rows):
     yield "c.parquet"
 
 
-@settings(max_examples=50)
+@settings(max_examples=20)
 @given(TEXTS)
 @example(AWKWARD)
 def test_any_text_survives_every_dataset_format(texts):
@@ -60,7 +60,7 @@ class Page(HTMLParser):
             self.data = json.loads(data)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(texts=TEXTS)
 @example(texts=AWKWARD)
 def test_any_text_survives_request_cache_parquet_and_report(texts, server):

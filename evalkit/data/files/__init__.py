@@ -3,5 +3,3 @@
 from evalkit.data.files.documents import parse_yaml, read_text, read_yaml
 from evalkit.data.files.grid import Row
 from evalkit.data.files.tables import Source, read_rows
-
-__all__ = ["Row", "Source", "parse_yaml", "read_rows", "read_text", "read_yaml"]

@@ -3,20 +3,3 @@
 from evalkit.data.run_tables import error_kinds, table
 from evalkit.data.storage.run_folder import claim, read, read_info, runs_in, write, write_file
 from evalkit.data.storage.run_info import ALL_TRIED, FINISHED, FORMAT, RunData, RunInfo, SuiteInfo
-
-__all__ = [
-    "ALL_TRIED",
-    "FINISHED",
-    "FORMAT",
-    "RunData",
-    "RunInfo",
-    "SuiteInfo",
-    "claim",
-    "error_kinds",
-    "read",
-    "read_info",
-    "runs_in",
-    "table",
-    "write",
-    "write_file",
-]

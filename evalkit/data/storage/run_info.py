@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from evalkit.core.scale import Scale
 from evalkit.core.spec import Description
 from evalkit.data.run_tables import empty_table
+from evalkit.data.storage import records
 from evalkit.data.storage.label_file import Label
+from evalkit.data.storage.records import Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,12 +22,6 @@ INCOMPLETE = "incomplete"  # Every case was tried, and failed calls left some sc
 ALL_TRIED = (FINISHED, INCOMPLETE)
 # The other keys of run.json are written only when they have a value.
 _ALWAYS_WRITTEN = ("format", "status", "message", "created", "suite", "scales", "git_commit", "versions", "lengths")
-
-
-class Record(BaseModel):
-    """A part of run.json. The field names are the stored format, and keys that it does not know are kept."""
-
-    model_config = ConfigDict(extra="allow", defer_build=True, coerce_numbers_to_str=True)
 
 
 class SuiteInfo(Record):
@@ -40,81 +36,6 @@ class SuiteInfo(Record):
     cluster: str | None = None  # The column whose cases go together.
     simulated_user: Description | None = None
     code: dict[str, dict[str, tuple[str, str]]] = Field(default_factory=dict)  # By variant and file: before, after.
-
-
-class SequentialInterval(Record):
-    low: float
-    high: float
-    p: float
-
-
-class EarlyStopInfo(Record):
-    """What `stop_early` saw: `n` cases of `of`, and an interval for each variant."""
-
-    scorer: str
-    baseline: str
-    stopped: bool
-    n: int
-    of: int
-    variants: dict[str, SequentialInterval]
-
-
-class GitBaseline(Record):
-    """The commit that the baseline came from, and how this branch changes the test itself."""
-
-    ref: str
-    commit: str
-    changes: list[str] = Field(default_factory=list)
-
-
-class RescoredFrom(Record):
-    run: str
-    created: str | None = None
-
-
-class TryRecord(Record):
-    version: str
-    note: str | None = None
-    tries: int  # How many versions these cases have seen, this one included.
-    confirmation: int = 0  # Its number among the suite's confirmations; 0 for a plain try.
-    picked: bool = False  # Whether its cases were picked for failing or falling.
-    held_out: int | None = None  # How many cases the suite holds out. None where it has no holdout.
-    holdout_uses: int = 0  # How many confirmations have seen held-out cases, this one included.
-    held_out_tried: int = 0  # In a confirmation, how many held-out cases a try ran before they were held out.
-    started_from: dict[str, str] | None = None  # A hash of each setting of the prompt that was edited.
-    kept_off: list[str] = Field(default_factory=list)  # The ids of the suite's held-out cases.
-    samples: str | None = None  # Names a confirmation's samples. One that repeats another has the same.
-    refuted: bool = False  # Whether this try's version has already failed its confirmation.
-    was_promoted: bool = False  # Its baseline is then the prompt that it replaced.
-    proposed_from: str | None = None  # Of a proposal, the content of the version that it fixes.
-
-
-class BlameRecord(Record):
-    variant: str
-    scorer: str
-    outcome: str
-    summary: str
-    cases: list[str]
-    prompt: dict[str, str]  # The texts that reverting the blamed hunks changes, by key: `system` or `user`.
-
-
-ProposalOutcome = Literal["repaired", "improved", "undone", "nothing", "unfinished"]
-
-
-class ProposalRecord(Record):
-    variant: str  # The one that was worked on.
-    outcome: ProposalOutcome
-    summary: str
-    version: str | None = None
-    reason: str = ""
-    diff: str = ""
-    candidates: int = 0
-    cost_usd: float | None = None
-
-
-class CoverageRecord(Record):
-    summary: str
-    finished: bool
 
 
 def _known_keys(scale: Any) -> Any:
@@ -138,20 +59,20 @@ class RunInfo(Record):
     versions: dict[str, str] = Field(default_factory=dict)
     lengths: dict[str, dict[str, int]] = Field(default_factory=dict)  # Of the replies, for later estimates.
     warnings: list[str] = Field(default_factory=list)  # About the replies, such as a prompt that was trimmed.
-    early_stop: EarlyStopInfo | None = None
-    baseline: GitBaseline | None = None
-    rescored_from: RescoredFrom | None = None
+    early_stop: records.EarlyStopInfo | None = None
+    baseline: records.GitBaseline | None = None
+    rescored_from: records.RescoredFrom | None = None
     sources: list[str] = Field(default_factory=list)  # The labels of the runs that were merged into this one.
     flags: list[str] = Field(default_factory=list)  # What differs between those runs, other than the variants.
     changed_judges: list[str] = Field(default_factory=list)  # The scores that those runs judged in different ways.
     held_out: list[str] = Field(default_factory=list)  # The ids of this run's cases that the suite holds out.
     decided_on_held_out: bool = False  # In a confirmation, means and verdicts are those of the held-out cases.
     is_quick_look: bool = False  # A try on a few chosen cases, which is no ground for shipping.
-    tried: TryRecord | None = Field(default=None, alias="try")
-    blame: BlameRecord | None = None
-    proposal: ProposalRecord | None = None
+    tried: records.TryRecord | None = Field(default=None, alias="try")
+    blame: records.BlameRecord | None = None
+    proposal: records.ProposalRecord | None = None
     advice: dict[str, str] = Field(default_factory=dict)  # By variant, when it was stored. A history reads this.
-    coverage: CoverageRecord | None = None
+    coverage: records.CoverageRecord | None = None
     what_if: dict[str, str] = Field(default_factory=dict)  # By a model of the run, the model to price its calls as.
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from evalkit.analysis.compare import Paired
 from evalkit.core.text import dollars, plural
-from evalkit.data.storage.run_info import ProposalRecord
+from evalkit.data.storage.records import ProposalRecord
 from evalkit.report.markdown_blocks import code_block, inline
 from evalkit.report.sections.parts import Section, filled
 

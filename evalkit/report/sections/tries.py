@@ -6,7 +6,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.doubts import MOST_HOLDOUT_USES
 from evalkit.core.numbers import decimals, number
 from evalkit.core.text import plural
-from evalkit.data.storage.run_info import TryRecord
+from evalkit.data.storage.records import TryRecord
 
 _FEWEST_HELD_OUT = 20  # With fewer, only a gain in about a third of the cases or more could be proven.
 

@@ -6,7 +6,7 @@ from evalkit.core.numbers import with_interval
 from evalkit.core.text import plural, shorten, to_json
 from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.data.storage.run_info import BlameRecord
+from evalkit.data.storage.records import BlameRecord
 from evalkit.workflows.blame.hunks import Edit, Piece
 from evalkit.workflows.blame.measure import Measure
 from evalkit.workflows.blame.search import Finding, Recovery

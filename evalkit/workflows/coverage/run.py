@@ -14,7 +14,7 @@ from evalkit.core.prompt_text import Line, PromptText, prompt_in
 from evalkit.core.text import notify, plural, some, to_json, to_text
 from evalkit.data import storage
 from evalkit.data.storage import ALL_TRIED, RunData
-from evalkit.data.storage.run_info import CoverageRecord
+from evalkit.data.storage.records import CoverageRecord
 from evalkit.models import Usage, prices
 from evalkit.runner.estimate import Estimate, Range, estimate
 from evalkit.runner.plan import Plan

@@ -20,7 +20,7 @@ from evalkit.core.text import digest, notify
 from evalkit.data import storage
 from evalkit.data.cases import as_record
 from evalkit.data.storage.label_file import LABELS_FILE
-from evalkit.data.storage.run_info import TryRecord
+from evalkit.data.storage.records import TryRecord
 from evalkit.runner.plan import Plan
 
 UNNAMED = "suite"

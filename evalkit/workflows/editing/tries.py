@@ -20,7 +20,7 @@ from evalkit.core.text import digest, notify, some
 from evalkit.data import storage
 from evalkit.data.cases import Selection, choose
 from evalkit.data.storage import RunData
-from evalkit.data.storage.run_info import TryRecord
+from evalkit.data.storage.records import TryRecord
 from evalkit.runner.plan import Plan
 from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options

@@ -14,7 +14,7 @@ from evalkit.core.numbers import with_interval
 from evalkit.core.prompt_text import prompt_in
 from evalkit.core.text import notify, plural, some
 from evalkit.data.storage import ALL_TRIED, RunData
-from evalkit.data.storage.run_info import ProposalOutcome, ProposalRecord
+from evalkit.data.storage.records import ProposalOutcome, ProposalRecord
 from evalkit.models import Model
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import HOW_TO_GO_ON, CutShort
