@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The release that the example was run with.
+# The release that the demo was run with.
 TORCH := torch==2.13.0
 
 .PHONY: demo test test-slow lint docs
 
+# The gate holds the demo's edit, which gives exit code 1.
 demo: .venv/.local
-	$(BIN)/evalkit run datasets/support/suite.local.yaml
+	$(BIN)/evalkit run datasets/orders/suite.yaml || [ $$? = 1 ]
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2

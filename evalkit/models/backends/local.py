@@ -11,10 +11,10 @@ from typing import Any
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.loop import in_thread
 from evalkit.core.text import to_json
-from evalkit.models.backends import local_chat, local_cpu
+from evalkit.models.backends import local_chat
 from evalkit.models.request import Reply, Request, Usage
 
-OnTokens = Callable[[int], None]  # Told how many tokens a chat model has just read or written, from its own thread.
+OnTokens = Callable[[int], None]  # Told how many tokens a chat model has just written, from its own thread.
 BATCH_SIZE = 16
 _MOST_PADDING = 32  # Tokens, in a batch of pairs.
 _FEWEST_SHARING = 8  # With fewer requests, a system prompt does not earn a batch of its own.
@@ -64,19 +64,20 @@ def load(name: str, task: str) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
-    cpu_dtype = torch.float32 if task == "embedding" else local_cpu.best_dtype()
+    # A model runs over twice as fast in 16 bits on a processor that has them. On any other it runs far slower.
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    has_16_bits = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    cpu_dtype = torch.bfloat16 if has_16_bits and task != "embedding" else torch.float32
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         loader = getattr(transformers, _LOADERS[task])
         model = loader.from_pretrained(name, dtype=cpu_dtype if device == "cpu" else "auto")
     except (OSError, ValueError) as error:
         raise EvalkitError(f"cannot load the local model '{name}': {str(error).splitlines()[0]}") from None
-    if task == "chat" and device == "cpu":
-        local_cpu.reorder_products(model)
     return tokenizer, model.to(device).eval()
 
 
-def _run_batch(requests: list[Request], after_step: local_cpu.AfterStep) -> list[Reply | Failure]:
+def _run_batch(requests: list[Request], after_step: local_chat.AfterStep) -> list[Reply | Failure]:
     first = requests[0]
     with _ONE_AT_A_TIME:
         tokenizer, model = load(first.model.model, first.task)

@@ -2,14 +2,14 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from evalkit.core.errors import EvalkitError, Failure
-from evalkit.models.backends import local_cpu
-from evalkit.models.backends.local_cpu import AfterStep
 from evalkit.models.model import Model
 from evalkit.models.request import CallError, Reply, Request, Usage
 
+AfterStep = Callable[[int], bool]  # Given the number of tokens just written. It returns True to stop the batch.
 DEFAULT_MAX_TOKENS = 256
 _FOR_THE_TEMPLATE = "chat_template_kwargs"  # The key of `params` that vLLM and llama.cpp take too.
 _SHORTEST_SHARED = 16  # Tokens. A shorter common start is not worth a pass of its own.
@@ -40,7 +40,7 @@ def answer_batch(tokenizer: Any, model: Any, requests: list[Request], after_step
     if not fitting:
         return outcomes
 
-    inputs = _inputs(tokenizer, model, [prompts[index] for index in fitting], settings, after_step)
+    inputs = _inputs(tokenizer, model, [prompts[index] for index in fitting], settings)
     schemas = [requests[index].schema for index in fitting]
     ends = {tokenizer.eos_token_id, tokenizer.pad_token_id}
 
@@ -90,9 +90,7 @@ def _common_start(prompts: list[list[int]]) -> int:
     return next((index for index in range(most) if len({prompt[index] for prompt in prompts}) > 1), most)
 
 
-def _inputs(
-    tokenizer: Any, model: Any, prompts: list[list[int]], settings: Model, after_step: AfterStep
-) -> dict[str, Any]:
+def _inputs(tokenizer: Any, model: Any, prompts: list[list[int]], settings: Model) -> dict[str, Any]:
     """The padded batch. The prompts' common start is computed once, and the padding comes after it."""
     import torch
 
@@ -116,11 +114,7 @@ def _inputs(
         # Transformers 5 renames this argument and result on the way to version 6.
         name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
         cache = getattr(model(inputs["input_ids"][:1, :shared], use_cache=True), name)
-        room = width + (settings.max_tokens or DEFAULT_MAX_TOKENS)
-        if model.device.type == "cpu" and room <= local_cpu.LONGEST_FIXED_CACHE:
-            cache = local_cpu.read_prompts(model, prompts, name, cache, room, after_step)
-        else:
-            cache.batch_repeat_interleave(len(prompts))
+        cache.batch_repeat_interleave(len(prompts))
         inputs[name] = cache
     return inputs
 
