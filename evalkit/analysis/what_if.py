@@ -24,12 +24,22 @@ def _models(description: Any) -> Iterator[dict[str, Any]]:
             yield from _models(part)
 
 
-def listed_names(data: RunData) -> dict[str, str]:
-    """For each model that has a `what_if`, the model whose list price it takes."""
-    models = [*_models(data.info.suite.variants), *_models(data.info.suite.scorers)]
-    stored = {model["model"]: model["what_if"] for model in models if "what_if" in model}
-    chosen = data.info.what_if
-    return stored | chosen
+def _what_ifs(description: Any) -> dict[str, str]:
+    return {model["model"]: model["what_if"] for model in _models(description) if "what_if" in model}
+
+
+def listed_names(data: RunData) -> "pd.Series[str]":
+    """For each call that has a what-if price, the model whose list price it takes.
+
+    One model may both answer and judge, with another `what_if` for each job.
+    """
+    suite, calls = data.info.suite, data["calls"]
+    of_any_part = _what_ifs(suite.scorers) | _what_ifs(suite.variants)
+    names = pd.Series(None, calls.index, object)
+    for (variant, scorer, model), group in calls.groupby(["variant", "scorer", "model"], dropna=False):
+        caller = suite.scorers.get(scorer) if isinstance(scorer, str) else suite.variants.get(str(variant))
+        names[group.index] = (of_any_part | _what_ifs(caller) | data.info.what_if).get(str(model))
+    return names.dropna()
 
 
 def _price(listed: str, input_tokens: float, output_tokens: float) -> float:
@@ -57,17 +67,15 @@ def with_what_if(data: RunData, what_if: WhatIf) -> RunData:
 def repriced(data: RunData) -> RunData:
     """Calls of a model with no what-if price keep their real one. No token counts as read from a provider's cache."""
     calls, names = data["calls"], listed_names(data)
-    tokens = calls[["input_tokens", "output_tokens"]].astype(float).itertuples(index=False)
-    costs = [
-        _price(names[model], *counts) if model in names else cost
-        for model, counts, cost in zip(calls["model"], tokens, calls["cost_usd"], strict=True)
-    ]
-    return replace(data, tables=data.tables | {"calls": calls.assign(cost_usd=pd.Series(costs, calls.index, float))})
+    tokens = calls.loc[names.index, ["input_tokens", "output_tokens"]].astype(float).itertuples(index=False)
+    costs = calls["cost_usd"].astype(float).copy()
+    costs[names.index] = [_price(name, *counts) for name, counts in zip(names, tokens, strict=True)]
+    return replace(data, tables=data.tables | {"calls": calls.assign(cost_usd=costs)})
 
 
 def costs(data: RunData, answers_per_day: float) -> pd.DataFrame:
     """By variant: what serving and judging would cost."""
-    if not listed_names(data):
+    if listed_names(data).empty:
         raise EvalkitError("no model of this run has a what_if. Name the model whose list price you want.")
     each = spend.per_answer(repriced(data))
     return pd.DataFrame(

@@ -64,3 +64,17 @@ def test_each_what_if_price_names_its_own_model():
     cheap, costly = repr(run).split("What if: ")[1:]
     assert "gpt-4o-mini's" in cheap and "with v1" in cheap and "with v2" not in cheap
     assert "gpt-4o's" in costly and "with v2" in costly
+
+
+def test_a_model_that_answers_and_judges_has_a_what_if_price_for_each_job():
+    def what_if(bot, grader):
+        models = {"bot": {"what_if": bot}, "grader": {"what_if": grader}}
+        models = {name: {"model": "grader", "price": PRICE} | keys for name, keys in models.items()}
+        return suite(cases=questions(3), models=models).run().what_if()
+
+    cheap, costly = "gpt-4o-mini", "gpt-4o"
+    mixed = what_if(cheap, costly)
+    serving, judging = "what_if_serving_per_1000_usd", "what_if_judging_per_1000_usd"
+    assert mixed[serving].equals(what_if(cheap, cheap)[serving])
+    assert mixed[judging].equals(what_if(costly, costly)[judging])
+    assert not mixed[serving].equals(what_if(costly, costly)[serving])

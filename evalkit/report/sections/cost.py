@@ -6,7 +6,7 @@ from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.what_if import costs, listed_names, repriced
-from evalkit.core.frames import records, tuples
+from evalkit.core.frames import records
 from evalkit.core.text import dollars, plural, some
 from evalkit.data.storage import RunData
 from evalkit.report import figures
@@ -54,11 +54,9 @@ def spend_section(paired: Paired, answers_per_day: float) -> Section | None:
 
 def _whose_prices(data: RunData) -> dict[str, str]:
     """For each variant that has a what-if price, the model that it is for."""
-    names, listed = listed_names(data), defaultdict(set)
-    for variant, model in tuples(spend.serving_calls(data), "variant", "model") if names else ():
-        if model in names:
-            listed[variant].add(names[model])
-    return {variant: some([f"{name}'s" for name in sorted(models)], 2) for variant, models in listed.items()}
+    serving = spend.serving_calls(data)
+    listed = listed_names(data).reindex(serving.index).dropna().groupby(serving["variant"]).unique()
+    return {str(variant): some([f"{name}'s" for name in sorted(names)], 2) for variant, names in listed.items()}
 
 
 def what_if_costs(paired: Paired) -> dict[str, dict[str, float]]:
@@ -80,13 +78,13 @@ def what_if_sentence(paired: Paired) -> str:
 def what_if_section(paired: Paired, answers_per_day: float) -> Section | None:
     data = paired.data
     names = listed_names(data)
-    if not names:
+    if names.empty:
         return None
     calls = repriced(data)["calls"]
     return filled(
         "what_if",
         "What-if prices",
-        names=names,
+        names=sorted(set(zip(calls["model"][names.index], names, strict=True))),
         whose=_whose_prices(data),
         rows=costs(data, answers_per_day).to_dict("records"),
         answers_per_day=answers_per_day,
