@@ -199,7 +199,7 @@ class Paired:
         """The test of a grounded scorer if each sound answer that became silence scored 0. None if none did."""
         if scorer not in hallucinations.grounded(self.data):
             return None
-        lost = hallucinations.silenced(self.data, scorer, self.baseline, variant)
+        lost = hallucinations.silenced(self.score_rows(scorer, self.baseline), self.score_rows(scorer, variant))
         pairs = self.pairs(scorer, variant)
         lost = self.independence.count_once(lost.to_frame("share"))["share"].reindex(pairs.index, fill_value=0)
         if not lost.any():

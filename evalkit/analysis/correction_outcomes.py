@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from evalkit.analysis import spend
+from evalkit.analysis.compare import Paired, once
 from evalkit.analysis.hallucinations import grounded, with_counts
 from evalkit.analysis.judges import KEYS
 from evalkit.core.frames import group_totals
@@ -32,9 +33,10 @@ def guides(data: RunData, variant: str) -> set[str]:
     return {name for name, keys in grounded(data).items() if keys["model"]["model"] == model}
 
 
-def attempts(data: RunData, variant: str) -> pd.DataFrame:
+@once
+def attempts(paired: Paired, variant: str) -> pd.DataFrame:
     """By case and repeat: the first draft (`_before`), the kept one, and whether that became a refusal."""
-    rounds = data["rounds"]
+    rounds = paired.data["rounds"]
     drafts = with_counts(rounds[(rounds["variant"] == variant) & rounds["detail"].notna()])
     columns = ["round", "output", "failed", "claims"]
     first, kept = (drafts[rows].set_index(_PAIR)[columns] for rows in (drafts["round"] == 0, drafts["kept"]))
@@ -42,23 +44,22 @@ def attempts(data: RunData, variant: str) -> pd.DataFrame:
     return both.assign(refusal=(both["claims"] == 0) & (both["claims_before"] > 0))
 
 
-def verdicts(data: RunData, variant: str) -> dict[str, pd.DataFrame]:
+@once
+def verdicts(paired: Paired, variant: str) -> dict[str, pd.DataFrame]:
     """By scorer: whether each answer was acceptable `before` and `after`, where both sides have a score.
 
     Without the unwrapped variant in the run, or a scorer that is the guide, the variant's own check stands in.
     """
-    tried, unwrapped = attempts(data, variant), correcting(data)[variant].get("wraps")
-    by_scorer = {}
-    if unwrapped in data.variants:
-        scores = data["scores"].dropna(subset="score")
-        for name, scale in data.scales.items():
-            if scale.unit == "answer":
-                rows = scores[scores["scorer"] == name]
-                sides = {
-                    side: rows[rows["variant"] == side_variant].set_index(_PAIR)["score"] >= scale.pass_at
-                    for side, side_variant in (("before", unwrapped), ("after", variant))
-                }
-                by_scorer[name] = pd.concat(sides, axis=1, join="inner")
+    data, tried, by_scorer = paired.data, attempts(paired, variant), {}
+    unwrapped = correcting(data)[variant].get("wraps")
+
+    def passes(scorer: str, name: str) -> "pd.Series[bool]":
+        return paired.score_rows(scorer, name).set_index(_PAIR)["score"].dropna() >= data.scales[scorer].pass_at
+
+    for scorer, scale in data.scales.items():
+        if scale.unit == "answer" and unwrapped in data.variants:
+            sides = {"before": passes(scorer, unwrapped), "after": passes(scorer, variant)}
+            by_scorer[scorer] = pd.concat(sides, axis=1, join="inner")
     if not by_scorer.keys() & guides(data, variant):
         by_scorer[GUIDE] = pd.DataFrame({"before": tried["failed_before"] == 0, "after": tried["failed"] == 0})
     return {
@@ -70,19 +71,20 @@ def verdicts(data: RunData, variant: str) -> dict[str, pd.DataFrame]:
     }
 
 
-def outcomes(data: RunData) -> pd.DataFrame:
+@once
+def outcomes(paired: Paired) -> pd.DataFrame:
     """By `correct` variant and scorer, against the unwrapped variant. Added cost and latency are per answer.
 
     An answer is `fixed` if a rewrite made it acceptable without turning it into a refusal, and `broken` if it was
     acceptable and no longer is. A `caveated` one became acceptable with no rewrite, by saying what was not verified.
     """
-    rows = []
+    data, rows = paired.data, []
     for variant, keys in correcting(data).items():
         calls = spend.serving_calls(data)
         added = calls[(calls["variant"] == variant) & (calls["stage"] != "generate")]
-        answers = len(attempts(data, variant)) or math.nan
+        answers = len(attempts(paired, variant)) or math.nan
         costs = (spend.Money.of(added["cost_usd"]).total / answers, added["latency_s"].sum() / answers)
-        for scorer, pairs in verdicts(data, variant).items():
+        for scorer, pairs in verdicts(paired, variant).items():
             before, after = pairs["before"], pairs["after"]
             fixed = ~before & after & pairs["rewritten"] & ~pairs["refusal"]
             caveated = ~before & after & ~pairs["rewritten"]
@@ -95,7 +97,7 @@ def outcomes(data: RunData) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def stages(calls: pd.DataFrame, premium: dict[str, Any] | None) -> pd.DataFrame:
+def stages(calls: pd.DataFrame, premium: dict[str, Any] | None) -> list[dict[Any, Any]]:
     """By stage and model, per answer: dollars, seconds, and the same tokens at the `premium` model's price."""
     answers = len(calls.drop_duplicates(KEYS)) or math.nan
     repriced = math.nan
@@ -107,4 +109,4 @@ def stages(calls: pd.DataFrame, premium: dict[str, Any] | None) -> pd.DataFrame:
     groups = calls.assign(premium_usd=repriced).groupby(["stage", "model"], sort=False)
     table = group_totals(groups[["cost_usd", "premium_usd"]]).join(groups["latency_s"].sum(min_count=1)) / answers
     table = table.assign(calls=groups.size()).reset_index()
-    return table.sort_values("stage", key=lambda names: names.map(STAGES.index), kind="stable", ignore_index=True)
+    return sorted(table.to_dict("records"), key=lambda row: STAGES.index(row["stage"]))

@@ -8,16 +8,18 @@ from typing import Any
 import pandas as pd
 
 from evalkit.analysis import spend
+from evalkit.analysis.compare import Paired, once
 from evalkit.core.frames import records
 from evalkit.core.transcript import as_messages, as_transcript, steps_of
-from evalkit.data.storage import RunData
 
 _MEANS = ["turns", "steps", "tool_calls", "tool_errors"]
 COLUMNS = ["variant", "conversations", *_MEANS, "out_of_steps", "cost_usd", "simulated_user_usd"]
 
 
-def effort(data: RunData) -> pd.DataFrame:
+@once
+def effort(paired: Paired) -> pd.DataFrame:
     """A row for each variant that held conversations. All but `conversations` and `out_of_steps` are means."""
+    data = paired.data
     if "effort" in data.tables:  # A redacted copy has no transcripts, and brings their counts.
         return data["effort"]
     outputs = data["outputs"][data["outputs"]["error"].isna()]
@@ -28,20 +30,14 @@ def effort(data: RunData) -> pd.DataFrame:
     calls = data["calls"]
     simulated = calls[(calls["stage"] == "simulate") & (calls["purpose"] == "run") & calls["error"].isna()]
     rows = []
-    for variant in (name for name in data.variants if name in conversing):
+    for variant in (name for name in paired.all_variants if name in conversing):
         answers = outputs[outputs["variant"] == variant]
         totals = sum(map(_count, records(answers)), Counter[str]())
         user_costs = simulated["cost_usd"][simulated["variant"] == variant]
-        rows.append(
-            {
-                "variant": variant,
-                "conversations": len(answers),
-                **{name: totals[name] / len(answers) for name in _MEANS},
-                "out_of_steps": int((answers["failure"] == "max_steps").sum()),
-                "cost_usd": serving_usd[variant],
-                "simulated_user_usd": spend.Money.of(user_costs).total / len(answers) if len(user_costs) else math.nan,
-            }
-        )
+        user_usd = spend.Money.of(user_costs).total / len(answers) if len(user_costs) else math.nan
+        means = [totals[name] / len(answers) for name in _MEANS]
+        out_of_steps = int((answers["failure"] == "max_steps").sum())
+        rows.append((variant, len(answers), *means, out_of_steps, serving_usd[variant], user_usd))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

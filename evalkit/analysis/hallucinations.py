@@ -1,23 +1,16 @@
-"""How often each variant says something that its sources do not back.
+"""What a grounded scorer found: the claims that the sources do not back.
 
 An answer that asserts nothing passes `grounded`, so silence is counted too. It must not look like a gain.
 """
 
 import json
-import math
 from typing import Any
 
 import pandas as pd
 
-from evalkit.analysis.independence import Independence
-from evalkit.analysis.stats.intervals import rate_interval
 from evalkit.data.storage import RunData
 
 VERDICTS = ["supported", "doubtful", "contradicted", "unverifiable", "skipped"]
-_COLUMNS = [
-    *("scorer", "variant", "answers", "hallucinated", "rate", "ci_low", "ci_high"),
-    *("silent", "unchecked", "no_source", "errors", *VERDICTS, "failed_answers"),
-]
 
 
 def grounded(data: RunData) -> dict[str, dict[str, Any]]:
@@ -37,68 +30,32 @@ def with_counts(rows: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def checked(data: RunData) -> pd.DataFrame:
-    """One row for each answer that a grounded scorer scored."""
-    scores = data["scores"]
-    return with_counts(scores[scores["scorer"].isin(grounded(data)) & scores["score"].notna()].dropna(subset="detail"))
+def checked(scores: pd.DataFrame) -> pd.DataFrame:
+    """Of a grounded scorer's rows, the answers that it checked, `with_counts`."""
+    return with_counts(scores.dropna(subset=["score", "detail"]))
 
 
-def rates(data: RunData) -> pd.DataFrame:
-    """By scorer and variant: the share of answers with a contradicted or unverifiable claim, and its interval.
-
-    Repeats are averaged within a case, so that they do not narrow the interval. `silent` answers assert nothing,
-    `unchecked` ones had every claim skipped, `errors` have no score, and `failed_answers` were empty or blocked.
-    The last two had no claims to check, and are left out of the rate.
-    """
-    scores, answers = data["scores"], checked(data)
-    errors = scores[scores["error"].notna()].groupby(["scorer", "variant"]).size().to_dict()
-    failed_answers = scores[scores["score"].notna() & scores["detail"].isna()]
-    failed_counts = failed_answers.groupby(["scorer", "variant"]).size().to_dict()
-    independence = Independence(data["cases"], data.info.suite)
-    rows = []
-    for scorer in grounded(data):
-        for variant in data.variants:
-            scored = answers[(answers["scorer"] == scorer) & (answers["variant"] == variant)]
-            cases = (scored["failed"] > 0).groupby(scored["case_id"]).mean()
-            interval = rate_interval(cases, independence.clusters(cases.index))
-            verified = scored["claims"] > scored["skipped"]
-            rows.append(
-                (
-                    *(scorer, variant, len(scored), int((scored["failed"] > 0).sum())),
-                    *(cases.mean() if len(cases) else math.nan, *interval),
-                    int((scored["claims"] == 0).sum()),
-                    int((~verified & (scored["claims"] > 0)).sum()),
-                    int((verified & ~scored["sourced"]).sum()),
-                    errors.get((scorer, variant), 0),
-                    *(int(scored[verdict].sum()) for verdict in VERDICTS),
-                    failed_counts.get((scorer, variant), 0),
-                )
-            )
-    return pd.DataFrame(rows, columns=_COLUMNS)
-
-
-def _shares(data: RunData, scorer: str, variant: str) -> pd.DataFrame:
+def _shares(scores: pd.DataFrame) -> pd.DataFrame:
     """By case_id, the share of repeats that are `silent`, `invented` (a claim failed) and `sound` (neither)."""
-    answers = checked(data)
-    answers = answers[(answers["scorer"] == scorer) & (answers["variant"] == variant)]
+    answers = checked(scores)
     silent, invented = answers["claims"] == 0, answers["failed"] > 0
     kinds = pd.DataFrame({"silent": silent, "invented": invented, "sound": ~silent & ~invented})
     return kinds.groupby(answers["case_id"]).mean()
 
 
-def silenced(data: RunData, scorer: str, baseline: str, variant: str) -> "pd.Series[float]":
-    """By case_id, the share of repeats in which a sound answer became silence.
+def silenced(old: pd.DataFrame, new: pd.DataFrame) -> "pd.Series[float]":
+    """By case_id, the share of repeats in which a sound answer became silence, from two variants' scores.
 
     Repeats are not paired, so a rise in silence is taken from sound and invented answers in proportion.
     """
-    before, after = _shares(data, scorer, baseline), _shares(data, scorer, variant)
+    before, after = _shares(old), _shares(new)
     rise = (after["silent"] - before["silent"]).clip(lower=0)
     return (rise * before["sound"] / (1 - before["silent"])).fillna(0)
 
 
-def both_rates(data: RunData, scorer: str, baseline: str, variant: str) -> str:
+def both_rates(old: pd.DataFrame, new: pd.DataFrame, baseline: str, variant: str) -> str:
     """How often each side invents, and how often it is silent, on the cases that both have. Empty if neither is."""
-    before, after = _shares(data, scorer, baseline).align(_shares(data, scorer, variant), join="inner", axis=0)
+    before, after = _shares(old).align(_shares(new), join="inner", axis=0)
     if not (before["silent"].any() or after["silent"].any()):
         return ""
     was, now = before.mean(), after.mean()

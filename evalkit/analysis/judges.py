@@ -4,6 +4,7 @@ import json
 import math
 from typing import NamedTuple
 
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.stats.intervals import wilson
 from evalkit.data.storage import RunData
 
@@ -35,18 +36,13 @@ class Orders(NamedTuple):
     first_rate: float = math.nan  # How often the answer shown first wins, a tie counting half.
 
 
-def orders(data: RunData, scorer: str) -> dict[str, Orders]:
-    """By variant, for a pairwise score: how often the verdict changes when the two answers change places."""
-    if data.scales[scorer].unit != "pair":
-        return {}
-    scores = data["scores"]
-    by_variant = {}
-    judged = scores[(scores["scorer"] == scorer) & scores["score"].notna()].dropna(subset="detail")
-    for variant, details in judged.groupby("variant", sort=False)["detail"]:
-        flips, first_wins, n = 0, 0.0, len(details)
-        for detail, count in details.value_counts().items():
-            points = json.loads(str(detail))
-            flips += count * (points["shown_first"] != points["shown_second"])
-            first_wins += count * (points["shown_first"] + 1 - points["shown_second"]) / 2
-        by_variant[str(variant)] = Orders(n, flips / n, *wilson(flips, n), first_wins / n)
-    return by_variant
+def orders(paired: Paired, scorer: str, variant: str) -> Orders:
+    """For a pairwise score: how often the verdict changes when the two answers change places."""
+    if paired.scales[scorer].unit != "pair":
+        return Orders()
+    details = paired.score_rows(scorer, variant).dropna(subset=["score", "detail"])["detail"]
+    points = [(each["shown_first"], each["shown_second"]) for each in map(json.loads, details)]
+    if not (n := len(points)):
+        return Orders()
+    flips = sum(first != second for first, second in points)
+    return Orders(n, flips / n, *wilson(flips, n), sum(first + 1 - second for first, second in points) / 2 / n)

@@ -3,18 +3,16 @@
 import math
 from collections import defaultdict
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from evalkit.analysis.stats.intervals import Floats
 from evalkit.core.frames import group_totals, tuples
 from evalkit.core.text import dollars, plural
 from evalkit.data.storage import RunData
 
 DAYS_IN_MONTH = 30
-_LINE_KEYS = ("variant", "purpose", "stage", "model")
 
 
 class Money(NamedTuple):
@@ -54,34 +52,19 @@ def judging_calls(data: RunData, scorer: str | None = None) -> pd.DataFrame:
 
 def breakdown(data: RunData) -> pd.DataFrame:
     """By variant, purpose, stage and model. `cost_usd` is the price, `billed_usd` what this run paid."""
-    calls = data["calls"]
-    groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for place, key in enumerate(tuples(calls, *_LINE_KEYS)):
-        groups[key].append(place)
-    price, from_cache = calls["cost_usd"].to_numpy(float), calls["from_cache"].to_numpy(bool)
-    amounts = {
-        "calls": np.ones(len(calls), int),
-        "from_cache": from_cache,
-        "unpriced": np.isnan(price),
-        **{name: calls[name].fillna(0).to_numpy(int) for name in ("input_tokens", "cached_tokens", "output_tokens")},
-        "cost_usd": price,
-        "billed_usd": calls["billed_usd"].to_numpy(float),
-        "saved_usd": np.where(from_cache, price, 0.0),
-    }
-    seconds = calls["latency_s"].to_numpy(float)
-    rows: list[tuple[Any, ...]] = [
-        (*key, *(values[places].sum() for values in amounts.values()), *_percentiles(seconds[places]))
-        for key, places in groups.items()
-    ]
+    calls = data["calls"].assign(calls=1, unpriced=data["calls"]["cost_usd"].isna())
+    calls["saved_usd"] = calls["cost_usd"].where(calls["from_cache"].astype(bool), 0.0)
+    groups = calls.groupby(["variant", "purpose", "stage", "model"], sort=False, dropna=False)
+    counts = groups[["calls", "from_cache", "unpriced", "input_tokens", "cached_tokens", "output_tokens"]].sum()
+    table = pd.concat([counts.astype(int), group_totals(groups[["cost_usd", "billed_usd", "saved_usd"]])], axis=1)
+    times = {f"latency_p{percent}_s": groups["latency_s"].quantile(percent / 100) for percent in (50, 95)}
+    return _in_order(table.assign(**times).reset_index(), data)
+
+
+def _in_order(table: pd.DataFrame, data: RunData) -> pd.DataFrame:
+    """Calls are stored in the order in which they ended, so the suite's order of variants is restored here."""
     order = {name: index for index, name in enumerate(data.variants)}
-    rows.sort(key=lambda row: order.get(row[0], len(order)))
-    return pd.DataFrame(rows, columns=[*_LINE_KEYS, *amounts, "latency_p50_s", "latency_p95_s"])
-
-
-def _percentiles(seconds: Floats) -> list[float]:
-    """The p50 and p95 of the times that are known."""
-    known = seconds[~np.isnan(seconds)]
-    return list(np.quantile(known, [0.5, 0.95])) if len(known) else [math.nan, math.nan]
+    return table.sort_values("variant", key=lambda names: names.map(order), kind="stable", ignore_index=True)
 
 
 def per_answer(data: RunData) -> pd.DataFrame:
@@ -101,7 +84,7 @@ def per_answer(data: RunData) -> pd.DataFrame:
         seconds = [latency for latency in latencies[variant] if not math.isnan(latency)] or [math.nan]
         costs = (sum(serving[variant] or [math.nan]), sum(judging[variant]))
         each = (cost / (answers or math.nan) for cost in costs)
-        rows.append((answers, *each, np.mean(seconds), *_percentiles(np.array(seconds))))
+        rows.append((answers, *each, np.mean(seconds), *np.quantile(seconds, [0.5, 0.95])))
     columns = ["answers", "serving_usd", "judging_usd", "latency_s", "latency_p50_s", "latency_p95_s"]
     return pd.DataFrame(rows, pd.Index(data.variants, name="variant"), columns)
 
@@ -117,10 +100,7 @@ def _by_variant(table: pd.DataFrame, column: str, chosen: "pd.Series[bool]") -> 
 def projection(data: RunData, answers_per_day: float) -> pd.DataFrame:
     """By variant and model: the cost of serving that traffic for 30 days."""
     serving = serving_calls(data).loc[lambda rows: rows["error"].isna()]
-    table = group_totals(serving.groupby(["variant", "model"])["cost_usd"]).reset_index()
-    # Calls are stored in the order in which they ended, so the suite's order is restored here.
-    order = {name: index for index, name in enumerate(data.variants)}
-    table = table.sort_values("variant", key=lambda names: names.map(order), kind="stable", ignore_index=True)
+    table = _in_order(group_totals(serving.groupby(["variant", "model"])["cost_usd"]).reset_index(), data)
     answers = per_answer(data)["answers"].replace(0, math.nan).reindex(table["variant"])
     answer_cost = table.pop("cost_usd") / answers.to_numpy(float)
     return table.assign(per_answer_usd=answer_cost, monthly_usd=answer_cost * answers_per_day * DAYS_IN_MONTH)

@@ -2,18 +2,24 @@
 
 import math
 from collections import Counter
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from evalkit.analysis.compare import ROUNDING, Paired, once
+from evalkit.analysis.hallucinations import VERDICTS, checked, grounded
 from evalkit.analysis.stats.intervals import padded_t, rate_interval
 from evalkit.core.frames import tuples
 
 _SUMMARY_COLUMNS = [
     *("baseline", "variant", "scorer", "n", "baseline_mean", "mean"),
     *("diff", "se", "ci_low", "ci_high", "p", "detectable", "verdict"),
+]
+_RATE_COLUMNS = [
+    *("scorer", "variant", "answers", "hallucinated", "rate", "ci_low", "ci_high"),
+    *("silent", "unchecked", "no_source", "errors", *VERDICTS, "failed_answers"),
 ]
 _CLASS_COLUMNS = ["scorer", "variant", "label", "precision", "recall", "f1", "support"]
 
@@ -107,3 +113,27 @@ def class_table(paired: Paired) -> pd.DataFrame:
         for variant in paired.all_variants
     ]
     return pd.concat(tables, ignore_index=True)[_CLASS_COLUMNS] if tables else pd.DataFrame(columns=_CLASS_COLUMNS)
+
+
+@once
+def hallucination_rates(paired: Paired) -> pd.DataFrame:
+    """By scorer and variant: the share of answers with a contradicted or unverifiable claim, and its interval.
+
+    Repeats are averaged within a case, so that they do not narrow the interval. `silent` answers assert nothing,
+    `unchecked` ones had every claim skipped, `errors` have no score, and `failed_answers` were empty or blocked.
+    The last two had no claims to check, and are left out of the rate.
+    """
+    rows = []
+    for scorer, variant in product(grounded(paired.data), paired.all_variants):
+        scores = paired.score_rows(scorer, variant)
+        answers = checked(scores)
+        has_failed, is_verified = answers["failed"] > 0, answers["claims"] > answers["skipped"]
+        cases = has_failed.groupby(answers["case_id"]).mean()
+        rate = (has_failed.sum(), cases.mean(), *rate_interval(cases, paired.independence.clusters(cases.index)))
+        silent, unchecked = answers["claims"] == 0, ~is_verified & (answers["claims"] > 0)
+        counts = [
+            kind.sum() for kind in (silent, unchecked, is_verified & ~answers["sourced"], scores["error"].notna())
+        ]
+        failed_answers = scores["score"].count() - len(answers)
+        rows.append((scorer, variant, len(answers), *rate, *counts, *answers[VERDICTS].sum(), failed_answers))
+    return pd.DataFrame(rows, columns=_RATE_COLUMNS)

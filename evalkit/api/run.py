@@ -100,16 +100,16 @@ class Run(Results):
     @property
     def hallucinations(self) -> pd.DataFrame:
         """By grounded scorer and variant: the share of answers with a failed claim, with its interval."""
-        from evalkit.analysis.hallucinations import rates
+        from evalkit.analysis.tables import hallucination_rates
 
-        return rates(self._data)
+        return hallucination_rates(self._paired).copy()
 
     @property
     def corrections(self) -> pd.DataFrame:
         """By `correct` variant and scorer: answers fixed, broken and turned into refusals, and the added cost."""
         from evalkit.analysis.correction_outcomes import outcomes
 
-        return outcomes(self._data)
+        return outcomes(self._paired).copy()
 
     @property
     def cascades(self) -> pd.DataFrame:
@@ -123,7 +123,7 @@ class Run(Results):
         """By variant that held conversations: the mean turns, steps, tool calls, tool errors and cost of one."""
         from evalkit.analysis.effort import effort
 
-        return effort(self._data)
+        return effort(self._paired).copy()
 
     @property
     def classes(self) -> pd.DataFrame:

@@ -4,13 +4,15 @@ import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from itertools import product
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
+import pandas as pd
+
+from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError
-from evalkit.core.frames import records
+from evalkit.core.frames import tuples
 from evalkit.core.text import fold
 from evalkit.core.transcript import as_messages, as_script, steps_of
 from evalkit.data.storage import RunData
@@ -29,7 +31,7 @@ class _Column(NamedTuple):
 
 def export(data: RunData, path: Path) -> Path:
     """Each case's own columns, then every score with its change from the baseline, then answers and reasons."""
-    writers: dict[str, Callable[[list[_Column]], bytes]] = {".xlsx": _workbook, ".csv": _csv}
+    writers = {".xlsx": _workbook, ".csv": _csv}
     if path.suffix.lower() not in writers:
         raise EvalkitError(f"{path}: an export is a .xlsx or a .csv file.")
     content = writers[path.suffix.lower()](_columns(data))
@@ -42,50 +44,35 @@ def export(data: RunData, path: Path) -> Path:
 
 
 def _columns(data: RunData) -> list[_Column]:
-    cases = records(data["cases"])
-    ids = [case["case_id"] for case in cases]
-    repeats: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
-    outputs = [row | {"transcript": _script(row["transcript"])} for row in records(data["outputs"])]
-    for row in (*outputs, *records(data["scores"])):
-        repeats[row["case_id"], row["variant"], row.get("scorer")].append(row)
+    paired, ids = Paired(data), data["cases"]["case_id"].tolist()
+    outputs = data["outputs"].assign(transcript=data["outputs"]["transcript"].map(_script).astype(object))
 
-    def joined_texts(variant: str, scorer: str | None, key: str) -> list[Any]:
-        return [_joined(repeats[name, variant, scorer], key) for name in ids]
+    def numbers(by_case: "pd.Series[float]") -> list[Any]:
+        return list(map(by_case.dropna().to_dict().get, ids))
 
-    def means(variant: str, scorer: str) -> list[Any]:
-        known = ([row["score"] for row in repeats[name, variant, scorer] if row["score"] is not None] for name in ids)
-        return [fmean(scores) if scores else None for scores in known]
-
-    columns = _case_columns(cases, data)
-    baseline = data.variants[0]
-    for scorer in data.scales:
-        before = means(baseline, scorer)
-        for variant in data.variants:
-            after = means(variant, scorer)
-            columns.append(_Column(f"{variant} {scorer}", after))
-            if variant != baseline:
-                changes = [
-                    None if None in (old, new) else round(new - old, 10) for old, new in zip(before, after, strict=True)
-                ]
-                columns.append(_Column(f"{variant} {scorer} change", changes, is_change=True))
+    columns = _case_columns(data["cases"])
+    for scorer, variant in product(data.scales, data.variants):
+        columns.append(_Column(f"{variant} {scorer}", numbers(paired.means[scorer][variant])))
+        if variant != paired.baseline:
+            changes = numbers(paired.differences(scorer, variant).round(10))
+            columns.append(_Column(f"{variant} {scorer} change", changes, is_change=True))
     for variant in data.variants:
-        texts = {key: joined_texts(variant, None, key) for key in _ANSWER_COLUMNS}
-        texts |= {
-            f"{name} {key}": joined_texts(variant, name, key) for name in data.scales for key in ("reason", "error")
-        }
+        texts = {key: _texts(outputs[outputs["variant"] == variant], key, ids) for key in _ANSWER_COLUMNS}
+        for scorer, key in product(data.scales, ("reason", "error")):
+            texts[f"{scorer} {key}"] = _texts(paired.score_rows(scorer, variant), key, ids)
         columns += [_Column(f"{variant} {key}", cells) for key, cells in texts.items() if any(cells) or key == "output"]
     return _with_unique_titles(columns)
 
 
-def _script(transcript: str | None) -> str | None:
+def _script(transcript: Any) -> str | None:
     """A conversation as plain lines, without the prompt."""
     steps = [step for step in steps_of(as_messages(transcript) or []) if not step.is_instruction]
     return as_script(steps) or None
 
 
-def _case_columns(cases: list[dict[str, Any]], data: RunData) -> list[_Column]:
+def _case_columns(cases: pd.DataFrame) -> list[_Column]:
     """The dataset's columns, without empty ones and without copies, such as a `question` that is also the input."""
-    columns = {str(name): [case[name] for case in cases] for name in data["cases"].columns}
+    columns = {name: [cell for (cell,) in tuples(cases, name)] for name in cases.columns}
     standard = {name: columns.get(name) for name in ("case_id", "input", "context", "expected")}
     return [
         _Column(name, cells)
@@ -94,10 +81,13 @@ def _case_columns(cases: list[dict[str, Any]], data: RunData) -> list[_Column]:
     ]
 
 
-def _joined(rows: list[dict[str, Any]], key: str) -> str | None:
-    if len(rows) == 1:
-        return rows[0][key]  # type: ignore[no-any-return]
-    return "\n\n".join(f"[repeat {row['repeat'] + 1}] {row[key]}" for row in rows if row[key]) or None
+def _texts(rows: pd.DataFrame, column: str, case_ids: list[str]) -> list[str | None]:
+    """A cell for each case, which holds the texts of all its repeats."""
+    has_repeats, by_case = rows["repeat"].any(), defaultdict(list)
+    for case_id, repeat, text in tuples(rows, "case_id", "repeat", column):
+        if text:
+            by_case[case_id].append(f"[repeat {repeat + 1}] {text}" if has_repeats else text)
+    return ["\n\n".join(by_case[case_id]) or None for case_id in case_ids]
 
 
 def _with_unique_titles(columns: list[_Column]) -> list[_Column]:
@@ -145,10 +135,9 @@ def _workbook(columns: list[_Column]) -> bytes:
                     sheet.write_number(row, index, cell, body)
             if column.is_change:
                 for sign, colour in (("<", "#FFC7CE"), (">", "#C6EFCE")):
-                    rule = {"type": "cell", "criteria": sign, "value": 0}
-                    sheet.conditional_format(
-                        1, index, row_count, index, rule | {"format": book.add_format({"bg_color": colour})}
-                    )
+                    shade = book.add_format({"bg_color": colour})
+                    rule = {"type": "cell", "criteria": sign, "value": 0, "format": shade}
+                    sheet.conditional_format(1, index, row_count, index, rule)
         sheet.freeze_panes(1, 1)
         sheet.autofilter(0, 0, row_count, len(columns) - 1)
     return stream.getvalue()

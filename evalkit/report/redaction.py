@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from evalkit.analysis.calibration.labels import match_labels, with_draw_marked
+from evalkit.analysis.calibration.labels import cases_of_examples, match_labels, with_draw_marked
 from evalkit.analysis.changes.find import shareable
 from evalkit.analysis.classes import NOT_A_LABEL
 from evalkit.analysis.compare import Paired
@@ -23,7 +23,7 @@ from evalkit.analysis.independence import Independence, cluster_column
 from evalkit.analysis.judges import kind
 from evalkit.analysis.patterns.grouping import find_patterns
 from evalkit.analysis.slices import LEFT_OUT, cases_in, groups, is_slice
-from evalkit.core.case import Case, is_of_case, texts
+from evalkit.core.case import Case, texts
 from evalkit.core.class_labels import label_key
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records, text_dtype, tuples
@@ -32,7 +32,6 @@ from evalkit.core.text import fold, plural, to_json
 from evalkit.data.cases import from_record
 from evalkit.data.run_tables import SCHEMAS
 from evalkit.data.storage import RunData, RunInfo, SuiteInfo, error_kinds
-from evalkit.data.storage.answers import passages
 from evalkit.data.storage.label_file import Label
 
 # By table, the columns of text that evalkit wrote itself or took from a prompt. Columns of numbers stay too.
@@ -156,7 +155,7 @@ class _Copier:
     def copy(self) -> RunData:
         data = self._data
         tables = {name: self._table(name) for name in _OWN_TEXT if name in data.tables}
-        tables |= {"cases": self._case_table(), "effort": effort(data)}
+        tables |= {"cases": self._case_table(), "effort": effort(self._real)}
         changes = shareable(self._real)
         tables["changes"] = changes.assign(case_ids=changes["case_ids"].map(self._named))
         fault = data.labels_fault and f"the cause is {_HIDDEN}."
@@ -325,11 +324,7 @@ class _Copier:
             shown["labels"] = list(map(self._class, settings.get("labels", [])))
         if examples := settings.get("examples"):
             labelled = self._cases[self._cases["case_id"].isin([label.case_id for label in self._data.labels])]
-            shown["examples"] = [
-                {"case_id": self._ids[case_id]}
-                for case_id, given, context in tuples(labelled, "case_id", "input", "context")
-                if any(is_of_case(example, case_id, given, "\n\n".join(passages(context))) for example in examples)
-            ]
+            shown["examples"] = [{"case_id": name} for name in self._named(cases_of_examples(labelled, examples))]
         return dict(shown)
 
     def _rule(self, rule: Gate) -> Gate:

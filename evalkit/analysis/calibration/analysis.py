@@ -9,17 +9,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from evalkit.analysis.calibration.agreement import LEAST_KAPPA, Clusters, Estimate, alpha, grades, kappa, spearman
-from evalkit.analysis.calibration.labels import answers, main_judge, match_labels, with_draw_marked
+from evalkit.analysis.calibration.labels import answers, cases_of_examples, main_judge, match_labels, with_draw_marked
 from evalkit.analysis.compare import ROUNDING, Paired
 from evalkit.analysis.judges import KEYS, is_rule, judges, kind
 from evalkit.analysis.spend import Money, judging_calls
 from evalkit.analysis.stats.intervals import padded_t
-from evalkit.core.case import is_of_case
 from evalkit.core.errors import EvalkitError, suggest
-from evalkit.core.frames import records
+from evalkit.core.frames import tuples
 from evalkit.core.scale import Scale
 from evalkit.core.text import plural
-from evalkit.data.storage.answers import passages
 from evalkit.data.storage.label_file import Label
 
 
@@ -182,26 +180,22 @@ class Calibrated:
             )
         return rows
 
-    def _are_examples(self, scorer: str, rows: pd.DataFrame) -> list[bool]:
+    def _are_examples(self, scorer: str, rows: pd.DataFrame) -> "pd.Series[bool]":
         """For each labelled answer, whether the judge, or a tier of it, has an example from its case."""
         described = self.data.settings_of(scorer)
         parts = [described, *(part for part in described.values() if isinstance(part, dict))]
         examples = [example for part in parts if part.get("type") == "judge" for example in part.get("examples", ())]
-        if not examples:
-            return [False] * len(rows)
-        cases = records(self.data["cases"].set_index("case_id", drop=False).loc[rows["case_id"]])
-        shown = [(case["case_id"], case["input"], "\n\n".join(passages(case["context"]))) for case in cases]
-        return [any(is_of_case(example, *case) for example in examples) for case in shown]
+        labelled = self.data["cases"].loc[lambda cases: cases["case_id"].isin(rows["case_id"])]
+        return rows["case_id"].isin(cases_of_examples(labelled, examples))
 
     def _cost(self, scorer: str) -> float:
         """The price of judging one answer, cached or not. NaN for a function or a table, whose costs are not seen."""
-        scores, scale = self.data["scores"], self.paired.scales[scorer]
+        scale = self.paired.scales[scorer]
         calls = judging_calls(self.data, scale.scorer).loc[lambda rows: rows["error"].isna()]
         if calls.empty:
             return 0.0 if is_rule(self.data, scorer) else math.nan
-        judged = (scores["scorer"] == scorer) & scores["score"].notna()
-        judged &= scores["variant"].isin(scale.judged(self.data.variants))
-        return Money.of(calls["cost_usd"]).total / int(judged.sum())
+        judged = sum(self.paired.score_rows(scorer, name)["score"].count() for name in scale.judged(self.data.variants))
+        return Money.of(calls["cost_usd"]).total / int(judged)
 
     def kappa(self, scorer: str, rows: pd.DataFrame) -> Estimate:
         judge, people = (grades(rows[name].to_numpy(), self.label_scale(scorer)) for name in ("judged", "label"))
@@ -274,8 +268,10 @@ class Calibrated:
         rows = rows.assign(gap=rows["judged"] - rows["label"]).loc[lambda table: table["gap"].abs() > 1e-9]
         rows = rows.sort_values("gap", key=abs, ascending=False, kind="stable")
         rows = rows if most is None else rows.groupby("scorer").head(most)
-        texts = {tuple(row[key] for key in KEYS): row for row in answers(self.data, set(rows["case_id"]))}
-        matches = [texts[key] for key in rows[KEYS].itertuples(index=False, name=None)]
-        rows = rows.assign(input=[row.get("input") or "" for row in matches], output=[row["text"] for row in matches])
+        rated = answers(self.data, set(rows["case_id"]))
+        matches = [rated[key] for key in tuples(rows, *KEYS)]
+        rows = rows.assign(
+            input=[each.input or "" for each in matches], output=pd.Series([each.text for each in matches], rows.index)
+        )
         columns = [*KEYS, "scorer", "label", "score", "gap", "input", "output", "reason", "comment"]
         return rows[columns].reset_index(drop=True)

@@ -1,5 +1,6 @@
 """The result as people would have scored it, from their labels of a random part of the answers."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,9 @@ class Result(NamedTuple):
 class Corrected:
     def __init__(self, calibrated: Calibrated) -> None:
         self.calibrated, self.paired, self.data = calibrated, calibrated.paired, calibrated.data
+        self.by_case = cache(self._by_case)
 
-    def by_case(self, scorer: str, variant: str) -> pd.DataFrame:
+    def _by_case(self, scorer: str, variant: str) -> pd.DataFrame:
         """The `label` and the `judged` score of each case whose answer was drawn at random. Copies count once."""
         rows = self.calibrated.rated[scorer]
         baseline_score = self.calibrated.label_scale(scorer).baseline_score
@@ -39,7 +41,7 @@ class Corrected:
         """By case, the judge's mean score of all that it scored, on the labels' scale."""
         if scorer not in self.calibrated.pass_or_fail:
             return self.paired.means[scorer][variant].dropna()
-        scores = self.data["scores"].loc[lambda rows: (rows["scorer"] == scorer) & (rows["variant"] == variant)]
+        scores = self.paired.score_rows(scorer, variant)
         return self.calibrated.as_labels(scorer, scores["score"]).groupby(scores["case_id"]).mean().dropna()
 
     def _mean(self, scorer: str, variant: str, comparisons: int = 1) -> Estimate:

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from evalkit.analysis.compare import Paired, once
-from evalkit.analysis.judges import KEYS, Orders, judges, orders
+from evalkit.analysis.judges import KEYS, judges, orders
 from evalkit.analysis.stats.intervals import ALPHA
 
 _FEWEST_CASES = 10
@@ -117,10 +117,10 @@ def health(paired: Paired) -> pd.DataFrame:
     """One row for each judge and variant. What the run cannot show, such as noise without repeats, is NaN."""
     rows = []
     for scorer in judges(paired.data):
-        noise, flips = repeats(paired, scorer), orders(paired.data, scorer)
+        noise = repeats(paired, scorer)
         for variant in paired.scales[scorer].judged(paired.all_variants):
             length = Length() if variant == paired.baseline else length_effect(paired, scorer, variant)
-            order = flips.get(variant, Orders())
+            order = orders(paired, scorer, variant)
             rows.append((scorer, variant, *noise.get(variant, Repeats()), *length, order.flip_rate, order.first_rate))
     columns = ["scorer", "variant", *Repeats._fields, *Length._fields, "flip_rate", "first_rate"]
     return pd.DataFrame(rows, columns=columns)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from evalkit.analysis.judges import KEYS, judges
+from evalkit.core.case import is_of_case
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import records, tuples
 from evalkit.core.scale import Scale
@@ -19,6 +20,7 @@ from evalkit.core.text import digest, fold, nfc, plural
 from evalkit.core.transcript import Step, as_messages, as_script, as_transcript, steps_of
 from evalkit.data import storage
 from evalkit.data.storage import RunData
+from evalkit.data.storage.answers import passages
 from evalkit.data.storage.label_file import LABELS_FILE, Label, read_labels
 
 _LEAST_LABELLED = 0.9  # If more than a tenth of the drawn answers are skipped, the sample is no longer random.
@@ -30,9 +32,29 @@ class Matched(NamedTuple):
     outdated: set[str]  # The variants with a labelled answer that has changed, and has no new label.
 
 
-def hash_field(scale: Scale) -> str:
-    """Which of the hashes from `answers` identifies the thing that a label on this scale rates."""
-    return {"answer": "hash", "pair": "pair_hash"}[scale.unit]
+class Rated(NamedTuple):
+    """An answer, with the hashes by which a label names it. A table of scores has no texts, and so no hashes."""
+
+    case_id: str
+    variant: str
+    repeat: int
+    input: str | None = None
+    output: str | None = None
+    text: str | None = None  # All that is rated: a conversation's turns and the tool calls too.
+    hash: str | None = None
+    pair_hash: str | None = None  # For a label that compares the answer with the baseline's.
+
+    def hash_on(self, scale: Scale) -> str | None:
+        return self.pair_hash if scale.unit == "pair" else self.hash
+
+
+def cases_of_examples(cases: pd.DataFrame, examples: list[dict[str, Any]]) -> list[str]:
+    """The ids of those of these cases from which a judge has an example."""
+    return [
+        case_id
+        for case_id, given, context in (tuples(cases, "case_id", "input", "context") if examples else ())
+        if any(is_of_case(example, case_id, given, "\n\n".join(passages(context))) for example in examples)
+    ]
 
 
 def main_judge(data: RunData) -> str:
@@ -79,28 +101,20 @@ def with_draw_marked(data: RunData, labels: list[Label]) -> list[Label]:
     return marked
 
 
-def answers(data: RunData, case_ids: Any) -> list[dict[Any, Any]]:
-    """The answers to these cases, each with its input, its baseline's answer and the hashes that name it.
-
-    `pair_hash` is for a label that compares the answer with the baseline's. A table of scores has no texts.
-    """
+def answers(data: RunData, case_ids: Iterable[str]) -> dict[tuple[str, str, int], Rated]:
+    """The answers to these cases, by case, variant and repeat."""
     if data["outputs"].empty:
-        keys = data["scores"].loc[data["scores"]["case_id"].isin(case_ids), KEYS].drop_duplicates()
-        return [row | dict.fromkeys(("text", "hash", "pair_hash")) for row in keys.to_dict("records")]
-    outputs = data["outputs"].loc[lambda rows: rows["case_id"].isin(case_ids) & rows["error"].isna()]
+        return {key: Rated(*key) for key in tuples(data["scores"][data["scores"]["case_id"].isin(case_ids)], *KEYS)}
+    outputs = records(data["outputs"].loc[lambda rows: rows["case_id"].isin(case_ids) & rows["error"].isna()])
     inputs = dict(tuples(data["cases"], "case_id", "input"))
-    answer_rows = [
-        {name: row[name] for name in (*KEYS, "context", "output")} | {"text": _rated_text(row)}
-        for row in records(outputs)
-    ]
-    texts = {(row["case_id"], row["variant"], row["repeat"]): row["text"] for row in answer_rows}
-    for row in answer_rows:
-        row["baseline_text"] = texts.get((row["case_id"], data.variants[0], row["repeat"]))
-        row["input"] = inputs.get(row["case_id"])
+    texts = {(row["case_id"], row["variant"], row["repeat"]): _rated_text(row) for row in outputs}
+    rated = {}
+    for row, (key, text) in zip(outputs, texts.items(), strict=True):
+        asked, baseline_text = inputs.get(row["case_id"]), texts.get((row["case_id"], data.variants[0], row["repeat"]))
         # The letter keeps a spreadsheet from reading a hash as a number.
-        row["hash"] = "h" + digest([row["input"], row["text"]])[:16]
-        row["pair_hash"] = "p" + digest([row["input"], row["text"], row["baseline_text"]])[:16]
-    return answer_rows
+        hashes = "h" + digest([asked, text])[:16], "p" + digest([asked, text, baseline_text])[:16]
+        rated[key] = Rated(*key, asked, row["output"], text, *hashes)
+    return rated
 
 
 def _rated_text(output: dict[Any, Any]) -> str:
@@ -139,22 +153,22 @@ def name_finder(known: Iterable[str]) -> Callable[[str], str]:
     return find
 
 
-def _tokens(text: str) -> list[str]:
-    return nfc(text).lstrip("'").split()
+def _tokens(text: str | None) -> list[str]:
+    return nfc(text or "").lstrip("'").split()
 
 
-def _fitting_answers(label: Label, candidates: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+def _fitting_answers(label: Label, candidates: list[Rated]) -> list[Rated]:
     """Of the answers to the label's case by its variant, those that it may have rated."""
     fitting = candidates
-    if candidates and candidates[0]["text"] is not None:
+    if candidates and candidates[0].text is not None:
         if label.output_hash is not None:
-            fitting = [row for row in candidates if label.output_hash in (row["hash"], row["pair_hash"])]
+            fitting = [row for row in candidates if label.output_hash in (row.hash, row.pair_hash)]
         elif label.output is not None:  # It may be given without the calls and turns that came before it.
             rated = _tokens(label.output)
-            fitting = [row for row in candidates if rated in (_tokens(row["text"]), _tokens(row["output"] or ""))]
+            fitting = [row for row in candidates if rated in map(_tokens, (row.text, row.output))]
     if label.repeat is None:
         return fitting
-    same_repeat = [row for row in fitting if row["repeat"] == label.repeat]
+    same_repeat = [row for row in fitting if row.repeat == label.repeat]
     # A hash finds its answer even if that has moved to another repeat.
     return same_repeat or (fitting if label.output_hash else [])
 
@@ -172,8 +186,8 @@ def match_labels(data: RunData, labels: list[Label]) -> Matched:
         for label in labels
     ]
     by_key = defaultdict(list)
-    for row in answers(data, {label.case_id for label in labels}):
-        by_key[row["case_id"], row["variant"]].append(row)
+    for row in answers(data, {label.case_id for label in labels}).values():
+        by_key[row.case_id, row.variant].append(row)
     main_scale = data.scales[main_judge(data)]
     matched, left_out, guessed = [], defaultdict(list), 0
     for label in labels:
@@ -184,11 +198,11 @@ def match_labels(data: RunData, labels: list[Label]) -> Matched:
         elif label.case_id not in cases:
             left_out["the run has no such case."].append(label)
         elif fitting:
-            guessed += len({row["hash"] for row in fitting}) > 1
+            guessed += len({row.hash for row in fitting}) > 1
             scale = data.scales.get(label.scorer or "", main_scale)
-            output_hash = label.output_hash or fitting[0][hash_field(scale)]
-            matched.append(label._replace(repeat=fitting[0]["repeat"], output_hash=output_hash, output=None))
-        elif any(label.repeat in (None, row["repeat"]) for row in candidates):
+            output_hash = label.output_hash or fitting[0].hash_on(scale)
+            matched.append(label._replace(repeat=fitting[0].repeat, output_hash=output_hash, output=None))
+        elif any(label.repeat in (None, row.repeat) for row in candidates):
             left_out["the answer that was rated is not this run's answer. Label the new one."].append(label)
         else:
             left_out["the run has no such answer."].append(label)

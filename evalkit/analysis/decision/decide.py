@@ -161,6 +161,7 @@ def _with_counts(gated: GatedRun, change: Change, variant: str) -> Change:
     can_break, is_grounded = gated.can_break(scorer), scorer in hallucinations.grounded(paired.data)
     not_cleared = differences.drop(cleared_breaks(gated.rechecked, scorer, variant), errors="ignore")
     broke = int(fell_far(not_cleared, scale).sum()) if can_break else 0
+    old, new = paired.score_rows(scorer, paired.baseline), paired.score_rows(scorer, variant)
     return change._replace(
         acceptable_before=int(acceptable["before"].sum()),
         acceptable_after=int(acceptable["after"].sum()),
@@ -168,14 +169,13 @@ def _with_counts(gated: GatedRun, change: Change, variant: str) -> Change:
         rose=int((differences > 0).sum()),
         broke=broke,
         fixed=int(fell_far(-differences, scale).sum()) if can_break else 0,
-        may_flip=broke > 0 and _may_flip(paired, scorer, variant),
-        silence=hallucinations.both_rates(paired.data, scorer, paired.baseline, variant) if is_grounded else "",
+        may_flip=broke > 0 and _may_flip(pd.concat([old, new])),
+        silence=hallucinations.both_rates(old, new, paired.baseline, variant) if is_grounded else "",
     )
 
 
-def _may_flip(paired: Paired, scorer: str, variant: str) -> bool:
+def _may_flip(scores: pd.DataFrame) -> bool:
     """A score of pass or fail flips by chance, unless the run has repeats and they all agree."""
-    scores = pd.concat([paired.score_rows(scorer, name) for name in (paired.baseline, variant)])
     if scores["score"].nunique() > 2:
         return False
     return bool(scores["repeat"].nunique() == 1 or scores.groupby(["case_id", "variant"])["score"].nunique().max() > 1)

@@ -119,13 +119,12 @@ def _gains_at_a_price(paired: Paired, standing: Standing) -> Iterator[Check]:
 
 def _blind_judges(paired: Paired, standing: Standing) -> Iterator[Check]:
     """A pairwise judge that follows the order of the answers finds a tie, whatever the edit did."""
-    for change in standing.changes:
-        if change.scale.against_baseline and change.gated and change.test.verdict == "inconclusive":
-            flips = orders(paired.data, change.scorer).get(standing.variant)
-            if flips and flips.flip_low > OFTEN_FLIPS and not standing.gains:
-                clause = f"the judge of {change.scorer} often follows the order of the answers"
-                message = f"The judge of {change.scorer} could have missed a loss. Use a stronger model or rubric."
-                yield _doubt("judge", standing.variant, clause, message, change.scorer)
+    for change in [] if standing.gains else standing.changes:
+        is_tie = change.scale.against_baseline and change.gated and change.test.verdict == "inconclusive"
+        if is_tie and orders(paired, change.scorer, standing.variant).flip_low > OFTEN_FLIPS:
+            clause = f"the judge of {change.scorer} often follows the order of the answers"
+            message = f"The judge of {change.scorer} could have missed a loss. Use a stronger model or rubric."
+            yield _doubt("judge", standing.variant, clause, message, change.scorer)
 
 
 def _chosen_cases(paired: Paired, variant: str) -> Iterator[Check]:

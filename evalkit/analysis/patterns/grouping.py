@@ -11,6 +11,7 @@ import pandas as pd
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.patterns.by_words import LONGEST_NAME, MOST_PATTERNS, Group, group_by_words
 from evalkit.analysis.patterns.problems import OTHER, problems
+from evalkit.core.frames import tuples
 from evalkit.core.text import shorten, to_json
 from evalkit.data import storage
 
@@ -118,8 +119,7 @@ def _cases(paired: Paired, members: pd.DataFrame, all_problems: pd.DataFrame) ->
     """`cases`, `brought` and `cured` of the pattern that these rows make up."""
 
     def keys(rows: pd.DataFrame, variant: str) -> list[tuple[str, str]]:
-        rows = rows[rows["variant"] == variant]
-        return list(zip(rows["scorer"].tolist(), rows["case_id"].tolist(), strict=True))
+        return tuples(rows[rows["variant"] == variant], "scorer", "case_id")
 
     def ids(chosen: list[tuple[str, str]]) -> list[str]:
         return list(dict.fromkeys(case_id for _, case_id in chosen))
@@ -128,10 +128,7 @@ def _cases(paired: Paired, members: pd.DataFrame, all_problems: pd.DataFrame) ->
     cases, brought, cured = {paired.baseline: ids(before)}, {}, {}
     for variant in paired.variants:
         after, troubled, had_it = keys(members, variant), set(keys(all_problems, variant)), set(before)
-        scored = {
-            scorer: set(paired.differences(scorer, variant).index.tolist())
-            for scorer in set(members["scorer"].tolist())
-        }
+        scored = {scorer: paired.differences(scorer, variant).index for scorer, _ in (*before, *after)}
         cases[variant] = ids(after)
         brought[variant] = ids([key for key in after if key not in had_it and key[1] in scored[key[0]]])
         cured[variant] = ids([key for key in before if key not in troubled and key[1] in scored[key[0]]])

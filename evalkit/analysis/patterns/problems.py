@@ -25,24 +25,21 @@ def problems(paired: Paired) -> pd.DataFrame:
     With repeats, the reason is that of the lowest score. A missing score is no problem of the answer's.
     """
     data = paired.data
-    failing: dict[tuple[str, str], set[str]] = {}
+    inputs = dict(tuples(data["cases"], "case_id", "input"))
+    failures = {row[:3]: row[3] for row in tuples(data["outputs"], *judges.KEYS, "failure")}
+    found = []
     for scorer in _scores_to_read(paired):
         scale, means = paired.scales[scorer], paired.means[scorer]
         mark = scale.middle if scale.against_baseline else scale.pass_at
         for variant in scale.judged(paired.all_variants):
-            failing[scorer, variant] = set(means.index[means[variant] < mark - ROUNDING].tolist())
-    lowest: dict[tuple[str, str], dict[str, dict[str, Any]]] = {key: {} for key in failing}
-    for row in records(data["scores"][data["scores"]["case_id"].isin(set().union(*failing.values()))]):
-        key, case_id = (row["scorer"], row["variant"]), row["case_id"]
-        if row["score"] is not None and case_id in failing.get(key, ()):
-            lowest[key][case_id] = min(lowest[key].get(case_id, row), row, key=lambda repeat: repeat["score"])
-    inputs = dict(tuples(data["cases"], "case_id", "input"))
-    failures = {row[:3]: row[3] for row in tuples(data["outputs"], *judges.KEYS, "failure")}
-    found = []
-    for (scorer, variant), rows in lowest.items():
-        for case_id, row in rows.items():
-            mistake = _mistake(row, failures.get((case_id, variant, row["repeat"])), judges.kind(data, scorer))
-            found.append((scorer, case_id, variant, row["reason"] or "", inputs.get(case_id) or "", mistake))
+            if (failing := means.index[means[variant] < mark - ROUNDING]).empty:
+                continue
+            rows = paired.score_rows(scorer, variant)
+            rows = rows[rows["case_id"].isin(failing)]
+            for row in records(rows.loc[rows.groupby("case_id", sort=False)["score"].idxmin()]):
+                case_id = row["case_id"]
+                mistake = _mistake(row, failures.get((case_id, variant, row["repeat"])), judges.kind(data, scorer))
+                found.append((scorer, case_id, variant, row["reason"] or "", inputs.get(case_id) or "", mistake))
     return pd.DataFrame(found, columns=_COLUMNS, dtype=object)
 
 

@@ -17,7 +17,7 @@ _MOST_COLUMNS = 8
 
 @once
 def _efforts(paired: Paired) -> list[dict[Any, Any]]:
-    return [row for row in effort(paired.data).to_dict("records") if row["variant"] in paired.all_variants]
+    return effort(paired).to_dict("records")
 
 
 def variant_facts(paired: Paired, variant: str) -> dict[str, str]:

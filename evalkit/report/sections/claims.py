@@ -1,5 +1,6 @@
 """Hallucination rates, and each answer with its claims marked."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +10,9 @@ from evalkit.analysis import correction_outcomes, hallucinations
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.judges import KEYS
 from evalkit.analysis.spend import judging_calls
+from evalkit.analysis.tables import hallucination_rates
 from evalkit.core.frames import records
-from evalkit.core.text import plural, shorten
+from evalkit.core.text import plural
 from evalkit.data.storage import RunData
 from evalkit.report.sections.parts import Section, filled
 
@@ -18,29 +20,20 @@ _MOST_CHARACTERS = 3_000_000
 _CHARACTERS_PER_CLAIM = 300  # Counted in HTML, tags included.
 
 
-def alerts(paired: Paired) -> list[str]:
-    if not hallucinations.grounded(paired.data):
-        return []
-    table = hallucinations.rates(paired.data)
-    table = table[table["variant"].isin(paired.all_variants)]
-    messages = []
-    for scorer, rates in table.groupby("scorer", sort=False):
+def alerts(paired: Paired) -> Iterator[str]:
+    for scorer in hallucinations.grounded(paired.data):
+        rates = hallucination_rates(paired).set_index("scorer").loc[[scorer]]
         if count := int(rates["no_source"].sum()):
-            messages.append(
+            yield (
                 f"The verdicts of '{scorer}' on {plural(count, 'answer')} have no source: with no context and no "
                 "knowledge folder, the verifier could only use its own knowledge."
             )
         if count := int(rates["unchecked"].sum()):
-            messages.append(
-                f"'{scorer}' skipped every claim of {plural(count, 'answer')} as low risk, and gave them 1."
-            )
+            yield f"'{scorer}' skipped every claim of {plural(count, 'answer')} as low risk, and gave them 1."
         silent_share = rates["silent"] / rates["answers"]
         if scorer == paired.headline and (silent_share.max() >= 0.5 or silent_share.max() - silent_share.min() >= 0.1):
             counts = ", ".join(f"{row.variant!s} {row.silent!s} of {row.answers!s}" for row in rates.itertuples())
-            messages.append(
-                f"Answers that assert nothing score 1 on '{scorer!s}', and silence is not accuracy: {counts}."
-            )
-    return messages
+            yield f"Answers that assert nothing score 1 on '{scorer}', and silence is not accuracy: {counts}."
 
 
 def section(paired: Paired) -> Section | None:
@@ -48,19 +41,21 @@ def section(paired: Paired) -> Section | None:
     scorers = hallucinations.grounded(data)
     if not scorers:
         return None
-    variants = paired.all_variants
-    table, answers = hallucinations.rates(data), hallucinations.checked(data)
-    answers = answers[answers["variant"].isin(variants) & (answers["claims"] > 0)]
+    scores = data["scores"]
+    answers = hallucinations.checked(
+        scores[scores["scorer"].isin(scorers) & scores["variant"].isin(paired.all_variants)]
+    )
+    answers = answers[answers["claims"] > 0]
     staged = {}
     for name, settings in scorers.items():
         calls, premium = judging_calls(data, name), settings.get("premium")
         if len(calls):
-            staged[name] = (correction_outcomes.stages(calls, premium).to_dict("records"), premium)
+            staged[name] = (correction_outcomes.stages(calls, premium), premium)
     marked = list(_marked(data, answers)) if data.has_answers else []
     return filled(
         "claims",
         "Hallucinations",
-        rates=table[table["variant"].isin(variants)].to_dict("records"),
+        rates=hallucination_rates(paired).to_dict("records"),
         staged=staged,
         failing=[answer for answer in marked if answer["failed"]],
         passing=[answer for answer in marked if not answer["failed"]],
@@ -75,23 +70,19 @@ def _marked(data: RunData, answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
     worst = worst.assign(again=worst.groupby(["rank", "case_id"]).cumcount())
     worst = worst.sort_values(["rank", "again"], kind="stable").head(_MOST_CHARACTERS // _CHARACTERS_PER_CLAIM)
     worst = worst.merge(data["outputs"][[*KEYS, "output"]], on=KEYS)
-    inputs = data["cases"].set_index("case_id")["input"]
+    worst = worst.merge(data["cases"][["case_id", "input"]], on="case_id")
     keys = [*KEYS, "scorer"]
-    claims = data["claims"].merge(worst[keys], on=keys)
-    by_answer = {key: records(rows) for key, rows in claims.groupby(keys)}
+    by_answer = defaultdict(list)
+    for claim in records(data["claims"].merge(worst[keys], on=keys)):
+        by_answer[tuple(claim[key] for key in keys)].append(claim)
     room = _MOST_CHARACTERS
-    for answer in worst.to_dict("records"):
-        answer_claims = by_answer.get(tuple(answer[key] for key in keys), [])
+    for answer in records(worst):
+        answer_claims = by_answer[tuple(answer[key] for key in keys)]
         text = answer["output"]
         room -= len(text) + sum(_CHARACTERS_PER_CLAIM + len(claim["evidence"] or "") for claim in answer_claims)
         if room < 0:
             return
-        question = inputs.get(answer["case_id"])
-        yield {str(key): value for key, value in answer.items()} | {
-            "input": shorten(question, 300) if isinstance(question, str) else "",
-            "pieces": list(_pieces(text, answer_claims)),
-            "listed": answer_claims,
-        }
+        yield answer | {"pieces": list(_pieces(text, answer_claims)), "listed": answer_claims}
 
 
 def _pieces(text: str, claims: list[Any]) -> Iterator[tuple[str, str | None, int]]:

@@ -46,7 +46,7 @@ def _duels(paired: Paired) -> list[tuple[Row, Orders]]:
         for row in entry.rows
         if row.test and paired.compared[row.scorer].against_baseline
     ]
-    return [(row, orders(paired.data, row.scorer).get(row.variant, Orders())) for row in rows]
+    return [(row, orders(paired, row.scorer, row.variant)) for row in rows]
 
 
 def pairwise_section(paired: Paired) -> Section | None:

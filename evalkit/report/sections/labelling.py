@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
-from evalkit.analysis.calibration.labels import answers, draw, hash_field
+from evalkit.analysis.calibration.labels import Rated, answers, draw
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.judges import KEYS, judges, kind
 from evalkit.core.case import Case
@@ -50,56 +51,57 @@ class _Form:
 
     def __init__(self, data: RunData) -> None:
         self._data = data
-        self._draws = {scorer: records(draw(data, scorer).head(2 * _MOST_ANSWERS)) for scorer in judges(data)}
-        case_ids = {row["case_id"] for drawn in self._draws.values() for row in drawn}
+        self._draws = {scorer: draw(data, scorer).head(2 * _MOST_ANSWERS) for scorer in judges(data)}
+        case_ids = {case_id for drawn in self._draws.values() for case_id in drawn["case_id"]}
         cases, outputs = (records(data[name][data[name]["case_id"].isin(case_ids)]) for name in ("cases", "outputs"))
         self._cells = {row["case_id"]: row for row in cases}
-        self._prompts = {row["case_id"]: _prompt(row, data) for row in cases}
-        self._outputs = {_key(row): row for row in outputs}
-        self._answers = {_key(row): row for row in answers(data, case_ids)}
+        self._prompt_of = cache(lambda case_id: _prompt(self._cells[case_id], data))
+        self._outputs = {(row["case_id"], row["variant"], row["repeat"]): row for row in outputs}
+        self._answers = answers(data, case_ids)
         self._size = 0
         self.places: dict[str, int] = {}
 
     def sample(self, scorer: str) -> dict[str, Any]:
         scale, cards = self._data.scales[scorer], list[_Card]()
-        for row in self._offered(scorer)[:_MOST_ANSWERS]:
+        for answer, sort_key in self._offered(scorer)[:_MOST_ANSWERS]:
             if self._size > (_USUAL_BYTES if len(cards) >= _FEWEST_ANSWERS else _MOST_BYTES):
                 break
-            cards.append(self._card(row, scorer))
+            cards.append(self._card(answer, sort_key, scorer))
         memory = "evalkit-labels-" + digest([scorer, scale.range_text, [card.key for card in cards]])[:16]
         items = [card._asdict() for card in cards]
         return {"scorer": scorer, "scale": scale.range_text, "items": items, "memory": memory}
 
-    def _offered(self, scorer: str) -> list[dict[str, Any]]:
-        """The drawn answers. Where those are too few, their further repeats follow, if they differ."""
-        drawn, scores = self._draws[scorer], self._data["scores"]
+    def _offered(self, scorer: str) -> list[tuple[Rated, str]]:
+        """The drawn answers and their sort keys. Where those are too few, further repeats follow, if they differ."""
+        drawn, scores = tuples(self._draws[scorer], *KEYS, "sort_key"), self._data["scores"]
         if len(drawn) < _FEWEST_ANSWERS and scores["repeat"].any():
-            scored = set(tuples(scores[(scores["scorer"] == scorer) & scores["score"].notna()], *KEYS))
-            repeats = [row | {"repeat": repeat} for repeat in range(scores["repeat"].max() + 1) for row in drawn]
-            drawn = [*drawn, *(row for row in repeats if _key(row) in scored)]
-        distinct: dict[tuple[str, str, str], dict[str, Any]] = {}
-        for row in (row | self._answers[_key(row)] for row in drawn if _key(row) in self._answers):
-            distinct.setdefault((row["case_id"], row["variant"], row[hash_field(self._data.scales[scorer])]), row)
+            scored = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), KEYS]
+            repeats = self._draws[scorer].drop(columns="repeat").merge(scored).sort_values("repeat", kind="stable")
+            drawn += tuples(repeats, *KEYS, "sort_key")
+        distinct: dict[tuple[str, str, str | None], tuple[Rated, str]] = {}
+        for case_id, variant, repeat, sort_key in drawn:
+            if answer := self._answers.get((case_id, variant, repeat)):
+                distinct.setdefault((case_id, variant, answer.hash_on(self._data.scales[scorer])), (answer, sort_key))
         return list(distinct.values())
 
-    def _card(self, row: dict[str, Any], scorer: str) -> _Card:
+    def _card(self, answer: Rated, sort_key: str, scorer: str) -> _Card:
         data, scale = self._data, self._data.scales[scorer]
-        case_id, variant, repeat = _key(row)
+        case_id, variant, repeat = key = answer[:3]
         cells = self._cells[case_id]
-        sources = {"Context": row["context"] or cells["context"], "Expected": cells["expected"]}
+        sources = {"Context": self._outputs[key]["context"] or cells["context"], "Expected": cells["expected"]}
         fields = _question(cells, data) | {name: "\n\n".join(passages(cell)) for name, cell in sources.items()}
         variants = [variant, data.variants[0]] if scale.unit == "pair" else [variant]
         # Half of the pairs show the baseline first, so that the position does not give the variant away.
-        mirrored = len(variants) == 2 and int(row["sort_key"], 16) % 2 == 1
+        mirrored = len(variants) == 2 and int(sort_key, 16) % 2 == 1
         if mirrored:
             variants.reverse()
         sees_prompt = _settings(data, scorer).get("sees_prompt", True)
         return _Card(
-            key=[case_id, variant, repeat, row[hash_field(scale)]],
+            key=[*key, answer.hash_on(scale)],
             case=[(title, self._place(_readable(text))) for title, text in fields.items() if text],
             answers=[self._place(_answer(self._outputs[case_id, name, repeat])) for name in variants],
             rubric=self._place(_rubric(cells, data, scorer)),
-            prompt=self._place(self._prompts[case_id] if sees_prompt else ""),
+            prompt=self._place(self._prompt_of(case_id) if sees_prompt else ""),
             mirrored=mirrored,
         )
 
@@ -108,10 +110,6 @@ class _Form:
             self.places[text] = len(self.places)
             self._size += len(json.dumps(text))
         return self.places[text]
-
-
-def _key(row: dict[str, Any]) -> tuple[str, str, int]:
-    return row["case_id"], row["variant"], row["repeat"]
 
 
 def _readable(text: str) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup
 
-from evalkit.core.text import dollars, plural
+from evalkit.core.text import dollars, plural, shorten
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("evalkit.report"),
@@ -45,4 +45,4 @@ def cases_link(case_ids: Iterable[str], title: str, **view: str) -> str:
     return "#" + urlencode({**view, "title": title, "cases": lines})
 
 
-TEMPLATES.filters.update(dollars=dollars, plural=plural, cases_link=cases_link)
+TEMPLATES.filters.update(dollars=dollars, plural=plural, shorten=shorten, cases_link=cases_link)
