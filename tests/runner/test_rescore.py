@@ -16,6 +16,7 @@ def judge(**keys):
     return ek.Judge(model=ek.Model("grader", price=PRICE, max_tokens=100), **keys)
 
 
+@pytest.mark.page
 def test_nothing_is_generated_or_billed_twice_and_the_old_run_stays(server):
     old = suite(run={"repeats": 2}).run()
     files = {path.name: path.read_bytes() for path in old.folder.iterdir()}

@@ -39,6 +39,7 @@ def test_doubtful_and_routed_cases_go_up_with_all_their_variants(server):
     assert "too small to tell" in str(run)
 
 
+@pytest.mark.page
 @pytest.mark.parametrize(("strong", "fitness"), [(8, "fit"), (1, "unfit")])
 def test_the_audit_finds_a_confidently_wrong_judge(server, strong, fitness):
     run = cascaded(server, lambda _: 9, lambda _: strong, count=80, audit=0.3)

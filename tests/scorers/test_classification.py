@@ -179,6 +179,7 @@ def test_repeats_share_their_case_and_runs_can_be_compared(server):
     assert list(ek.compare(*runs).summary["mean"]) == pytest.approx([0.5, 2 / 3])
 
 
+@pytest.mark.page
 def test_the_matrix_is_drawn_and_a_cell_opens_its_cases():
     run = accuracy_up_and_rare_classes_lost()
     heatmap = run.plot_confusion().data[0]

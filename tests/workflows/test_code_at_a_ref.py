@@ -50,7 +50,7 @@ def suite_file(edit, ref="main", **changes):
 
 
 @pytest.fixture(autouse=True)
-def repository(monkeypatch):
+def repository(monkeypatch, without_the_page):
     globals().pop(OUTDATED, None)  # This module names `shop`, so an earlier test's edit marks it as old code too.
     Path("repo").mkdir()
     monkeypatch.chdir("repo")
@@ -170,6 +170,7 @@ def test_a_tag_is_taken_as_given():
     assert ek.Suite.from_yaml(SUITE).preview()["main"][0]["content"] == "Be BAD."
 
 
+@pytest.mark.page
 def test_the_old_code_has_usage_a_diff_and_leaves_the_repository_alone(monkeypatch):
     monkeypatch.syspath_prepend("src")  # As an editable install does.
     Path("src/shop/prompts.py").write_text(PROMPTS.replace("brief", "warm"))
@@ -253,6 +254,7 @@ def test_a_suite_in_python_takes_a_function_from_the_ref_and_refuses_what_it_can
         suite(lambda case: chain.answer(case)).run()
 
 
+@pytest.mark.page
 def test_a_failed_check_reads_well_and_pytests_summary_has_the_report():
     on_main({SUITE: suite_file(PROMPT)})
     ruin()
@@ -358,6 +360,7 @@ def test_what_git_ignores_is_there_for_the_old_code():
     assert outputs(run(), "main")[0] == "WORD=here"
 
 
+@pytest.mark.page
 def test_a_kill_leaves_no_checkout_and_no_process(tmp_path):
     started, temporary = tmp_path / "started", tmp_path / "temporary"
     temporary.mkdir()
@@ -434,6 +437,7 @@ def test_old_code_cannot_write_to_what_git_ignores(monkeypatch):
     assert "may not write" in old["error"].iloc[1]
 
 
+@pytest.mark.page
 def test_a_module_that_is_loaded_by_its_path_is_not_taken_as_unchanged():
     code = "import runpy, glob\ndef answer(case): return runpy.run_path(glob.glob('skills/*')[0])['WORD']"
     on_main({"src/shop/chain.py": code, "skills/first.py": "WORD = 'Fine.'"})

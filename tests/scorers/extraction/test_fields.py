@@ -99,6 +99,7 @@ def test_an_unusable_expected_value_is_refused(expected, message):
         logged(["{}"], {"invoice": ek.Fields()}, expected=[expected])
 
 
+@pytest.mark.page
 def test_the_gate_can_name_a_field_and_the_report_ranks_fields_by_loss():
     def edited(n):
         return json.dumps(INVOICE | {"due": "soon" if n < 12 else INVOICE["due"], "total": 0 if n < 2 else 1250.5})

@@ -101,6 +101,7 @@ def test_an_unreadable_list_of_claims_is_an_error(server, reply):
     assert scores["score"].isna().all()
 
 
+@pytest.mark.page
 def test_silence_scores_one_and_is_counted_apart(server):
     run = ground(["I don't know.", "I don't know.", "A label costs $9.", "A label costs $6."])
     assert list(run.scores["score"]) == [1, 1, 0, 1]
@@ -129,6 +130,7 @@ def test_only_risky_claims_are_paid_for_when_asked(server):
     assert ground([answer], only_risky=0.3).scores["score"][0] < 0.5
 
 
+@pytest.mark.page
 def test_without_a_source_the_report_says_so(server):
     server.respond = lambda call: verdicts(("supported", "I am sure of it."))
     run = ground(["Paris is in France."], None)

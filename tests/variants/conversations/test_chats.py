@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from refund_shop import LOOK_FIRST, POLICY, agent, calls_to, clerk, in_steps, shop
 
 import evalkit as ek
@@ -11,6 +12,7 @@ HOSTILE = "<img src=x onerror=alert(1)></script>"
 EDIT = {"v1": agent(), "v2": agent(POLICY.replace(LOOK_FIRST, ""))}
 
 
+@pytest.mark.page
 def test_the_report_shows_two_chats_marks_where_they_part_and_finds_arguments(server):
     def respond(call):
         if "order 1" in call.body["messages"][1]["content"]:
@@ -52,6 +54,7 @@ def test_a_notebook_marks_the_first_other_tool_call_even_after_other_words(serve
     assert case._repr_html_().count('class="chat-mark"') == 4
 
 
+@pytest.mark.page
 def test_real_logged_conversations_are_chats_that_fit_a_phone():
     logs = [
         json.loads(line) for line in reference("traffic/airline_conversations.jsonl").read_text("utf-8").splitlines()
@@ -69,6 +72,7 @@ def test_real_logged_conversations_are_chats_that_fit_a_phone():
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.page
 def test_an_extra_tool_call_is_the_only_change_in_the_diff(server):
     def respond(call):
         extra = [calls_to(("find_order", {"order": 7}))] if LOOK_FIRST in call.system else []

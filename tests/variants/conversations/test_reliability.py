@@ -10,6 +10,7 @@ import evalkit as ek
 from helpers import reference
 
 
+@pytest.mark.page
 def test_the_airline_rewards_give_the_published_figures_in_a_table_and_in_words():
     rewards = pd.read_csv(reference("traffic/airline_rewards.csv"))
     trials = {str(task): iter(rows["reward"]) for task, rows in rewards.groupby("task_id")}
