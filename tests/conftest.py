@@ -3,6 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+# These take `render_page` by name. Imported later, they could keep the stand-in of `without_the_page` for good.
+import evalkit.report.saving
+import evalkit.workflows.calibration.result  # noqa: F401
+
 from server import Server
 
 settings.register_profile(

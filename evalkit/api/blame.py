@@ -2,8 +2,6 @@
 
 import textwrap
 
-import pandas as pd
-
 from evalkit.api.run import Run
 from evalkit.core.text import printable
 from evalkit.data.storage import RunData
@@ -12,36 +10,22 @@ from evalkit.workflows.blame.result import COLUMNS
 
 
 class Blame:
-    """Made by `Suite.blame`. It is also stored with the run."""
+    """Made by `Suite.blame`. It is also stored with the `run`.
+
+    Attributes:
+        hunks: Likeliest first. A hunk that was never reverted by itself has no `recovery`.
+        prompt: The texts that reverting the blamed hunks changes, by key: `system` or `user`.
+        exit_code: That of `evalkit blame`: 0, or 2 if the budget or failed calls cut it short.
+    """
 
     def __init__(self, data: RunData) -> None:
-        self._data = data
         record = data.info.blame
         assert record is not None
-        self._record = record
-
-    @property
-    def run(self) -> Run:
-        return Run(self._data)
-
-    @property
-    def hunks(self) -> pd.DataFrame:
-        """Likeliest first. A hunk that was never reverted by itself has no `recovery`."""
-        return self._data["blame"][COLUMNS].copy()
-
-    @property
-    def summary(self) -> str:
-        return self._record.summary
-
-    @property
-    def prompt(self) -> dict[str, str]:
-        """The texts that reverting the blamed hunks changes, by key: `system` or `user`."""
-        return dict(self._record.prompt)
-
-    @property
-    def exit_code(self) -> int:
-        """That of `evalkit blame`: 0, or 2 if the budget or failed calls cut it short."""
-        return 2 if self._record.outcome == "unfinished" else 0
+        self._data = data
+        self.run = Run(data)
+        self.hunks = data["blame"][COLUMNS].copy()
+        self.summary, self.prompt = record.summary, dict(record.prompt)
+        self.exit_code = 2 if record.outcome == "unfinished" else 0
 
     def __repr__(self) -> str:
         blocks = [self.summary, listing(self._data)]

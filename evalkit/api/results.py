@@ -14,6 +14,7 @@ from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.slices import groups, slices
 from evalkit.analysis.sources import Scored
 from evalkit.analysis.tables import consistency
+from evalkit.analysis.what_if import with_what_if
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.report import figures
 from evalkit.report.notebook import CaseView, render_card
@@ -112,8 +113,6 @@ class Results(Scored):
         """
         paired = self._paired
         if what_if is not None:
-            from evalkit.analysis.what_if import with_what_if
-
             paired = Paired(with_what_if(paired.data, what_if), paired.baseline, paired.variants)
         return save_report(
             paired,

@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from evalkit.analysis import spend
+from evalkit.analysis.calibration.health import health
+from evalkit.analysis.cascade_audit import Audit, audits
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.correction_outcomes import outcomes
 from evalkit.analysis.decision.decide import decide_by
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.rules import Gate
+from evalkit.analysis.effort import effort
 from evalkit.analysis.instructions import instruction_table
 from evalkit.analysis.moves import moved_cases
-from evalkit.analysis.tables import levels
+from evalkit.analysis.tables import class_table, hallucination_rates, levels
+from evalkit.analysis.what_if import costs, with_what_if
 from evalkit.api.comparison import Comparison
 from evalkit.api.results import Results
 from evalkit.data import storage
@@ -100,36 +105,26 @@ class Run(Results):
     @property
     def hallucinations(self) -> pd.DataFrame:
         """By grounded scorer and variant: the share of answers with a failed claim, with its interval."""
-        from evalkit.analysis.tables import hallucination_rates
-
         return hallucination_rates(self._paired).copy()
 
     @property
     def corrections(self) -> pd.DataFrame:
         """By `correct` variant and scorer: answers fixed, broken and turned into refusals, and the added cost."""
-        from evalkit.analysis.correction_outcomes import outcomes
-
         return outcomes(self._paired).copy()
 
     @property
     def cascades(self) -> pd.DataFrame:
         """For each cascade: the measured saving, and the audited agreement with its interval."""
-        from evalkit.analysis.cascade_audit import Audit, audits
-
         return pd.DataFrame(audits(self._paired), columns=Audit._fields)
 
     @property
     def conversations(self) -> pd.DataFrame:
         """By variant that held conversations: the mean turns, steps, tool calls, tool errors and cost of one."""
-        from evalkit.analysis.effort import effort
-
         return effort(self._paired).copy()
 
     @property
     def classes(self) -> pd.DataFrame:
         """By classification scorer, variant and label: precision, recall, F1, and `support`, the number of cases."""
-        from evalkit.analysis.tables import class_table
-
         return class_table(self._paired)
 
     def plot_confusion(self, variant: str | None = None, *, scorer: str | None = None) -> "Figure":
@@ -156,8 +151,6 @@ class Run(Results):
         `listed` is that model, for every model that answers, or one for each of the run's models by name.
         By default, each model's own `what_if`.
         """
-        from evalkit.analysis.what_if import costs, with_what_if
-
         return costs(self._data if listed is None else with_what_if(self._data, listed), answers_per_day)
 
     def projection(self, answers_per_day: float) -> pd.DataFrame:
@@ -242,8 +235,6 @@ class Run(Results):
     @property
     def judge_health(self) -> pd.DataFrame:
         """What can be told of the judges without labels: self-consistency, and the pull of length."""
-        from evalkit.analysis.calibration.health import health
-
         return health(self._paired)
 
     def rescore(

@@ -7,7 +7,7 @@ import typer
 
 import evalkit as ek
 from evalkit.cli import options
-from evalkit.cli.options import SUITE, show, show_json, show_result
+from evalkit.cli.options import SUITE, show, show_json, show_record, show_result
 from evalkit.core.text import notify
 
 app = typer.Typer()
@@ -65,7 +65,7 @@ def propose(
     """Find a small fix for a prompt, and confirm it on cases that the search never saw. It changes no file."""
     opened = ek.Suite.from_yaml(suite)
     if estimate:
-        return show(opened.estimate_proposal(variant, model=model, cache=shared["cache"]))
+        return show_record(opened.estimate_proposal(variant, model=model, cache=shared["cache"]), as_json)
     result = opened.propose(variant, model=model, with_holdout=with_holdout, **shared)
     if as_json:
         keys = ("outcome", "version", "diff", "prompt", "reason", "candidates", "cost_usd")

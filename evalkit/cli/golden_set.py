@@ -7,7 +7,7 @@ import typer
 
 import evalkit as ek
 from evalkit.cli import options
-from evalkit.cli.options import OUT_FLAGS, SUITE, show, show_json, show_result
+from evalkit.cli.options import OUT_FLAGS, SUITE, show, show_record, show_result
 
 app = typer.Typer()
 _CaseFile = Annotated[
@@ -46,11 +46,7 @@ def coverage(
     opened = ek.Suite.from_yaml(suite)
     if estimate:
         expected = opened.estimate_coverage(variant, scorer=scorer, only=only, cache=shared["cache"])
-        if as_json:
-            show_json(expected.to_dict())
-        else:
-            show(repr(expected))
-        return
+        return show_record(expected, as_json)
     result = opened.coverage(variant, scorer=scorer, only=only, **shared)
     show_result(f"{result!r}\n\nReport: {result.run.folder / 'report.html'}", as_json, result.lines, result.summary)
     raise typer.Exit(result.exit_code)

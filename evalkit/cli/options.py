@@ -15,6 +15,8 @@ from evalkit.core.text import notify, printable
 if TYPE_CHECKING:
     import pandas as pd
 
+    from evalkit import Decision, Estimate
+
 SUITE = Path("suite.yaml")
 OUT_FLAGS = ("--out", "--output", "-o")
 SuiteArgument = Annotated[Path, typer.Argument(help="The suite file.")]
@@ -68,6 +70,10 @@ def show(result: object) -> None:
 def show_json(value: object, indent: int | None = 2) -> None:
     """In ASCII, so that it survives any console."""
     print(json.dumps(value, indent=indent, allow_nan=False).replace("##[", "#\\u0023["))
+
+
+def show_record(result: "Decision | Estimate", as_json: bool) -> None:
+    return show_json(result.to_dict()) if as_json else show(result)
 
 
 def show_result(result: object, as_json: bool, table: "pd.DataFrame", *remarks: str) -> None:

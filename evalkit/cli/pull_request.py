@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import evalkit as ek
-from evalkit.cli.options import JsonOption, show, show_json
+from evalkit.cli.options import JsonOption, show, show_record
 from evalkit.core.text import notify, to_json
 
 app = typer.Typer()
@@ -35,10 +35,7 @@ def gate(
         decision = decide_by(stored._paired, build_rules(list(distinct.values())))
         for flag in stored._paired.data.info.flags:
             notify(f"Warning: {flag}")
-    if as_json:
-        show_json(decision.to_dict())
-    else:
-        show(decision)
+    show_record(decision, as_json)
     if junit is not None:
         write_file(junit, render_junit(stored._paired.data, decision))
     raise typer.Exit(decision.exit_code)

@@ -8,7 +8,7 @@ import typer
 
 import evalkit as ek
 from evalkit.cli import options
-from evalkit.cli.options import SUITE, show, show_json
+from evalkit.cli.options import SUITE, show, show_record
 
 app = typer.Typer()
 _Limit = Annotated[int | None, typer.Option(metavar="N", help="Only the first N cases.")]
@@ -66,11 +66,7 @@ def estimate(
     **shared: Any,
 ) -> None:
     """Show the calls and dollars that a run would still pay. Calls no model."""
-    expected = ek.Suite.from_yaml(suite).estimate(only=only, limit=limit, **shared)
-    if as_json:
-        show_json(expected.to_dict())
-    else:
-        show(expected)
+    show_record(ek.Suite.from_yaml(suite).estimate(only=only, limit=limit, **shared), as_json)
 
 
 @app.command()

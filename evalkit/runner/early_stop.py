@@ -30,7 +30,7 @@ class EarlyStop:
         self._plan = plan
         if not variants:
             raise EvalkitError("stop_early needs a second variant to compare with the baseline.")
-        if any(model.backend == "batch" for model in plan.models()):
+        if "batch" in plan.backends:
             raise EvalkitError("stop_early cannot go with a batch backend, which pays for all cases at once.")
         if isinstance(scorer, Cascade):
             raise EvalkitError("stop_early cannot have a cascade as the headline: its audit needs the whole run.")

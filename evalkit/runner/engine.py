@@ -4,14 +4,13 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from evalkit.core.errors import EvalkitError, Failure
-from evalkit.models import Asker, BoundClient, Client, Forecast, Model, rehearse
+from evalkit.models import Asker, BoundClient, Client, Forecast, rehearse
 from evalkit.models.budget import Hold
 from evalkit.models.ledger import Purpose
-from evalkit.runner.suite_file import Settings
 from evalkit.scorers.scoring import attempt
 
 T = TypeVar("T")
@@ -38,31 +37,24 @@ class Job(Generic[T]):
             rehearse(self.work(dry_run))
 
 
+@dataclass
 class Engine(Generic[T]):
-    """Performs one list of jobs, which call `models`. `on_done` is told of each job as it ends."""
+    """Performs one list of jobs, which call these `backends`. `on_done` is told of each job as it ends."""
 
-    def __init__(
-        self,
-        client: Client,
-        settings: Settings,
-        models: Sequence[Model],
-        purpose: Purpose,
-        on_done: Callable[[Job[T]], None],
-    ) -> None:
-        self._client = client
-        self._settings = settings
-        self._models = models
-        self._purpose: Purpose = purpose
-        self._on_done = on_done
-        self._holds: dict[Job[T], Hold] = {}  # Of the jobs that have been started.
+    client: Client
+    concurrency: int
+    backends: set[str]
+    purpose: Purpose
+    on_done: Callable[[Job[T]], None]
+    _holds: dict[Job[T], Hold] = field(default_factory=dict)  # Of the jobs that have been started.
 
-    async def perform(self, jobs: Sequence[Job[T]], enough: Callable[[Job[T]], bool] | None) -> bool:
+    async def perform(self, jobs: Sequence[Job[T]], enough: Callable[[T], bool] | None) -> bool:
         """Do the jobs in order, until all are done or the budget is spent. True if `enough` ended it first.
 
         Jobs are done again if they rest on a stale snapshot, or lost a call to an outage that is now over.
         """
         stopped_early = await self._sweep(jobs, enough)
-        client = self._client
+        client = self.client
         for _ in range(_MOST_SWEEPS):
             await self._sweep(self._undo(lambda hold: client.used_stale_reply(hold) or client.was_hit_by_outage(hold)))
         if self._undo(client.used_stale_reply):
@@ -72,32 +64,31 @@ class Engine(Generic[T]):
     def _undo(self, is_void: Callable[[Hold], bool]) -> list[Job[T]]:
         jobs = [job for job, hold in self._holds.items() if is_void(hold)]
         for job in jobs:
-            self._client.supersede(self._holds.pop(job))
+            self.client.supersede(self._holds.pop(job))
             job.undo()
             job.result = None
         return jobs
 
-    async def _sweep(self, jobs: Sequence[Job[T]], enough: Callable[[Job[T]], bool] | None = None) -> bool:
-        backends = {model.backend for model in self._models}
-        width = self._settings.concurrency  # How many jobs may run at one time.
+    async def _sweep(self, jobs: Sequence[Job[T]], enough: Callable[[T], bool] | None = None) -> bool:
+        backends, width = self.backends, self.concurrency  # The width is how many jobs may run at one time.
         if "batch" in backends:
             width = max(len(jobs), 1)
         elif "local" in backends:
             width = max(width, _LOCAL_JOBS)
         # Under a cap, one job runs alone first, as a gateway may charge more than the listed price.
-        starts_slowly = self._client.is_capped and "live" in backends and "batch" not in backends
+        starts_slowly = self.client.is_capped and "live" in backends and "batch" not in backends
         closed_places = width - 1 if starts_slowly else 0
         places = asyncio.Semaphore(width - closed_places)
-        unseen: deque[asyncio.Task[Job[T]]] = deque()  # Started, and not yet given to `enough`.
+        unseen: deque[asyncio.Task[Any]] = deque()  # Started, and not yet given to `enough`.
         stopped_early = False
 
-        async def run(job: Job[T], hold: Hold) -> Job[T]:
+        async def run(job: Job[T], hold: Hold) -> T | Failure | None:
             nonlocal closed_places
             await self._do(job, hold)
             for _ in range(1 + closed_places):
                 places.release()
             closed_places = 0
-            return job
+            return job.result
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -107,7 +98,7 @@ class Engine(Generic[T]):
                         stopped_early = True
                         break
                     await places.acquire()
-                    if (hold := await self._client.admit(job.rehearse, job.sample)) is None:
+                    if (hold := await self.client.admit(job.rehearse, job.sample)) is None:
                         break
                     task = group.create_task(run(job, hold))
                     if enough:
@@ -120,9 +111,9 @@ class Engine(Generic[T]):
 
     async def _do(self, job: Job[T], hold: Hold) -> None:
         self._holds[job] = hold
-        client = self._client
+        client = self.client
         llm = BoundClient(
-            client, job.sample, hold=hold, case_id=job.case_id, variant="", repeat=job.repeat, purpose=self._purpose
+            client, job.sample, hold=hold, case_id=job.case_id, variant="", repeat=job.repeat, purpose=self.purpose
         )
         try:
             job.result = await attempt(job.work(llm))
@@ -132,4 +123,4 @@ class Engine(Generic[T]):
                 job.result = await attempt(job.work(llm))
         finally:
             client.release(hold)
-        self._on_done(job)
+        self.on_done(job)

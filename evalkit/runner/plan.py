@@ -31,6 +31,7 @@ from evalkit.scorers.scoring import bind_scorer
 from evalkit.variants.conversations.host import Host
 from evalkit.variants.prompt import Prompt, variables_of
 from evalkit.variants.variant import Variant
+from evalkit.variants.variation import varied
 
 MOST_UNITS = 1_000_000  # Cases times repeats. A run is held in memory.
 
@@ -89,6 +90,13 @@ class Plan:
         scorers = {name: without_examples_of(cases, scorer) for name, scorer in self.scorers.items()}
         return replace(self, held_out=case_ids, scorers=scorers)
 
+    def with_variations(self) -> "Plan":
+        """The plan with a neutral variation of every prompt, chosen by each unit's `sample` and the run's seed.
+
+        Give samples stable names, so that running again is free and cannot reroll a decision.
+        """
+        return replace(self, variants={name: varied(each, self.settings.seed) for name, each in self.variants.items()})
+
     @property
     def runs_folder(self) -> Path:
         return self.scope.root / "runs" / (re.sub(r"[^\w.-]+", "-", self.name).strip(".-") or "suite")
@@ -137,6 +145,10 @@ class Plan:
     def models(self) -> Iterator[Model]:
         for part in (*self.variants.values(), *self.scorers.values(), self.host):
             yield from (spec for spec in part.walk() if isinstance(spec, Model))
+
+    @property
+    def backends(self) -> set[str]:
+        return {model.backend for model in self.models()}
 
     def describe(self) -> SuiteInfo:
         user = self.host.simulated_user

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from evalkit.models.ledger import Purpose
 from evalkit.runner.plan import Plan
-from evalkit.runner.sampling import with_variations
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.variants.prompt import Prompt
@@ -90,4 +89,4 @@ class Probe:
         variants = {self.reference: self.plan.variants[self.reference]} if self.reference else {}
         variants[trial.version] = trial.prompt
         plan = replace(self.plan, variants=variants, used_columns=self.plan.variables)
-        return plan if trial.sample == "0" else with_variations(plan)
+        return plan if trial.sample == "0" else plan.with_variations()

@@ -26,7 +26,6 @@ from evalkit.core.errors import Failure
 from evalkit.data import storage
 from evalkit.data.storage import RunData
 from evalkit.runner.plan import Plan
-from evalkit.runner.sampling import is_greedy_local, with_variations
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.scorers.instructions import Instructions
@@ -78,8 +77,8 @@ class _Sampler:
 
     def settle_instructions(self, gated: GatedRun, scorer: str, variant: str) -> None:
         """Sample the cases in which an instruction fell, look by look. One call judges all of a case's instructions."""
-        plan = with_variations(self._plan_of((self.baseline, variant), scorer))
-        fewest = SAMPLES if any(model.backend == "batch" for model in plan.models()) else 1  # Each look is a wait.
+        plan = self._plan_of((self.baseline, variant), scorer).with_variations()
+        fewest = SAMPLES if "batch" in plan.backends else 1  # Each look is a wait.
         while True:  # The samples have the names of a break's, so a case that is both is paid for once.
             due = {
                 (case_id, repeat): Unit(self.cases[case_id], repeat, f"recheck-{repeat - SAMPLES}")
@@ -102,41 +101,35 @@ class _Sampler:
         return replace(self.plan, variants=variants, scorers=scorers, used_columns=self.plan.variables)
 
     def _sample_wave(self, suspects: list[Suspect]) -> list[State]:
+        """A first look at each suspect, then the rest of its samples if it is still open."""
         first = suspects[0]
         rule, variant, scorer = first.rule, first.variant, first.scorer
         scale = self.scales[scorer]
         sides = (self.baseline, variant) if rule == "break" or scale.unit == "pair" else (variant,)
         plan = self._plan_of(sides, scale.scorer)
-        if rule == "break" and prompts_in(plan.variants[variant]):
-            self._sample_until_settled(with_variations(plan), suspects, VARIED)
-        else:
-            self._sample_until_settled(plan, suspects, UNVARIED)
-        fresh = RecheckSamples(self.table(), self.baseline)
+        is_varied = rule == "break" and bool(prompts_in(plan.variants[variant]))
+        plan, repeats = (plan.with_variations(), VARIED) if is_varied else (plan, UNVARIED)
+        # Such models answer the same request the same way, so the run's own replies will do.
+        is_greedy = all(model.backend == "local" and not model.temperature for model in plan.models())
+        first_look = SAMPLES if "batch" in plan.backends else FIRST_LOOK
+        for step in (repeats[:first_look], repeats[first_look:]):
+            fresh = self._samples_of(suspects)
+            # The samples' names are stable, so a rerun is free and decides the same.
+            units = [
+                Unit(self.cases[suspect.case_id], repeat, "0" if is_greedy and not is_varied else f"recheck-{repeat}")
+                for suspect in suspects
+                if fresh.state(suspect, scale) == "open" or (is_varied and not fresh.varied(suspect))
+                for repeat in step
+            ]
+            if units:
+                self._sample(plan, units)
+        fresh = self._samples_of(suspects)
         return [fresh.state(suspect, scale) for suspect in suspects]
 
-    def _sample_until_settled(self, plan: Plan, suspects: list[Suspect], repeats: range) -> None:
-        """A first look at each suspect, then the rest of its samples if it is still open."""
-        batched = any(model.backend == "batch" for model in plan.models())
-        first_look = SAMPLES if batched else FIRST_LOOK
-        for step in (repeats[:first_look], repeats[first_look:]):
-            fresh = RecheckSamples(self.table(), self.baseline)
-            still_open = [
-                suspect
-                for suspect in suspects
-                if fresh.state(suspect, self.scales[suspect.scorer]) == "open"
-                or (repeats == VARIED and not fresh.varied(suspect))
-            ]
-            if units := self._units(plan, still_open, step):
-                self._sample(plan, units)
-
-    def _units(self, plan: Plan, suspects: list[Suspect], repeats: range) -> list[Unit]:
-        """A unit for each suspect and repeat. Their names are stable, so a rerun is free and decides the same."""
-        would_repeat_itself = repeats.start in UNVARIED and is_greedy_local(plan)
-        return [
-            Unit(self.cases[suspect.case_id], repeat, "0" if would_repeat_itself else f"recheck-{repeat}")
-            for suspect in suspects
-            for repeat in repeats
-        ]
+    def _samples_of(self, suspects: list[Suspect]) -> RecheckSamples:
+        ids = {suspect.case_id for suspect in suspects}
+        rows = [row for row in self.rows.values() if row["case_id"] in ids]
+        return RecheckSamples(storage.table("rechecks", rows), self.baseline)
 
     def _sample(self, plan: Plan, units: list[Unit]) -> None:
         for unit in units:  # A case that fell on several scorers is answered once, even with no cache.

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -21,9 +21,9 @@ from evalkit.models.ledger import Purpose
 from evalkit.runner.engine import Engine, Job
 from evalkit.runner.estimate import Estimate, estimate, estimate_jobs
 from evalkit.runner.plan import Plan
-from evalkit.runner.progress import Progress
+from evalkit.runner.progress import Progress, Work
 from evalkit.runner.suite_file import Settings
-from evalkit.runner.units import Unit, shuffled, tabulate, unit_job
+from evalkit.runner.units import Unit, tabulate, unit_job
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -68,6 +68,7 @@ class Session:
             wait=options.wait,
             executor=options.executor,
         )
+        self._steps = Counter[str]()  # The answers and the scores of the jobs at hand, for the progress bar.
         self._lowest_scores: dict[str, dict[str, float]] = defaultdict(dict)  # By suite, then score.
 
     def __enter__(self) -> Self:
@@ -89,11 +90,10 @@ class Session:
         if not jobs:
             return []
         expected = estimate_jobs(jobs, self.cache)
-        self._prepare(expected, [model], [purpose, model.model])
+        self._prepare(expected, {model.backend}, [purpose, model.model])
         if expected.calls:
             notify(repr(expected))
-        progress = Progress(self.client, purpose, len(jobs))
-        self._perform(jobs, [model], purpose, progress, lambda job: progress.count(job, [job.result]))
+        self._perform(jobs, {model.backend}, purpose)
         if self.client.stop_errors:
             raise EvalkitError(f"the model could not be asked. {self.client.stop_errors[0]}")
         return [self.unfinished if job.result is None else job.result for job in jobs]
@@ -103,12 +103,13 @@ class Session:
 
     def announce(self, plan: Plan, units: list[Unit]) -> None:
         """Check the cases, keys and prices, and show the estimate. Any refusal comes here, before the first call."""
-        expected, models = self.estimate(plan, units), list(plan.models())
-        self._prepare(expected, models, [plan.name, *(variant.describe() for variant in plan.variants.values())])
+        expected = self.estimate(plan, units)
+        identity = [plan.name, *(variant.describe() for variant in plan.variants.values())]
+        self._prepare(expected, plan.backends, identity)
         notify(repr(expected))
 
-    def _prepare(self, expected: Estimate, models: list[Model], identity: list[object]) -> None:
-        batch_run = digest(identity) if any(model.backend == "batch" for model in models) else ""
+    def _prepare(self, expected: Estimate, backends: set[str], identity: Sequence[object]) -> None:
+        batch_run = digest(identity) if "batch" in backends else ""
         self.client.prepare(expected._examples, expected._keys, expected._prefixes, batch_run)
 
     def run_units(
@@ -121,36 +122,31 @@ class Session:
         """
         return self.run_plans([(plan, units)], purpose, enough)
 
-    def run_plans(
-        self, work: Sequence[tuple[Plan, list[Unit]]], purpose: Purpose, enough: Callable[[Unit], bool] | None = None
-    ) -> bool:
+    def run_plans(self, work: Work, purpose: Purpose, enough: Callable[[Unit], bool] | None = None) -> bool:
         """As `run_units`, for the units of several plans side by side."""
-        units = [unit for _, of_plan in work for unit in of_plan]
-        progress = Progress(self.client, purpose, len(units), work)
-        job_of = {id(unit): unit_job(plan, unit, progress.steps) for plan, of_plan in work for unit in of_plan}
-        unit_of = {job_of[id(unit)]: unit for unit in (units if enough else shuffled(units, self._settings.seed))}
-
-        def on_done(job: Job[None]) -> None:
-            progress.count(job, unit_of[job].failures)
-            if self.client.stop_errors and not any(self._can_be_scored(plan) for plan, _ in work):
-                self.client.halt(self.client.stop_errors[0])
-
-        models = [model for plan, _ in work for model in plan.models()]
-        is_enough = None if enough is None else lambda job: enough(unit_of[job])
-        return self._perform(list(unit_of), models, purpose, progress, on_done, is_enough)
+        jobs = [unit_job(plan, unit, self._steps) for plan, units in work for unit in units]
+        if enough is None:  # Adding or moving cases does not disturb this order, and a case's repeats stay together.
+            jobs.sort(key=lambda job: digest([self._settings.seed, job.case_id]))
+        backends = {backend for plan, _ in work for backend in plan.backends}
+        return self._perform(jobs, backends, purpose, work, enough)
 
     def _perform(
         self,
         jobs: Sequence[Job[T]],
-        models: Sequence[Model],
+        backends: set[str],
         purpose: Purpose,
-        progress: Progress,
-        on_done: Callable[[Job[T]], None],
-        enough: Callable[[Job[T]], bool] | None = None,
+        work: Work = (),
+        enough: Callable[[T], bool] | None = None,
     ) -> bool:
+        def on_done(job: Job[T]) -> None:
+            progress.count(job)
+            if work and self.client.stop_errors and not any(self._can_be_scored(plan) for plan, _ in work):
+                self.client.halt(self.client.stop_errors[0])
+
         self.client.halt(None)
-        engine = Engine(self.client, self._settings, models, purpose, on_done)
-        with closing(progress):
+        self._steps.clear()
+        engine = Engine(self.client, self._settings.concurrency, backends, purpose, on_done)
+        with closing(Progress(self.client, purpose, len(jobs), work, self._steps)) as progress:
             return block_on(engine.perform(jobs, enough), progress.draw)
 
     def has_stopped(self, part: Spec) -> bool:

@@ -10,7 +10,7 @@ from evalkit.core.answer import Answer, Rows
 from evalkit.core.case import Case
 from evalkit.core.errors import Failure, NotRun, located
 from evalkit.core.scale import infer_bounds
-from evalkit.core.text import digest, to_json, to_text
+from evalkit.core.text import to_json, to_text
 from evalkit.models import Asker, Forecast
 from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
@@ -45,12 +45,7 @@ def make_units(plan: Plan, salt: str = "") -> list[Unit]:
     return [Unit(case, repeat, f"{salt}{repeat}") for case in plan.cases for repeat in range(plan.settings.repeats)]
 
 
-def shuffled(units: list[Unit], seed: int) -> list[Unit]:
-    """A seeded order that adding or moving cases does not disturb. A case's repeats stay together."""
-    return sorted(units, key=lambda unit: digest([seed, unit.case["case_id"]]))
-
-
-async def run_unit(plan: Plan, unit: Unit, llm: Asker, steps: Counter[str]) -> None:
+async def run_unit(plan: Plan, unit: Unit, llm: Asker, steps: Counter[str]) -> Unit:
     """The job of one unit: every variant answers, then every scorer scores. A rehearsal leaves the unit as it was."""
     case = unit.case
     place: Callable[[str], AbstractContextManager[object]] = nullcontext
@@ -76,9 +71,10 @@ async def run_unit(plan: Plan, unit: Unit, llm: Asker, steps: Counter[str]) -> N
     items = plan.items(case, unit.answers)
     await llm.together(score(name, items) for name in plan.scorers)
     unit.done = True
+    return unit
 
 
-def unit_job(plan: Plan, unit: Unit, steps: Counter[str] | None = None) -> Job[None]:
+def unit_job(plan: Plan, unit: Unit, steps: Counter[str] | None = None) -> Job[Unit]:
     """`steps` counts the answers and scores for a progress bar."""
     counted = Counter[str]() if steps is None else steps
     given = dict(unit.answers)

@@ -188,8 +188,9 @@ Bounds = Annotated[tuple[float, float], AfterValidator(_ascending)]
 
 
 class Limits(Spec):
-    """The two attributes that have a meaning on the user's scorer."""
+    """The attributes that have a meaning on the user's scorer, checked even where they are plain constants."""
 
+    pass_at: float | None = None
     scale: Bounds | None = None
     timeout: float = Field(default=120, gt=0)
 

@@ -2,5 +2,5 @@ import pytest
 
 
 @pytest.fixture(autouse=True)
-def _only_marked_tests_draw_the_page(without_the_page):
-    pass
+def pages_only_where_marked(without_the_page):
+    """Most of these tests read only a run's tables."""

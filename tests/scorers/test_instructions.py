@@ -256,7 +256,6 @@ def test_fishers_test_equals_scipys():
         assert more_often_p(first, second, tries) == pytest.approx(fisher_exact(table, alternative="greater").pvalue)
 
 
-@pytest.mark.page
 def test_the_report_and_the_comment_show_the_scorecard_and_a_reason_stays_text(server):
     airline(server)
     respond = server.respond

@@ -93,7 +93,6 @@ def test_a_criterion_may_not_apply_but_the_judge_must_say_so(server):
     assert kinds(run.scores)[-1] == "judge_invalid"
 
 
-@pytest.mark.page
 @pytest.mark.parametrize("preset", get_args(Preset))
 def test_the_manual_prints_each_preset_as_it_is_sent(server, preset):
     logged(["x"], {"quality": ek.Judge(model="grader", preset=preset)})

@@ -51,6 +51,23 @@ def test_the_class_may_be_async_and_have_constants_and_an_init():
     assert "not-for-the-run-folder" not in text
 
 
+def test_the_users_own_instance_runs_and_its_settings_may_have_ordinary_names():
+    class Mentions(ek.Scorer):
+        names: tuple[str, ...] = ("a",)
+        kind: str = "person"
+        parts: int = 1
+        bounds: str = "word"
+        words_file: str = "not read by evalkit"
+
+        def score(self, case, answer):
+            self.last_seen = answer.output
+            return answer.output in self.names
+
+    scorer = Mentions()
+    assert by_name(logged(["a"], {"m": scorer})) == {"m": [1]}
+    assert scorer.last_seen == "a"
+
+
 def test_a_suite_file_names_the_class_beside_it():
     Path("project").mkdir()
     Path("project/tone_checks.py").write_text(

@@ -54,7 +54,6 @@ def test_a_judge_that_always_picks_the_first_answer_decides_nothing_and_is_calle
     assert "follows position" in repr(run.compare())
 
 
-@pytest.mark.page
 def test_the_win_rate_feeds_the_verdict_and_the_report(server):
     server.respond = fair
     run = duels([("bad", "GOOD")] * 18 + [("GOOD", "bad")] * 2).run()

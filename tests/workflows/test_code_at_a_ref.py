@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from pull_requests import commit, git, github_fixture, job  # noqa: F401
 import evalkit as ek
 from evalkit.core.project.reads import OUTDATED
 
-from helpers import cli, cli_process, command, keys, kinds, questions
+from helpers import cli, command, keys, kinds, questions
 from server import completion, default
 
 PROMPTS = 'PLAN = "Plan it."\nANSWER = "Be brief."\nJOINED = PLAN + " " + ANSWER\n'
@@ -52,6 +53,7 @@ def suite_file(edit, ref="main", **changes):
 @pytest.fixture(autouse=True)
 def repository(monkeypatch, without_the_page):
     globals().pop(OUTDATED, None)  # This module names `shop`, so an earlier test's edit marks it as old code too.
+    monkeypatch.setattr("evalkit.core.project.reads._read_by", defaultdict(set))  # Forget what other tests have read.
     Path("repo").mkdir()
     monkeypatch.chdir("repo")
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -456,7 +458,7 @@ def test_a_generated_prompt_is_not_compared_with_itself_in_silence():
     on_main({"src/shop/chain.py": "def answer(case): return open('built.txt').read()", ".gitignore": "built.txt"})
     commit({"source.txt": "BAD"})
     Path("built.txt").write_text("BAD")
-    said = cli_process("run", SUITE).stdout  # This process remembers what other tests' code has read.
+    said = cli("run", SUITE).stdout
     assert "Git ignores built.txt" in said
     assert "compared with itself" in said
 

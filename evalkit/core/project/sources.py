@@ -83,7 +83,7 @@ def _refuse_old_code(modules: set[Path], namespaces: list[dict[str, Any]]) -> No
 
 def _parts(value: Any, met: dict[int, Any]) -> Iterator[dict[str, Any] | Path | str]:
     """The namespaces of the user's modules that a value leads to, files that it imports, and all else as text."""
-    if isinstance(value, str | bytes | int | float | PurePath | None):
+    if isinstance(value, str | bytes | int | float | PurePath):
         yield value if isinstance(value, str) else repr(value)
         return
     if id(value) in met:
@@ -93,7 +93,8 @@ def _parts(value: Any, met: dict[int, Any]) -> Iterator[dict[str, Any] | Path | 
     namespace: dict[str, Any] = {}
     if isinstance(value, list | tuple | set | frozenset | dict):
         yield f"{type(value).__name__} of {len(value)}"
-        inner = list(value.items() if isinstance(value, dict) else value)
+        items = value.items() if isinstance(value, dict) else value
+        inner = ["None" if item is None else item for item in list(items)]
         if isinstance(value, set | frozenset):
             inner.sort(key=repr)
     elif isinstance(value, functools.partial):
@@ -112,7 +113,8 @@ def _parts(value: Any, met: dict[int, Any]) -> Iterator[dict[str, Any] | Path | 
     elif not isinstance(value, type):
         inner = [type(value), inspect.getattr_static(value, "__wrapped__", None)]
     elif value.__module__ == "__main__":
-        inner = [member for member in vars(value).values() if isinstance(member, FunctionType)]
+        members = vars(value).items()
+        inner = [member for name, member in members if isinstance(member, FunctionType) or not name.startswith("_")]
     else:
         inner = [sys.modules.get(value.__module__)]
     if namespace.get("__file__") and is_own(namespace["__file__"]):

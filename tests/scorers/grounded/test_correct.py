@@ -35,7 +35,6 @@ def check(server, answer, rewrites, **keys):
     return ek.Grounded(model="grader").check(answer, context=SOURCE, corrector="premium", **keys)
 
 
-@pytest.mark.page
 def test_the_corrector_is_paid_only_for_failed_answers_and_every_round_is_stored(server):
     answers = {"a": GOOD, "b": f"{GIFTS} {WRONG}"}
     server.respond = script(answers, {answers["b"]: f"{GIFTS} {GOOD}"})
@@ -101,7 +100,6 @@ def test_an_answer_that_passes_only_by_its_caveat_is_not_counted_as_fixed(server
     assert "alone let 1 pass" in repr(run)
 
 
-@pytest.mark.page
 def test_a_failed_round_keeps_the_draft_and_a_failed_first_check_is_an_error(server):
     answers = {"a": WRONG, "b": MOON}
     scripted = script(answers, {WRONG: error(400)})
@@ -114,7 +112,6 @@ def test_a_failed_round_keeps_the_draft_and_a_failed_first_check_is_an_error(ser
     assert "1 correction round of" in run.report().read_text(encoding="utf-8")
 
 
-@pytest.mark.page
 def test_fixed_broken_and_refusals_are_counted_and_shown(server):
     markup = "Write <img src=x onerror=alert(1)> on it."
     answers = {"kept": GOOD, "fixed": WRONG, "broken": f"{GIFTS} {MARS}", "refused": markup}

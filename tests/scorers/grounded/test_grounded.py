@@ -3,8 +3,7 @@
 import asyncio
 import json
 import re
-import subprocess
-import sys
+import runpy
 import unicodedata
 from pathlib import Path
 
@@ -101,7 +100,6 @@ def test_an_unreadable_list_of_claims_is_an_error(server, reply):
     assert scores["score"].isna().all()
 
 
-@pytest.mark.page
 def test_silence_scores_one_and_is_counted_apart(server):
     run = ground(["I don't know.", "I don't know.", "A label costs $9.", "A label costs $6."])
     assert list(run.scores["score"]) == [1, 1, 0, 1]
@@ -130,7 +128,6 @@ def test_only_risky_claims_are_paid_for_when_asked(server):
     assert ground([answer], only_risky=0.3).scores["score"][0] < 0.5
 
 
-@pytest.mark.page
 def test_without_a_source_the_report_says_so(server):
     server.respond = lambda call: verdicts(("supported", "I am sure of it."))
     run = ground(["Paris is in France."], None)
@@ -236,10 +233,11 @@ def test_one_answer_is_checked_from_sync_and_async_code(server):
         grounded.check("A label costs $7.", context=SOURCE)
 
 
-def test_the_benchmark_takes_an_api_model(server):
+def test_the_benchmark_takes_an_api_model(server, monkeypatch, capsys):
     server.respond = lambda call: verdicts(*[("unverifiable", "")] * len(numbered(call)))
     folder = reference("claims_wice.jsonl").parent
-    command = [sys.executable, ROOT / "benchmarks" / "ragtruth.py", folder, "--model", "grader", "--limit", "12"]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    monkeypatch.setattr("sys.argv", ["ragtruth.py", str(folder), "--model", "grader", "--limit", "12"])
+    runpy.run_path(str(ROOT / "benchmarks" / "ragtruth.py"), run_name="__main__")
+    printed = capsys.readouterr().out
     assert {call.model for call in server.requests} == {"grader"}
     assert re.search(r"(?m)^wice +12 +0 +0\.50* ", printed)  # A verifier that fails everything tells nothing apart.

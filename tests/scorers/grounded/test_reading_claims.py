@@ -17,7 +17,6 @@ def browser():
         yield one
 
 
-@pytest.mark.page
 def test_every_claim_is_listed_and_links_to_its_case(server, browser):
     server.respond = script()
     long_answer = " ".join(f"We ship to planet {number}." for number in range(230))
@@ -29,7 +28,6 @@ def test_every_claim_is_listed_and_links_to_its_case(server, browser):
         page.wait_for_selector("details.case[data-case=c1][open]")
 
 
-@pytest.mark.page
 def test_a_correction_shows_its_added_note_and_the_whole_of_a_long_change(server, browser):
     wrong, unknown = "A label costs $9.", "We ship to the moon."
     padding = " ".join(["Gifts get store credit."] * 60)

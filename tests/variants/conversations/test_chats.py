@@ -72,7 +72,6 @@ def test_real_logged_conversations_are_chats_that_fit_a_phone():
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-@pytest.mark.page
 def test_an_extra_tool_call_is_the_only_change_in_the_diff(server):
     def respond(call):
         extra = [calls_to(("find_order", {"order": 7}))] if LOOK_FIRST in call.system else []

@@ -105,7 +105,6 @@ def test_grounded_takes_tool_results_as_its_source(server):
     assert 'find_order: {"status": "delivered"}' in server.to("grader")[0].user.replace('\\"', '"')
 
 
-@pytest.mark.page
 def test_an_edit_that_drops_the_lookup_is_held_and_blame_names_the_line(server):
     server.respond = clerk
     blame = shop(3, variants={"v1": agent(), "v2": agent(CARELESS)}, scorers=STEPS, gate=True).blame()
