@@ -1,3 +1,4 @@
+import importlib
 import os
 
 import pytest
@@ -33,4 +34,5 @@ def server(tmp_path, monkeypatch):
 def without_the_page(request, monkeypatch):
     """Drawing report.html is most of a small run's time. A test that is marked `page` still does it."""
     if not request.node.get_closest_marker("page"):
+        importlib.import_module("evalkit.report.saving")  # First, so that `run.report()` keeps the real function.
         monkeypatch.setattr("evalkit.report.page.render_page", lambda *_, **__: "")

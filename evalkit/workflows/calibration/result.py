@@ -18,8 +18,7 @@ from evalkit.data import storage
 from evalkit.data.files import Source
 from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import LABELS_FILE, Label, labels_text, read_labels
-from evalkit.report.markdown import render_summary
-from evalkit.report.page import render_page
+from evalkit.report import markdown, page
 from evalkit.report.portable import portable
 from evalkit.report.sections.calibration import render_html, render_text
 from evalkit.workflows.calibration.label_table import read_sheet
@@ -168,8 +167,8 @@ def _keep(data: RunData, labels: list[Label], replace: bool) -> list[str]:
         try:
             storage.write_file(folder / LABELS_FILE, labels_text(data.labels))
             stored = Paired(storage.read(folder))  # A later run may have taken the folder.
-            storage.write_file(folder / "report.html", render_page(stored))
-            storage.write_file(folder / "summary.md", render_summary(stored))
+            storage.write_file(folder / "report.html", page.render_page(stored))
+            storage.write_file(folder / "summary.md", markdown.render_summary(stored))
         except EvalkitError as error:
             notes.append(f"The run's folder does not show these labels: {error}")
     return notes

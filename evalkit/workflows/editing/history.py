@@ -120,6 +120,6 @@ def history(folder: str | os.PathLike[str] = "runs", *, scorer: str | None = Non
     if left_out := len(counted) - len(scored):
         notices.append(f"Left out for having no scorer '{scorer}': {left_out:,} of the {len(runs):,} runs.")
     timeline = Timeline(runs, scorer, notices)
-    if not any(len(point.cases) for point in timeline.points):
+    if not any(point.scores for point in timeline.points):
         raise EvalkitError(f"no answer in {folder} has a score for '{scorer}'.")
     return History(Versions(timeline), latest.suite.name)

@@ -1,6 +1,8 @@
 """A suite's runs as points in time, and the versions that they hold. Scores are paired only where they can be."""
 
 import itertools
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +11,7 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from evalkit.analysis import spend
-from evalkit.analysis.compare import ROUNDING, Paired
+from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.rechecks import RecheckSamples, fell_far
@@ -18,12 +20,20 @@ from evalkit.analysis.independence import Independence
 from evalkit.analysis.merge import case_hashes, input_columns, judge_of, settings
 from evalkit.analysis.stats.intervals import Interval, padded_t, paired_test
 from evalkit.core.errors import EvalkitError
+from evalkit.core.frames import tuples
 from evalkit.core.scale import Scale
 from evalkit.core.spec import Description
 from evalkit.core.text import digest
 from evalkit.data import storage
 from evalkit.data.storage import RunData
-from evalkit.workflows.editing.past import PastRun, Result
+from evalkit.workflows.editing.past import Dataset, PastRun, Result
+
+
+class Form(NamedTuple):
+    """A case as one run had it. Only scores of the same form are paired."""
+
+    case_id: str
+    content: int  # A hash of what the models and scorers were given.
 
 
 class Break(NamedTuple):
@@ -35,15 +45,11 @@ class Break(NamedTuple):
 
 @dataclass(eq=False)
 class Point(Result):
-    """One variant in one run.
-
-    `cases` has a row for each case with a score: its mean `score`, the `version`, and its `form`, which is a hash of
-    what the models and scorers were given.
-    """
+    """One variant in one run, with its scores."""
 
     version: str  # Its name in the history.
     judge: int
-    cases: pd.DataFrame
+    scores: dict[Form, float]  # Repeats are averaged, and a case with no score is left out.
     mean: Interval
     serving_usd: float
     billed_usd: float
@@ -72,8 +78,11 @@ class Version:
     points: list[Point] = field(default_factory=list)
 
     @cached_property
-    def cases(self) -> pd.DataFrame:
-        return _latest([point.cases for point in self.points if point.judge == self.judge])
+    def scores(self) -> dict[Form, float]:
+        """The latest of each case."""
+        points = [point for point in self.points if point.judge == self.judge]
+        latest = {form.case_id: (form, score) for point in points for form, score in point.scores.items()}
+        return dict(latest.values())
 
 
 class Timeline:
@@ -86,15 +95,17 @@ class Timeline:
         self.versions: dict[str, Version] = {}
         self.judges: list[Description] = []
         self.scales: dict[int, Scale] = {}
-        self.forms: set[tuple[str, int]] = set()  # Each case's id with each form that it has had.
+        self.forms: dict[tuple[Dataset, str], dict[str, Form]] = {}  # By the cases and their files, then by id.
         self.bills: list[pd.Series[float]] = []  # What the calls of each run cost, even of one that gives no point.
         self._names: dict[tuple[str, str], str] = {}  # By identity and the name in a run.
-        self._baselines: dict[tuple[str | None, int], pd.DataFrame] = {}  # By version (None for any) and judge.
+        # By version (None for any) and judge: the baseline that scored each case last.
+        self._baselines: dict[tuple[str | None, int], dict[Form, Point]] = defaultdict(dict)
 
         scored = [run for run in runs if run.is_counted and scorer in run.info.scales]
         self._columns = input_columns(RunData(run.info, {"cases": run.dataset.table}) for run in scored)
-        self.cases = _latest([dataset.table.set_index("case_id") for dataset in dict.fromkeys(r.dataset for r in runs)])
-        self.independence = Independence(self.cases.reset_index(), (scored or runs)[-1].info.suite)
+        datasets = dict.fromkeys(run.dataset for run in runs)
+        self.cases = pd.concat([dataset.table for dataset in datasets]).drop_duplicates("case_id", keep="last")
+        self.independence = Independence(self.cases, (scored or runs)[-1].info.suite)
         for run in runs:
             try:
                 data = storage.read(run.folder)
@@ -107,26 +118,32 @@ class Timeline:
 
     def _add(self, run: PastRun, paired: Paired) -> None:
         data, scorer, scale = paired.data, self.scorer, paired.scales[self.scorer]
-        judge, forms = self._judge_number(data), case_hashes(data, self._columns)
-        self.forms.update(zip(forms.index.tolist(), forms.tolist(), strict=True))
+        judge, forms = self._judge_number(data), self._forms_of(run, data)
         serving, billed = spend.per_answer(data)["serving_usd"], _billed(data)
         points: list[Point] = []
         for variant in data.variants:
             version = self._version_name(data, variant, names_in_use=[point.version for point in points])
-            scores = paired.means[scorer][variant].dropna()
-            cases = pd.DataFrame({"score": scores, "form": forms.reindex(scores.index), "version": version})
-            mean = mean_interval(paired.deciding_rows(scores), paired.independence, scale)
-            points.append(Point(run, variant, version, judge, cases, mean, serving[variant], billed[variant]))
+            means = paired.means[scorer][variant].dropna()
+            scores = {forms[case_id]: mean for case_id, mean in zip(means.index.tolist(), means.tolist(), strict=True)}
+            mean = mean_interval(paired.deciding_rows(means), paired.independence, scale)
+            points.append(Point(run, variant, version, judge, scores, mean, serving[variant], billed[variant]))
         for point in points[1:]:
             _compare_within_run(point, points[0], paired, scorer)
         if run.record is None:  # The baseline of a try comes from the cache, and says nothing about that day.
             self._compare_over_time(points[0], paired)
         for point in points:
             known = self.versions.setdefault(point.version, Version(point.version, judge))
-            if len(point.cases):
+            if point.scores:
                 known.judge = judge
             known.points.append(point)
         self.points += points
+
+    def _forms_of(self, run: PastRun, data: RunData) -> dict[str, Form]:
+        key = (run.dataset, str(data["files"].to_numpy().tolist()))
+        if key not in self.forms:
+            hashes = case_hashes(data, self._columns).to_dict()
+            self.forms[key] = {str(case_id): Form(str(case_id), content) for case_id, content in hashes.items()}
+        return self.forms[key]
 
     def _judge_number(self, data: RunData) -> int:
         judge, scale = judge_of(data, self.scorer) or {}, data.scales[self.scorer]
@@ -155,15 +172,17 @@ class Timeline:
         scale, own, any_baseline = paired.scales[self.scorer], (point.version, point.judge), (None, point.judge)
         calls = spend.serving_calls(paired.data)
         from_cache = calls["from_cache"][(calls["variant"] == point.variant) & calls["error"].isna()]
-        if own in self._baselines and len(from_cache) and from_cache.all():
+        if self._baselines[own] and len(from_cache) and from_cache.all():
             return  # Answers from the cache say nothing about how the model behaves today.
         existing = self.versions.get(point.version)
-        earlier = self._baselines.get(own if existing and existing.judge == point.judge else any_baseline)
-        if earlier is not None and scale.unit == "answer" and len(pairs := pair(point.cases, earlier)):
-            point.compared_with = pairs["version_before"].iloc[0]
-            point.change, point.breaks = change_interval(pairs, paired.independence, scale), _falls(pairs, scale)
+        earlier = self._baselines[own if existing and existing.judge == point.judge else any_baseline]
+        before = {form: earlier[form].scores[form] for form in point.scores if form in earlier}
+        if before and scale.unit == "answer":
+            point.compared_with = earlier[next(iter(before))].version
+            point.change = change_interval(point.scores, before, paired.independence, scale)
+            point.breaks = _falls(point, earlier, scale)
         for key in (own, any_baseline):
-            self._baselines[key] = _latest([self._baselines.get(key, point.cases), point.cases])
+            self._baselines[key] |= dict.fromkeys(point.scores, point)
 
 
 def _identity(data: RunData, variant: str) -> str:
@@ -177,13 +196,14 @@ def _identity(data: RunData, variant: str) -> str:
 
 def _billed(data: RunData) -> dict[str, float]:
     """By variant, what the run paid. It is NaN if a price is unknown, but a call that was cut off hides no others."""
-    calls = data["calls"]
-    is_known = calls["billed_usd"].notna() | calls["error"].isna()
     # What a search paid for its candidates is booked to the edit that it worked on.
     searched = data.info.proposal or data.info.blame
     edit = searched.variant if searched else data.variants[-1]
-    booked_to = calls["variant"].where(calls["variant"].isin(data.variants), edit)
-    return {name: calls["billed_usd"][is_known & (booked_to == name)].sum(skipna=False) for name in data.variants}
+    billed = dict.fromkeys(data.variants, 0.0)
+    for variant, amount, error in tuples(data["calls"], "variant", "billed_usd", "error"):
+        if error is None or not math.isnan(amount):
+            billed[variant if variant in billed else edit] += amount
+    return billed
 
 
 def _compare_within_run(point: Point, baseline: Point, paired: Paired, scorer: str) -> None:
@@ -195,7 +215,7 @@ def _compare_within_run(point: Point, baseline: Point, paired: Paired, scorer: s
     if change.n:
         point.compared_with, point.change = baseline.version, change
     if scale.unit == "answer":
-        point.breaks = _falls(pair(point.cases, baseline.cases), scale)
+        point.breaks = _falls(point, dict.fromkeys(baseline.scores, baseline), scale)
     if point.breaks and len(data["rechecks"]):
         gated = GatedRun(paired, build_rules(data.info.suite.gate))
         fresh = RecheckSamples(data["rechecks"], paired.baseline)
@@ -204,29 +224,26 @@ def _compare_within_run(point: Point, baseline: Point, paired: Paired, scorer: s
         point.breaks = [each for each in point.breaks if each.case_id not in cleared]
 
 
-def _latest(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """The last row of each case."""
-    rows = pd.concat(tables)
-    return rows[~rows.index.duplicated(keep="last")]
+def _falls(point: Point, earlier: dict[Form, Point], scale: Scale) -> list[Break]:
+    return [
+        Break(form.case_id, score, earlier[form].version, earlier[form].scores[form])
+        for form, score in point.scores.items()
+        if form in earlier and fell_far(score - earlier[form].scores[form], scale)
+    ]
 
 
-def pair(after: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
-    """The cases that both have in the same form, side by side."""
-    both = after.join(before.add_suffix("_before"), how="inner")
-    return both[both["form"] == both["form_before"]]
-
-
-def _falls(pairs: pd.DataFrame, scale: Scale) -> list[Break]:
-    fell = pairs[fell_far(pairs["score"] - pairs["score_before"], scale)]
-    return list(map(Break, fell.index, fell["score"], fell["version_before"], fell["score_before"]))
+def by_case(scores: dict[Form, float]) -> "pd.Series[float]":
+    return pd.Series(list(scores.values()), [form.case_id for form in scores], float)
 
 
 def mean_interval(scores: "pd.Series[float]", independence: Independence, scale: Scale) -> Interval:
-    scores = independence.count_once(scores.to_frame("score"))["score"]
-    return padded_t(scores, scale.low, scale.high, clusters=independence.clusters(scores.index))
+    distinct = independence.count_once(scores.to_frame())
+    return padded_t(distinct.iloc[:, 0], scale.low, scale.high, clusters=independence.clusters(distinct.index))
 
 
-def change_interval(pairs: pd.DataFrame, independence: Independence, scale: Scale) -> Interval:
-    means = independence.count_once(pairs[["score", "score_before"]])
-    changes = means["score"] - means["score_before"]
-    return paired_test(changes.mask(changes.abs() < ROUNDING, 0.0), scale.span, 1, independence.clusters(means.index))
+def change_interval(
+    after: dict[Form, float], before: dict[Form, float], independence: Independence, scale: Scale
+) -> Interval:
+    changes = by_case({form: round(after[form] - before[form], 12) for form in after if form in before})
+    distinct = independence.count_once(changes.to_frame())
+    return paired_test(distinct.iloc[:, 0], scale.span, 1, independence.clusters(distinct.index))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -13,7 +14,7 @@ from evalkit.core.numbers import decimals
 from evalkit.core.text import plural, some
 from evalkit.data import storage
 from evalkit.workflows.editing.past import standing_hold
-from evalkit.workflows.editing.timeline import Point, Timeline, Version, change_interval, mean_interval, pair
+from evalkit.workflows.editing.timeline import Point, Timeline, Version, by_case, change_interval, mean_interval
 
 _MEASURES = ["judge", "n", "mean", "ci_low", "ci_high", "baseline", "diff", "verdict"]
 _MONEY = ["serving_usd", "billed_usd"]
@@ -74,14 +75,14 @@ class Versions:
         first_by_judge: dict[int, Version] = {}
         for version in timeline.versions.values():
             points, scale = version.points, self.scales[version.judge]
-            mean = mean_interval(version.cases["score"], timeline.independence, scale)
+            mean = mean_interval(by_case(version.scores), timeline.independence, scale)
             first = first_by_judge.setdefault(version.judge, version) if mean.n else version
             baseline, difference = first.name, None
             if compared := _last_comparison(version):
                 baseline, difference = str(compared.compared_with), compared.change
             elif first is not version:
-                difference = change_interval(pair(version.cases, first.cases), timeline.independence, scale)
-            last = next((point for point in reversed(points) if len(point.cases)), points[-1])
+                difference = change_interval(version.scores, first.scores, timeline.independence, scale)
+            last = next((point for point in reversed(points) if point.scores), points[-1])
             notes = dict.fromkeys(point.record.note for point in points if point.record.note)
             rows.append(
                 {"version": version.name, "created": points[0].run.info.created, "note": "; ".join(notes) or None}
@@ -111,8 +112,8 @@ class Versions:
     @cached_property
     def grid(self) -> pd.DataFrame:
         """Case by version, the cases that broke first at the top."""
-        scores = {name: version.cases["score"] for name, version in self.timeline.versions.items()}
-        visible = self.timeline.cases.index.drop(list(self.held_out), errors="ignore")
+        scores = {name: by_case(version.scores) for name, version in self.timeline.versions.items()}
+        visible = pd.Index(self.timeline.cases["case_id"]).drop(list(self.held_out), errors="ignore")
         grid = pd.DataFrame(scores, index=visible).rename_axis(columns="version").dropna(how="all")
         broken = list(self.breaks["case_id"].unique())
         return grid.loc[[*broken, *grid.drop(broken).mean(axis=1).sort_values(kind="stable").index]]
@@ -132,14 +133,15 @@ class Versions:
             )
 
     def _case_flags(self) -> Iterator[str]:
-        forms = Counter(case_id for case_id, _ in self.timeline.forms)
-        if changed := sorted(case_id for case_id, count in forms.items() if count > 1):
+        forms = {form for of_run in self.timeline.forms.values() for form in of_run.values()}
+        counts = Counter(form.case_id for form in forms)
+        if changed := sorted(case_id for case_id in counts if counts[case_id] > 1):
             yield (
                 f"{plural(len(changed), 'case')} changed between runs, in what the models or scorers are given, "
                 f"so the old and the new are not paired: {some(changed)}."
             )
-        counts = self.grid.count()
-        if on_fewer_cases := list(counts.index[counts < counts.max()]):
+        scored = self.grid.count()
+        if on_fewer_cases := list(scored.index[scored < scored.max()]):
             yield f"Scored on fewer cases, so read the change and not the mean: {some(on_fewer_cases)}."
 
     @cached_property
@@ -154,15 +156,14 @@ class Versions:
     def ranking(self) -> list[Contender]:
         """By the mean on the cases that they share, the highest first."""
         contenders = self._contenders()
-        shared = contenders[-1].cases
-        for version in contenders:
-            shared = shared.loc[pair(shared, version.cases).index]
-        if shared.empty:
-            contenders, shared = contenders[-1:], contenders[-1].cases
+        shared = [form for form in contenders[-1].scores if all(form in version.scores for version in contenders)]
+        if not shared:
+            contenders, shared = contenders[-1:], list(contenders[-1].scores)
         ranking = []
         for version in contenders:
             point = self.holds.get(version.name) or _last_comparison(version) or version.points[-1]
-            ranking.append(Contender(version.name, version.cases["score"][shared.index].mean(), len(shared), point))
+            mean = fmean(version.scores[form] for form in shared)
+            ranking.append(Contender(version.name, mean, len(shared), point))
         return sorted(ranking, key=lambda each: -round(each.mean, 9))
 
     @cached_property
@@ -176,11 +177,11 @@ class Versions:
 
     def _contenders(self) -> list[Version]:
         """The versions that today's judge has scored, but for those that were tried on a few cases only."""
-        judge = next(point.judge for point in reversed(self.timeline.points) if len(point.cases))
+        judge = next(point.judge for point in reversed(self.timeline.points) if point.scores)
         counts = {
-            version: int((~version.cases.index.isin(self.held_out)).sum())
+            version: sum(form.case_id not in self.held_out for form in version.scores)
             for version in self.timeline.versions.values()
-            if version.judge == judge and len(version.cases)
+            if version.judge == judge and version.scores
         }
         most = max(counts.values())
         return [version for version, count in counts.items() if 2 * count > most or not most]

@@ -47,6 +47,7 @@ def plant(server, harms, seed=0):
     server.respond = respond
 
 
+@pytest.mark.page
 @pytest.mark.parametrize("harmed", [20, 4])
 def test_one_harmful_hunk_of_eight_is_named_for_less_than_two_runs(server, harmed):
     plant(server, lambda prompt, n: BAD in prompt and n < harmed)

@@ -149,6 +149,7 @@ def test_labels_are_never_rescaled_and_strays_are_named():
             run.calibrate(table)
 
 
+@pytest.mark.page
 def test_stored_labels_follow_a_rescoring_and_never_a_newer_answer():
     run = scored([1, 5, 9, 7], [1, 5, 9, 7]).run(out="run")
     run.calibrate(labels([2, 5, 8, 7]))

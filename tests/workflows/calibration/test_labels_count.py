@@ -27,6 +27,7 @@ def labels(**by_variant):
     return pd.DataFrame(rows, columns=["case_id", "variant", "score"])
 
 
+@pytest.mark.page
 def test_labels_that_prove_harm_hold_the_edit_on_every_screen():
     run = scored(LEVELS, LEVELS + 1, gate=True).run(out="run")
     assert run.decision.advice == "ship"

@@ -26,6 +26,7 @@ def asked(server):
     return {"c" + call.user.split()[-1] for call in server.to("bot")}
 
 
+@pytest.mark.page
 def test_a_memorised_prompt_wins_its_try_and_is_not_confirmed(server):
     held = suite(120, variants=WEAK, holdout=0.3)
     visible = set(held.try_edit(system="look").run.cases["case_id"])

@@ -148,6 +148,7 @@ def test_held_out_cases_are_never_sent(server):
     assert not any("needs 1" in call.user for call in server.requests)
 
 
+@pytest.mark.page
 def test_the_command_prints_json_and_the_report_shows_the_prompt_as_text():
     write_suite(**keys("Follow rule 0.\nNever say <script>alert(1)</script>.", ["needs 0"]))
     printed = json.loads(cli("coverage", "--json", "--out", "kept").stdout)
@@ -177,6 +178,7 @@ def with_writer(call):
     return json.dumps({"cases": [{"input": text, "rubric": f"Obeys rule {number}"} for text in inputs]})
 
 
+@pytest.mark.page
 def test_a_draft_is_verified_only_if_removing_its_line_breaks_it(server):
     server.respond = with_writer
     write_suite(**keys(f"# Rules\n{rules(3)}", ["needs 0"]))

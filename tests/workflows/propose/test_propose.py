@@ -54,6 +54,7 @@ def lone(system, count=40, **keys):
     return suite(count, variants={"v1": {"model": "bot", "system": system}}, scorers=SCORERS, **keys)
 
 
+@pytest.mark.page
 def test_with_no_model_it_reverts_only_what_is_to_blame(server, edits):
     shop = project(f"{SHORT}\n{HARMFUL}\n{WARM}\n")
     expected = shop.estimate_proposal()
