@@ -11,7 +11,8 @@ from evalkit.core.errors import located
 from evalkit.core.spec import takes_keys_of
 from evalkit.core.text import notify, some
 from evalkit.data import storage
-from evalkit.data.cases import Selection, as_record, choose
+from evalkit.data.cases import as_record
+from evalkit.data.holdout import Selection, choose
 from evalkit.data.storage import replacing
 from evalkit.models import Message, Model
 from evalkit.models.model import ModelLike

@@ -1,24 +1,23 @@
 """Rows become cases: usual headers are understood, and every case gets a stable id."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from evalkit.core.case import Case, matches
-from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.case import Case
+from evalkit.core.errors import EvalkitError
 from evalkit.core.opened import opened
-from evalkit.core.text import digest, fold, nfc, notify, plural, to_text
+from evalkit.core.text import digest, fold, nfc, notify, to_text
 from evalkit.data.attachments import names_media
-from evalkit.data.exports import Export, without_archived, without_json_quotes
+from evalkit.data.exports import Export, broken_collections, without_archived, without_json_quotes
 from evalkit.data.files import Row, Source, read_rows
 from evalkit.data.files.cells import cell as as_cell
 from evalkit.data.headers import CASES, USUAL_HEADERS, names_in
 from evalkit.data.messages import messages_in, odd_conversations
-from evalkit.data.nested import is_broken_collection, structured, texts_in
+from evalkit.data.nested import structured, texts_in
 from evalkit.data.roles import Column, Roles
 
 KNOWN_HEADERS = {*names_in(CASES, "input", "context", "expected"), "case_id", "id"}
-Selection = str | Iterable[str] | Mapping[str, Any]
 
 
 class Dataset(NamedTuple):
@@ -62,17 +61,7 @@ def read_dataset(source: Source, columns: Mapping[str, str | None] | None = None
     for warning in odd_conversations(cases):
         notify(warning)
     parts = {role: roles.parts[role].label for role in (*USUAL_HEADERS, "rubric") if role in roles.parts}
-    return Dataset(cases, parts, others, [*roles.notes, *_broken_collections(rows, roles)], export.guessed)
-
-
-def _broken_collections(rows: list[Row], roles: Roles) -> Iterator[str]:
-    """A warning for each column that has a list or an object that cannot be read."""
-    for column in roles.columns:
-        if broken := [row for row, cell in zip(rows, column.cells, strict=True) if is_broken_collection(cell)]:
-            yield (
-                f"Warning: {broken[0].place}: '{column.label}' begins like a list or an object, but is not read as one "
-                f"({plural(len(broken), 'such case')}). Look for curly quotes, a missing comma or a missing end."
-            )
+    return Dataset(cases, parts, others, [*roles.notes, *broken_collections(rows, roles)], export.guessed)
 
 
 def read_stored_cases(table: Source) -> list[Case]:
@@ -148,25 +137,3 @@ def from_record(cell: Any) -> str | list[str] | None:
         return None
     value: str | list[str] = [] if cell == "[]" else texts_in(cell)
     return value
-
-
-def choose(cases: Sequence[Case], only: Selection | None, limit: int | None = None) -> list[Case]:
-    """The cases named by ids (`"a,b"` or a list) or by a column (`"column=value"` or a dict)."""
-    ids = {case["case_id"] for case in cases}
-    if isinstance(only, str):
-        column, equals, value = only.partition("=")
-        listed = [only] if only in ids else [name.strip() for name in only.split(",")]
-        only = {column.strip(): value} if equals and not ids.issuperset(listed) else listed
-    if isinstance(only, Mapping):
-        cases = [case for case in cases if matches(case, only)]
-    elif only is not None:
-        wanted = {str(name) for name in only}
-        if unknown := wanted - ids:
-            name = min(unknown)
-            raise EvalkitError(f"no case has the id '{name}'. {suggest(name, sorted(ids))}")
-        cases = [case for case in cases if case["case_id"] in wanted]
-    if limit is not None and limit < 1:
-        raise EvalkitError("limit must be 1 or more.")
-    if not cases:
-        raise EvalkitError(f"no case matches {only}.")
-    return list(cases[:limit])

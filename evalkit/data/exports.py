@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,15 @@ from evalkit.data.files import Row
 from evalkit.data.files.cells import cell as as_cell
 from evalkit.data.headers import OWN_COLUMNS, USUAL_HEADERS, is_named, ranked_headers, spelling
 from evalkit.data.messages import lone_reply_in, messages_in, reply_in
-from evalkit.data.nested import call_arguments, has_content, passages_in, split_at_bars, structured, texts_in
+from evalkit.data.nested import (
+    call_arguments,
+    has_content,
+    is_broken_collection,
+    passages_in,
+    split_at_bars,
+    structured,
+    texts_in,
+)
 from evalkit.data.roles import Column, Roles, is_usual, members_of, named
 
 _PREFIXED = re.compile(r"(?i)(inputs?|outputs?|reference|expected|expectations)[._ ]\s*(.+)")
@@ -37,6 +45,16 @@ def without_archived(rows: list[Row]) -> list[Row]:
     if len(active) < len(rows):
         notify(f"Note: left out for being archived: {plural(len(rows) - len(active), 'case')}.")
     return active
+
+
+def broken_collections(rows: list[Row], roles: Roles) -> Iterator[str]:
+    """A warning for each column that has a list or an object that cannot be read."""
+    for column in roles.columns:
+        if broken := [row for row, cell in zip(rows, column.cells, strict=True) if is_broken_collection(cell)]:
+            yield (
+                f"Warning: {broken[0].place}: '{column.label}' begins like a list or an object, but is not read as one "
+                f"({plural(len(broken), 'such case')}). Look for curly quotes, a missing comma or a missing end."
+            )
 
 
 class Question(NamedTuple):

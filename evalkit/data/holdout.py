@@ -1,13 +1,14 @@
-"""Which cases are held out: set aside while a prompt is edited, to test the edit on cases that it has not seen."""
+"""Some of the cases: those that a user chooses, and those that are held out while a prompt is edited."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from evalkit.core.case import Case, matches
-from evalkit.core.errors import EvalkitError
+from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import digest, fold, nfc, to_text
 
+Selection = str | Iterable[str] | Mapping[str, Any]
 Holdout = float | dict[str, Any]  # A share of the cases, or the cells that mark them, as in {"split": "test"}.
 
 
@@ -62,3 +63,25 @@ def _lot(case: Case, cluster: str | None) -> float:
     cell = case.get(cluster) if cluster else None
     label = "" if cell is None else nfc(to_text(cell)).strip().casefold()
     return int(digest(["holdout", label or case["case_id"]])[:12], 16) / 16**12
+
+
+def choose(cases: Sequence[Case], only: Selection | None, limit: int | None = None) -> list[Case]:
+    """The cases named by ids (`"a,b"` or a list) or by a column (`"column=value"` or a dict)."""
+    ids = {case["case_id"] for case in cases}
+    if isinstance(only, str):
+        column, equals, value = only.partition("=")
+        listed = [only] if only in ids else [name.strip() for name in only.split(",")]
+        only = {column.strip(): value} if equals and not ids.issuperset(listed) else listed
+    if isinstance(only, Mapping):
+        cases = [case for case in cases if matches(case, only)]
+    elif only is not None:
+        wanted = {str(name) for name in only}
+        if unknown := wanted - ids:
+            name = min(unknown)
+            raise EvalkitError(f"no case has the id '{name}'. {suggest(name, sorted(ids))}")
+        cases = [case for case in cases if case["case_id"] in wanted]
+    if limit is not None and limit < 1:
+        raise EvalkitError("limit must be 1 or more.")
+    if not cases:
+        raise EvalkitError(f"no case matches {only}.")
+    return list(cases[:limit])

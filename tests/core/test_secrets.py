@@ -31,18 +31,21 @@ def variants(**second):
     return {"v1": {"model": bot, "system": "one"}, "v2": {"model": bot | second, "system": "one"}}
 
 
-@pytest.mark.parametrize("address", ["{origin}/" + SECRET + "/v1", "{origin}/v1?code=" + SECRET])
-def test_a_secret_in_the_address_is_sent_and_stored_nowhere(server, address):
+def test_a_secret_in_the_address_is_sent_and_stored_nowhere(server):
+    in_query = "qu3ry-54321"
+
     def respond(call):
-        return error(400, f"Nothing at {SECRET}") if call.user == "question 1" else default(call)
+        return error(400, f"Nothing at {SECRET} or {in_query}") if call.user == "question 1" else default(call)
 
     server.respond = respond
     server.routes = lambda method, path, headers, data: server._chat(Call(json.loads(data)))
-    write_suite(variants=variants(base_url=address.format(origin=server.origin)))
+    write_suite(variants=variants(base_url=f"{server.origin}/{SECRET}/v1?code={in_query}"))
     done = cli_process("run", "--verbose", "--out", "out")
     run = ek.load("out")
     assert run.scores["score"].notna().sum() == 6
-    assert SECRET not in everything(run) + done.stdout + done.stderr
+    left_behind = everything(run) + done.stdout + done.stderr
+    assert SECRET not in left_behind
+    assert in_query not in left_behind
     assert server.origin in (run.folder / "run.json").read_text()
 
 

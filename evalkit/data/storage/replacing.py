@@ -1,11 +1,11 @@
-"""Replacing several of the user's files, all or nothing, with a copy of what they held."""
+"""Replacing a run's folder, or several of the user's files, all or nothing."""
 
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -30,7 +30,7 @@ def locked(root: Path) -> Iterator[None]:
 
 
 def replace_files(root: Path, contents: Mapping[Path, bytes]) -> Path:
-    """Give each file its new content. Returns the folder that holds the copies."""
+    """Give each file its new content. Returns the folder that holds copies of what they held."""
     copies = _FOLDER / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
     with locked(root):
         (root / copies).mkdir()
@@ -82,3 +82,50 @@ def swap(file: Path, content: bytes) -> None:
     if file.exists():
         shutil.copymode(file, draft)
     draft.replace(file)
+
+
+@contextmanager
+def folder_locked(folder: Path) -> Iterator[bool]:
+    """Keep other runs out of `folder`. It gives whether the folder is empty."""
+    from filelock import FileLock, Timeout
+
+    target = folder.resolve()
+    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
+    with ExitStack() as held:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            held.enter_context(lock)
+            held.callback(_remove_lock_file, Path(lock.lock_file))
+            # An earlier run was killed while it swapped the folders.
+            if _set_aside(target).exists() and not target.exists():
+                _set_aside(target).rename(target)
+            is_empty = not target.exists() or not any(target.iterdir())
+        except Timeout:
+            raise EvalkitError(f"another run is writing to {folder}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise EvalkitError(f"cannot write a run to {folder}: {error.strerror}.") from None
+        yield is_empty
+
+
+def _remove_lock_file(path: Path) -> None:
+    with suppress(OSError):  # Windows keeps an open file, and the lock removes it there by itself.
+        path.unlink()
+
+
+def _set_aside(target: Path) -> Path:
+    return target.with_name(f".{target.name}.previous")
+
+
+def swap_folder(new: Path, target: Path) -> None:
+    """The old run is deleted only once the new one is in its place."""
+    old = _set_aside(target)
+    try:
+        if target.exists():
+            shutil.rmtree(old, ignore_errors=True)
+            target.rename(old)
+        new.rename(target)
+    except BaseException:
+        if old.exists() and not target.exists():
+            shutil.move(old, target)  # This copies the folder if renaming it fails again.
+        raise
+    shutil.rmtree(old, ignore_errors=True)

@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from evalkit.core.text import shorten, to_json
 from evalkit.data.run_tables import ALWAYS_WRITTEN, SCHEMAS, arrow_schema
 from evalkit.data.storage import case_files
 from evalkit.data.storage.label_file import LABELS_FILE, labels_text, read_labels
+from evalkit.data.storage.replacing import folder_locked, swap_folder
 from evalkit.data.storage.run_info import FINISHED, FORMAT, RunData, RunInfo
 
 _PAGES = {"report.html", "report-redacted.html", "brief.html", "brief-redacted.html", "summary.md"}
@@ -69,38 +70,12 @@ def runs_in(folder: Path) -> list[Path]:
 @contextmanager
 def claim(folder: Path, overwrite: bool) -> Iterator[None]:
     """Keep other runs out of `folder`. One that cannot or must not be written to is refused, before any call."""
-    from filelock import FileLock, Timeout
-
-    target = folder.resolve()
-    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
-    with ExitStack() as held:
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            held.enter_context(lock)
-            held.callback(_remove_lock_file, Path(lock.lock_file))
-            # An earlier run was killed while it swapped the folders.
-            if _set_aside(target).exists() and not target.exists():
-                _set_aside(target).rename(target)
-            is_empty = not target.exists() or not any(target.iterdir())
-        except Timeout:
-            raise EvalkitError(f"another run is writing to {folder}. Wait for it, or choose another --out.") from None
-        except OSError as error:
-            raise EvalkitError(f"cannot write a run to {folder}: {error.strerror}.") from None
-        if not is_empty:
-            _check_replaceable(folder, overwrite)
+    with folder_locked(folder) as is_empty:
+        if not is_empty and not (folder / "run.json").exists():
+            raise EvalkitError(f"{folder} holds other files and is not a run folder. Choose another --out.")
+        if not is_empty and not overwrite and read_info(folder).status == FINISHED:
+            raise EvalkitError(f"{folder} holds a finished run. Choose another --out, or pass --overwrite.")
         yield
-
-
-def _remove_lock_file(path: Path) -> None:
-    with suppress(OSError):  # Windows keeps an open file, and the lock removes it there by itself.
-        path.unlink()
-
-
-def _check_replaceable(folder: Path, overwrite: bool) -> None:
-    if not (folder / "run.json").exists():
-        raise EvalkitError(f"{folder} holds other files and is not a run folder. Choose another --out.")
-    if not overwrite and read_info(folder).status == FINISHED:
-        raise EvalkitError(f"{folder} holds a finished run. Choose another --out, or pass --overwrite.")
 
 
 def write(data: RunData, folder: Path, pages: Mapping[str, str]) -> None:
@@ -125,32 +100,13 @@ def write(data: RunData, folder: Path, pages: Mapping[str, str]) -> None:
                 (new / name).write_text(text, encoding="utf-8")
             if data.labels:
                 (new / LABELS_FILE).write_text(labels_text(data.labels), encoding="utf-8")
-            _swap_in(new, target)
+            swap_folder(new, target)
     except OSError as error:
         raise EvalkitError(
             f"cannot write the run to {folder}: {error.strerror or error}. "
             "Cached replies are kept, so mend that and run again."
         ) from None
     data.folder, data.file_sources = folder, {}
-
-
-def _set_aside(target: Path) -> Path:
-    return target.with_name(f".{target.name}.previous")
-
-
-def _swap_in(new: Path, target: Path) -> None:
-    """The old run is deleted only once the new one is in its place."""
-    old = _set_aside(target)
-    try:
-        if target.exists():
-            shutil.rmtree(old, ignore_errors=True)
-            target.rename(old)
-        new.rename(target)
-    except BaseException:
-        if old.exists() and not target.exists():
-            shutil.move(old, target)  # This copies the folder if renaming it fails again.
-        raise
-    shutil.rmtree(old, ignore_errors=True)
 
 
 def write_file(path: Path, text: str) -> Path:

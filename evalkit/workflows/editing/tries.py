@@ -18,7 +18,7 @@ from evalkit.analysis.moves import changed
 from evalkit.core.errors import EvalkitError, located
 from evalkit.core.text import digest, notify, some
 from evalkit.data import storage
-from evalkit.data.cases import Selection, choose
+from evalkit.data.holdout import Selection, choose
 from evalkit.data.storage import RunData
 from evalkit.data.storage.records import TryRecord
 from evalkit.runner.plan import Plan
