@@ -2,19 +2,19 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from evalkit.analysis.changes import phrases
 from evalkit.analysis.changes.traits import Reading, read
 from evalkit.analysis.compare import Paired, once
 from evalkit.analysis.stats import max_t
+from evalkit.analysis.stats.intervals import Floats
 from evalkit.analysis.stats.sign_flip import fewest_changes
 from evalkit.core.frames import records
 from evalkit.core.text import digest, plural
@@ -50,12 +50,14 @@ class _Pair(NamedTuple):
     after: Reading
 
 
-@once
 def _readings(paired: Paired, variant: str) -> dict[tuple[str, int], Reading]:
     """By case and repeat. Held-out cases are left out, as these findings guide the next edit."""
     outputs = paired.data.visible()["outputs"]
     rows = records(outputs[(outputs["variant"] == variant) & outputs["error"].isna()])
     return {(row["case_id"], row["repeat"]): read(row) for row in rows}
+
+
+_baseline_readings = once(_readings)  # A variant's are needed only once, and take much memory.
 
 
 @once
@@ -70,7 +72,7 @@ def _units(paired: Paired) -> dict[str, int]:
 def changes_of(paired: Paired, variant: str) -> Changes:
     if "changes" in paired.data.tables:  # A redacted copy has no answers, and brings the findings that are safe.
         return Changes([Change(**row) for row in records(paired.data["changes"]) if row["variant"] == variant])
-    before, after, units = _readings(paired, paired.baseline), _readings(paired, variant), _units(paired)
+    before, after, units = _baseline_readings(paired, paired.baseline), _readings(paired, variant), _units(paired)
     # Each answer is paired with the baseline's of the same repeat, in an order that the dataset's cannot affect.
     shared = sorted(before.keys() & after.keys(), key=lambda key: (key[1], units[key[0]], key[0]))
     pairs = [_Pair(case, units[case], before[case, repeat], after[case, repeat]) for case, repeat in shared]
@@ -95,8 +97,10 @@ def _compare(variant: str, pairs: list[_Pair], variants: int, unit: str) -> Chan
     if units < _FEWEST_MOVED:
         too_few = f"With {plural(units, unit)}, no change in the answers can be told from chance."
         return Changes([], too_few)
-    traits, wording = _trait_moves(pairs), _phrase_moves(pairs[:_MOST_SEARCHED])
-    scores, p_values = max_t.either_way(_matrix([*traits.values(), *wording.values()]))
+    width = max(pair.unit for pair in pairs) + 1
+    traits, trait_moves = _trait_moves(pairs, width)
+    wording, phrase_moves = _phrase_moves(pairs[:_MOST_SEARCHED], width)
+    scores, p_values = max_t.either_way(csr_array(vstack([trait_moves, phrase_moves])))
     p_values = p_values * variants
     names = [*traits, *wording]
     clear = [place for place in np.argsort(-np.abs(scores).round(9), kind="stable") if p_values[place] <= _ALPHA]
@@ -111,36 +115,33 @@ def _compare(variant: str, pairs: list[_Pair], variants: int, unit: str) -> Chan
     return Changes(_echoes_last(agreeing), "The answers did not change beyond chance in length, form or wording.")
 
 
-def _trait_moves(pairs: list[_Pair]) -> dict[str, dict[int, float]]:
-    """By trait and unit, how far it moved. The logarithm keeps one very long answer from drowning the rest."""
-    moves: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
+def _trait_moves(pairs: list[_Pair], width: int) -> tuple[list[str], csr_array]:
+    """The traits, and how far each moved in each unit. The logarithm keeps one long answer from drowning the rest."""
+    moves: dict[str, Floats] = defaultdict(lambda: np.zeros(width))
     for _, unit, before, after in pairs:
         for name in before.traits | after.traits:
             if name != "words" or before.is_unspaced == after.is_unspaced:  # Else they count different things.
                 moves[name][unit] += math.log1p(after.traits.get(name, 0)) - math.log1p(before.traits.get(name, 0))
-    return moves
+    return list(moves), csr_array(np.array(list(moves.values())).round(9))
 
 
-def _phrase_moves(pairs: list[_Pair]) -> dict[str, dict[int, float]]:
-    """By phrase and unit, in how many more answers it stands. One that moved too rarely to count is left out."""
-    moved = []  # The unit, the direction and the phrases. Sets of them would take far more memory.
+def _phrase_moves(pairs: list[_Pair], width: int) -> tuple[list[str], csr_array]:
+    """The phrases, and in how many more answers of each unit each stands. One that moved too rarely is left out."""
+    moved: list[str] = []
+    units: list[int] = []
+    directions: list[int] = []
     for pair in pairs:
         if pair.before.line != pair.after.line:
             before, after = phrases.of_pair(pair.before.line, pair.after.line)
-            moved += [(pair.unit, 1, tuple(after - before)), (pair.unit, -1, tuple(before - after))]
-    counts = Counter(chain.from_iterable(each for _, _, each in moved))
-    common = {phrase for phrase, count in counts.items() if count >= _FEWEST_MOVED and phrases.is_telling(phrase)}
-    moves: dict[str, dict[int, float]] = {phrase: defaultdict(float) for phrase in sorted(common)}
-    for unit, direction, each in moved:
-        for phrase in common.intersection(each):
-            moves[phrase][unit] += direction
-    return moves
-
-
-def _matrix(rows: list[dict[int, float]]) -> csr_array:
-    starts = np.cumsum([0, *map(len, rows)])
-    units, moves = [unit for row in rows for unit in row], [move for row in rows for move in row.values()]
-    return csr_array((np.array(moves, dtype=float).round(9), units, starts))
+            for direction, each in ((1, after - before), (-1, before - after)):
+                moved += each
+                units += [pair.unit] * len(each)
+                directions += [direction] * len(each)
+    rows, names = pd.factorize(np.array(moved, dtype=object))
+    common = np.flatnonzero(np.bincount(rows) >= _FEWEST_MOVED)
+    kept = sorted((row for row in common if phrases.is_telling(names[row])), key=lambda row: names[row])
+    table = csr_array((np.array(directions, float), (rows, np.array(units, int))), shape=(len(names) or 1, width))
+    return names[kept].tolist(), table[np.array(kept, int)]
 
 
 def _phrase_changes(
