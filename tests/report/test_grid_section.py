@@ -6,7 +6,7 @@ from server import PRICE, default
 
 def grid_rows(run):
     """The text of the grid's cells, by row, or None where the report has no grid."""
-    table = re.search(r'<table class="prompt-grid">(.*?)</table>', (run.folder / "report.html").read_text(), re.DOTALL)
+    table = re.search(r'<table class="prompt-grid">(.*?)</table>', run.report().read_text(), re.DOTALL)
     if table is None:
         return None
     rows = [re.split("<t[hd](?: [^>]*)?>", row)[1:] for row in table[1].split("<tr>")[1:]]

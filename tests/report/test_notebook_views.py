@@ -30,6 +30,7 @@ def displayed(figure):
     return captured.outputs[-1].data  # Outside a kernel, plotly's own script comes first.
 
 
+@pytest.mark.page
 def test_a_card_follows_the_notebooks_theme_and_links_to_its_report(run):
     card = run._repr_html_()
     assert "<style" not in card

@@ -25,24 +25,26 @@ from server import completion, error, verdict
 CANARY = "zqcanary"
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 RULES = "Be brief. Never promise a date."
+PACKED = re.compile(r"(?:H4sI|base64,)[\w+/]{40,}")
 
 
 @functools.cache
 def unpacked(encoded):
-    content = base64.b64decode(encoded + "==")
-    return (gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content).decode(errors="replace")
+    content = base64.b64decode(encoded.removeprefix("base64,") + "==")
+    text = (gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content).decode(errors="replace")
+    return f"{encoded}\n{text}".lower()
 
 
 def readable(path):
     """The page, with what is escaped, encoded or compressed in it spelt out."""
     page = Path(path).read_text("utf-8")
-    packed = [unpacked(each) for each in re.findall(r"(?:H4sI|(?<=base64,))[\w+/]{40,}", page)]
-    return "\n".join([unquote_plus(html.unescape(page)), *packed]).lower()
+    rest = unquote_plus(html.unescape(PACKED.sub("", page))).lower()
+    return "\n".join([rest, *map(unpacked, PACKED.findall(page))])
 
 
 def leaks(page):
     """Each canary or salary, with the words around it."""
-    found = re.finditer(rf"{CANARY}|7654(?<![\w.]7654)\d{{3}}\b", page)
+    found = [*re.finditer(CANARY, page), *re.finditer(r"7654(?<![\w.]7654)\d{3}\b", page)]
     return [page[max(each.start() - 60, 0) : each.end() + 20] for each in found]
 
 
@@ -135,7 +137,7 @@ def findings(decision):
 @pytest.mark.parametrize("seed", range(4))
 def test_no_canary_is_in_a_redacted_page_and_its_figures_are_the_runs(seed, server):
     run = drawn_run(seed, server)
-    whole = "".join(leaks(readable(run.folder / "report.html")))
+    whole = "".join(leaks(readable(run.report())))
     assert CANARY in whole and "7654" in whole
     other = run.scores.query("variant == 'v2' and scorer == 'quality'").assign(variant="table")
     other[["case_id", "variant", "scorer", "repeat", "score"]].to_csv(f"{CANARY}-scores.csv", index=False)

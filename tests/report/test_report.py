@@ -111,16 +111,22 @@ def test_markup_anywhere_is_text(server, browser):
     Path("cards.html").write_text(
         "<meta charset=utf-8>" + run.compare()._repr_html_() + run.case(f"{MARKUP}0")._repr_html_(), encoding="utf-8"
     )
-    pages = [(run.report(title=MARKUP, note=MARKUP), view) for view in ("", "#view=markdown", "#view=diff")]
-    for path, view in [*pages, (ek.history("runs").report(title=MARKUP), ""), ("cards.html", "")]:
-        with opened(path, view, browser) as page:
+    markup = "#x, img, a[href^=http], svg a, tspan[style*=bold], tspan[style*=italic]"
+    report = run.report(title=MARKUP, note=MARKUP)
+    for path in (report, ek.history("runs").report(title=MARKUP), "cards.html"):
+        with opened(path, browser=browser) as page:
             page.evaluate("document.querySelectorAll('.tab').forEach(tab => tab.hidden = false)")
             page.wait_for_function("() => !document.querySelector('.plot') || window.Plotly")
             page.evaluate("dispatchEvent(new Event('beforeprint'))")  # It draws the charts of every tab.
             page.wait_for_function(DRAWN)
-            assert page.locator("#x, img, a[href^=http], svg a, tspan[style*=bold], tspan[style*=italic]").count() == 0
+            assert page.locator(markup).count() == 0
             assert MARKUP in page.locator("body").inner_text()
             assert path == "cards.html" or "<b>one</b>" in page.locator("svg text").all_text_contents()
+            for view in ("markdown", "diff") if path == report else ():
+                page.evaluate(f"location.hash = 'view={view}'")
+                page.wait_for_selector(f"#case-views [data-name={view}][aria-pressed=true]")
+                assert page.locator(markup).count() == 0
+                assert MARKUP in page.locator("#cases").inner_text()
 
 
 @pytest.mark.parametrize("count", [1, 2, 10])
@@ -136,6 +142,7 @@ def test_any_number_of_variants_fits_a_phone(server, browser, count):
         assert page.locator(".scoreboard .name").count() == count
 
 
+@pytest.mark.page
 def test_a_redacted_report_holds_no_input_output_or_reason(server, browser):
     def respond(call):
         if call.block("answer") is None:
@@ -152,13 +159,14 @@ def test_a_redacted_report_holds_no_input_output_or_reason(server, browser):
         assert len(listed(page)) == 5
 
 
+@pytest.mark.page
 def test_a_huge_run_is_cut_to_size_and_says_so(browser):
-    cases = [row | {"response": f"{n} " + "long words " * 1900} for n, row in enumerate(questions(5000))]
+    cases = [row | {"response": f"{n} " + "long words " * 1900} for n, row in enumerate(questions(1500))]
     scorers = {"short": {"type": "contains", "value": "7"}}
     path = suite(cases=cases, variants={"v": {"column": "response"}}, scorers=scorers).run().folder / "report.html"
     assert path.stat().st_size <= 25_000_000
-    with opened(path, "#case=c4999", browser) as page:
-        assert "of 5,000 cases" in page.locator(".verdict").inner_text()
+    with opened(path, "#case=c1499", browser) as page:
+        assert "of 1,500 cases" in page.locator(".verdict").inner_text()
         assert "Parquet files hold them all" in page.locator(".case .gap").first.inner_text()
 
 

@@ -28,6 +28,7 @@ def short_answers(server):
     server.respond = lambda call: default(call) if call.model == "grader" else "A square."
 
 
+@pytest.mark.page
 def test_thumbnails_are_shown_and_redaction_hides_them_and_their_names():
     png("<b>patient.png", size=(1280, 960))
     pdf("patient.pdf")
@@ -62,6 +63,7 @@ def test_a_notebooks_view_of_a_case_shows_its_files():
     assert "file: <b>scan.png" in repr(view)
 
 
+@pytest.mark.page
 def test_many_pictures_stay_within_the_size_of_the_page():
     noise = random.Random(0)
     for number in range(30):

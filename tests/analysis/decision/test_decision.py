@@ -41,6 +41,7 @@ def plain(text):
     return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>|[\\*\u200b]", "", text, flags=re.S)).split())
 
 
+@pytest.mark.page
 def test_a_gain_that_breaks_cases_is_held_and_every_screen_opens_with_the_same_sentence():
     run = run_with({"v1": lambda n: 6, "v2": lambda n: 0 if n < 3 else 9}, gate=True)
     decision = run.decision

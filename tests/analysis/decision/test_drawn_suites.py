@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from drawn_suites import HARMLESS, RUINED, suites
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -66,6 +67,7 @@ def test_advice_depends_on_nothing_beside_the_point(server, drawn, change):
         assert advice(second, drawn.kinds) == advice(first, drawn.kinds), f"{first.decision}\n\n{second.decision}"
 
 
+@pytest.mark.page
 @drawing
 @given(drawn=suites(ANY_KINDS, warm_cache=st.just(False)))
 def test_every_screen_gives_the_same_advice_and_figures(server, drawn):

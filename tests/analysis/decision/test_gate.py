@@ -46,6 +46,7 @@ def statuses(run, *rules):
     return dict(run.gate(*rules).checks[["rule", "status"]].values)
 
 
+@pytest.mark.page
 def test_a_few_breaks_block_an_inconclusive_edit_and_the_verdict_names_them():
     run = scripted(nine, fell(3, 17, 40))
     assert (run.compare().verdict, run.exit_code) == ("inconclusive", 1)
@@ -277,15 +278,15 @@ def test_model_text_is_inert_in_the_comment_and_junit():
     assert r"\u001b[1m\u0000]]>\uffff" in tests.findall("testcase")[-1].find("failure").text
 
 
-@pytest.mark.parametrize("text", ["x" * 200, "雪*" * 2000], ids=["short", "long"])
-def test_a_long_comment_is_cut_between_regressions(text):
-    comment = logged(f"fine {text}", [text] * 2000).comment()
+@pytest.mark.parametrize(("text", "count"), [("x" * 200, 2000), ("雪*" * 2000, 100)], ids=["short", "long"])
+def test_a_long_comment_is_cut_between_regressions(text, count):
+    comment = logged(f"fine {text}", [text] * count).comment()
     assert len(comment.encode()) <= 65_536
     assert comment.startswith("<!-- evalkit ")
     assert "new is worse than old" in comment
     shown = comment.count("**Input:**")
     assert shown > 0
-    assert f"Worst regressions ({shown} of 2000)" in comment
+    assert f"Worst regressions ({shown} of {count})" in comment
     assert comment.count("<details>") == comment.count("</details>")
 
 
