@@ -5,8 +5,9 @@ cases: cases.csv
 models:  # A reasoning model's hidden thinking counts against max_tokens. You pay only for the tokens used.
   bot: {model: gpt-6-luna, max_tokens: 8000, timeout: 300}
   grader: {model: gpt-6.2-sol, max_tokens: 8000, timeout: 300}
-variants:  # The first is the baseline.
-  v1: {model: bot, system_file: prompts/v1.md}  # In git, compare with main instead: {same_as: v2, ref: origin/main}
+variants:  # The first is the baseline, which the gate never checks.
+  # For pull requests, remove v2 and start with this:  main: {same_as: v1, ref: origin/main}
+  v1: {model: bot, system_file: prompts/v1.md}
   v2: {model: bot, system_file: prompts/v2.md}
 scorers:  # The first is the headline.
   quality: {type: judge, model: grader, pass_at: 7}

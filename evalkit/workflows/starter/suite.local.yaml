@@ -4,8 +4,9 @@ task: A cookware shop's support bot. It answers from the policy text and decline
 cases: cases.csv
 models:
   bot: {model: HuggingFaceTB/SmolLM2-360M-Instruct, backend: local, max_tokens: 64}
-variants:  # The first is the baseline.
-  v1: {model: bot, system_file: prompts/v1.md}  # In git, compare with main instead: {same_as: v2, ref: origin/main}
+variants:  # The first is the baseline, which the gate never checks.
+  # For pull requests, remove v2 and start with this:  main: {same_as: v1, ref: origin/main}
+  v1: {model: bot, system_file: prompts/v1.md}
   v2: {model: bot, system_file: prompts/v2.md}
 scorers:  # The first is the headline.
   correct: {type: entails}
