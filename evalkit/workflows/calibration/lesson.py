@@ -46,7 +46,7 @@ def _in_turn(*lists: list[Labelled]) -> list[Labelled]:
     return list(by_case.values())
 
 
-def choose_examples(answers: list[Labelled]) -> list[Example]:
+def _choose_examples(answers: list[Labelled]) -> list[Example]:
     """The judge's worst mistakes in both directions, those with a comment first, and a few that it had right."""
     ranked = sorted(answers, key=lambda answer: -abs(answer.gap) * (2 if "comment" in answer.example else 1))
     too_high, too_low = [each for each in ranked if each.gap > 0], [each for each in ranked if each.gap < 0]
@@ -82,8 +82,9 @@ def _rules(listed: Any) -> list[str]:
     return rules[:_MOST_RULES]
 
 
-def taught(judge: Judge, examples: list[Example], rules: list[str]) -> Judge:
-    """The judge with these examples after those that it has, and these rules after its rubric."""
+def taught(judge: Judge, answers: list[Labelled], rules: list[str]) -> Judge:
+    """The judge with examples from these answers after those that it has, and these rules after its rubric."""
+    examples = _choose_examples(answers)
     held = judge.examples if isinstance(judge.examples, list) else []
     new_outputs = {example["output"] for example in examples}
     kept = [example for example in held if example["output"] not in new_outputs]

@@ -19,7 +19,7 @@ from evalkit.runner.session import Session, question
 from evalkit.runner.stored import find_model, session_for
 from evalkit.scorers.judge import Judge, case_blocks
 from evalkit.scorers.scorer import Item
-from evalkit.workflows.calibration.lesson import Labelled, amendment_question, choose_examples, taught
+from evalkit.workflows.calibration.lesson import Labelled, amendment_question, taught
 from evalkit.workflows.calibration.proposal import Gain, Proposal
 
 FOLDS = 5
@@ -46,10 +46,10 @@ def teach(
     if any(answer.item.case["case_id"] in held_out for answer in answers):
         notes.append("Labels of held-out cases test the new judge, and are no part of what it is taught.")
     with session_for(data, budget_usd, cache) as session:
-        writer = None if model is None else find_model(data, model)
         # Each lesson leaves out a fold, and is tested on it. The last, from all the labels, is the one proposed.
         studied = [_to_study(folds, left_out, held_out) for left_out in [*folds, None]]
-        *tested, proposed = _taught_judges(judge, studied, writer, session, notes)
+        rules = {} if model is None else _rules(judge, studied, find_model(data, model), session, notes)
+        *tested, proposed = (taught(judge, each, rules.get(place, [])) for place, each in enumerate(studied))
         answers = [answer for fold in folds for answer in fold]
         pupils = [pupil for pupil, fold in zip(tested, folds, strict=True) for _ in fold]
         after = _scores(pupils, answers, session, "")
@@ -61,14 +61,10 @@ def teach(
     if failures := [score for score in (*before, *after) if isinstance(score, Failure)]:
         cure = "Fix that and teach again: the other replies are cached."
         notes.append(f"{plural(len(failures), 'call')} gave no score, such as: {failures[0]}. {cure}")
-    table = pd.DataFrame(
-        {
-            "before": calibrated.as_labels(scorer, _as_numbers(before)),
-            "after": calibrated.as_labels(scorer, _as_numbers(after)),
-            "label": [answer.label for answer in answers],
-            "group": [answer.group for answer in answers],
-        }
-    )
+    table = pd.DataFrame([(answer.label, answer.group) for answer in answers], columns=["label", "group"])
+    for side, scores in (("before", before), ("after", after)):
+        numbers = pd.Series([math.nan if isinstance(score, Failure) else score for score in scores])
+        table[side] = calibrated.as_labels(scorer, numbers)
     files = _write(proposed, judge, data.folder / "proposed-judge" if out is None else Path(out))
     gain = Gain(table, calibrated.label_scale(scorer))
     return Proposal(scorer, data.scales[scorer].scorer, proposed, gain, files, cost, notes)
@@ -114,10 +110,8 @@ def _labelled_answers(calibrated: Calibrated, scorer: str) -> tuple[Judge, list[
         label = ("pass" if is_acceptable else "fail") if scorer in calibrated.pass_or_fail else row["label"]
         gap = (row["judged"] - row["label"]) / scale.span
         if "output" in example:
-            example_row = example | {"score": label}
-            answers.append(
-                Labelled(item, row["repeat"], example_row, row["label"], row["score"], gap, is_acceptable, group)
-            )
+            shown = example | {"score": label}
+            answers.append(Labelled(item, row["repeat"], shown, row["label"], row["score"], gap, is_acceptable, group))
     return judge, answers
 
 
@@ -160,25 +154,21 @@ def _folds(answers: list[Labelled]) -> list[list[Labelled]]:
     return [[answer for answer in answers if fold_of[answer.group] == fold] for fold in range(FOLDS)]
 
 
-def _taught_judges(
-    judge: Judge, studied: list[list[Labelled]], writer: Model | None, session: Session, notes: list[str]
-) -> list[Judge]:
-    """One judge for each list of answers, taught from those alone."""
-    rules: list[list[str]] = [[] for _ in studied]
-    if writer is not None:
-        questions = [amendment_question(judge, answers, writer) for answers in studied]
-        asked = {place: job for place, job in enumerate(questions) if job is not None}
-        replies = session.ask(list(asked.values()), writer, "rubric")
-        if not asked:
-            notes.append("No label has a comment, so the rubric was not amended.")
-        elif failure := next((reply for reply in replies if isinstance(reply, Failure)), None):
-            # What is proposed must be what was tested, so one failure leaves every rubric as it is.
-            notes.append(f"The rubric was not amended, as the model failed: {failure}")
-        else:
-            for place, reply in zip(asked, replies, strict=True):
-                assert not isinstance(reply, Failure)
-                rules[place] = reply
-    return [taught(judge, choose_examples(answers), added) for answers, added in zip(studied, rules, strict=True)]
+def _rules(
+    judge: Judge, studied: list[list[Labelled]], writer: Model, session: Session, notes: list[str]
+) -> dict[int, list[str]]:
+    """By the place of each list of answers, the rules that are written from those alone."""
+    asked = {place: job for place, each in enumerate(studied) if (job := amendment_question(judge, each, writer))}
+    if not asked:
+        notes.append("No label has a comment, so the rubric was not amended.")
+    replies = session.ask(list(asked.values()), writer, "rubric")
+    rules = {}
+    for place, reply in zip(asked, replies, strict=True):
+        if isinstance(reply, Failure):  # What is proposed must be what was tested, so every rubric stays as it is.
+            notes.append(f"The rubric was not amended, as the model failed: {reply}")
+            return {}
+        rules[place] = reply
+    return rules
 
 
 def _scores(judges: list[Judge], answers: list[Labelled], session: Session, salt: str) -> list[float | Failure]:
@@ -191,10 +181,6 @@ def _scores(judges: list[Judge], answers: list[Labelled], session: Session, salt
         verdict = reply[answer.example["criterion"]] if isinstance(reply, dict) else reply
         scores.append(verdict if isinstance(verdict, Failure) else float(verdict.value))
     return scores
-
-
-def _as_numbers(scores: list[float | Failure]) -> "pd.Series[float]":
-    return pd.Series([math.nan if isinstance(score, Failure) else score for score in scores])
 
 
 def _write(proposed: Judge, judge: Judge, folder: Path) -> dict[str, Path]:

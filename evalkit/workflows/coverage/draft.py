@@ -46,10 +46,11 @@ def draft(target: Target, options: Options, model: ModelLike, per_line: int, out
         raise EvalkitError(f"per_line must be from 1 to {_MOST_PER_LINE}.")
     file = None if out is None else CaseFile(out)
     drafting = _Drafting(target, model, per_line, file.cases if file else [])
-    judges = [(name, scorer) for name, scorer in target.plan.scorers.items() if isinstance(scorer, Instructions)]
-    if of_the_prompt := [(name, judge) for name, judge in judges if judge.instructions is None]:
+    scorers = target.plan.scorers
+    names = [name for name, each in scorers.items() if isinstance(each, Instructions) and each.instructions is None]
+    if names:
         with Session(target.plan.scope, target.plan.settings, options) as session:
-            drafting.for_unreached(replace(target.plan, scorers=dict(of_the_prompt[:1])), session)
+            drafting.for_unreached(replace(target.plan, scorers={names[0]: scorers[names[0]]}), session)
     else:
         run_coverage(target, options, then=drafting.for_untested)
     if drafting.cause and not drafting.records:
@@ -66,7 +67,7 @@ class _Drafting:
         self.records: list[Record] = []
         self.cause: str | None = None  # Why some of the work is undone.
         self._target = target
-        self._line_of: dict[str, int] = {}  # By the id of a draft.
+        self._lines: list[int] = []  # The line of each record.
         self._known_inputs = {to_text(case["input"]).strip().casefold() for case in [*target.plan.cases, *filed]}
         self._input_columns = _input_columns(target)
         self._model, self._per_line = suite_model(target.plan, model), per_line
@@ -83,9 +84,9 @@ class _Drafting:
             self._write(lines, session)
         if self.records:
             by_case = self._reached(replace(plan, cases=self._as_cases()), session)
-            for record in self.records:
-                if (case_id := record["case_id"]) in by_case:
-                    record["verified"] = sentences[self._line_of[case_id]].text in by_case[case_id]
+            for record, line in zip(self.records, self._lines, strict=True):
+                if record["case_id"] in by_case:
+                    record["verified"] = sentences[line].text in by_case[record["case_id"]]
 
     def _reached(self, plan: Plan, session: Session) -> dict[str, set[str]]:
         """By case that could be judged, the instructions that apply to its answer."""
@@ -109,11 +110,8 @@ class _Drafting:
         if record is not None and not record.finished:
             self.cause = record.summary
             return
-        statuses = enumerate(data["coverage"]["status"])
-        lines = [
-            index for index, status in statuses if status == "untested" and not self._target.lines[index].is_heading
-        ]
-        if lines:
+        untested = data["coverage"].index[data["coverage"]["status"] == "untested"]
+        if lines := [line for line in untested if not self._target.lines[line].is_heading]:
             self._write(lines, session)
         if self.records:
             self._verify(session)
@@ -140,7 +138,6 @@ class _Drafting:
     def _write(self, lines: list[int], session: Session) -> None:
         notify(f"Drafting for {plural(len(lines), 'line')}.")
         jobs = [Job(partial(write_drafts, self._model, self._per_line, self._material(line))) for line in lines]
-        drafted_for = []
         for line, drafts in zip(lines, session.ask(jobs, self._model, "draft"), strict=True):
             text = self._target.lines[line].text
             if isinstance(drafts, Failure):
@@ -150,7 +147,7 @@ class _Drafting:
                 if written.input.casefold() in self._known_inputs:
                     continue
                 self._known_inputs.add(written.input.casefold())
-                drafted_for.append(line)
+                self._lines.append(line)
                 self.records.append(
                     dict.fromkeys(self._input_columns, written.input)
                     | {"rubric": written.rubric, "tests_line": text, "verified": None}
@@ -158,7 +155,6 @@ class _Drafting:
                     | self._borrowed_cells(line)
                 )
         self.records = with_ids(self.records)
-        self._line_of = {record["case_id"]: line for record, line in zip(self.records, drafted_for, strict=True)}
 
     def _verify(self, session: Session) -> None:
         """A draft is verified if removing its line is a break that the gate's rechecks confirm."""
@@ -171,10 +167,8 @@ class _Drafting:
         }
         probe = Probe(session, plan, "draft", fewest_failures=_FEWEST_FAILURES)
         samples = Samples(lambda wanted: self._target.scores(probe, wanted), scales)
-        removals = [((line,), case_id) for case_id, line in self._line_of.items()]
-        notify(
-            f"Checking {plural(len(cases), 'draft')}: 2 judged answers each, and 10 more for one that shows a break."
-        )
+        removals = [((line,), case["case_id"]) for case, line in zip(cases, self._lines, strict=True)]
+        notify(f"Checking {plural(len(cases), 'draft')}: 2 judged answers each, and 10 more where one shows a break.")
         verdicts: dict[str, bool] = {}
         try:
             samples.take(Sample(side, case_id) for removed, case_id in removals for side in (WHOLE, removed))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,18 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.frames import tuples
 from evalkit.core.prompt_text import Line, PromptText, prompt_in
 from evalkit.core.text import notify, plural, some, to_json, to_text
 from evalkit.data import storage
 from evalkit.data.storage import ALL_TRIED, RunData
 from evalkit.data.storage.records import CoverageRecord
 from evalkit.models import Usage, prices
+from evalkit.models.cache import Cache
 from evalkit.runner.estimate import Estimate, Range, estimate
 from evalkit.runner.plan import Plan
 from evalkit.runner.probe import HOW_TO_GO_ON, CutShort, Probe, Trial
 from evalkit.runner.run import Further, run_plan
 from evalkit.runner.session import Options, Session
-from evalkit.runner.units import Unit, make_units
+from evalkit.runner.units import make_units
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.coverage.samples import GAIN, LOSS, PLAIN, WHOLE, Removed, Sample, Samples
 from evalkit.workflows.coverage.search import Finding, Search, first_groups, most_samples
@@ -80,10 +82,6 @@ class Target:
         ]
         return dict(zip(samples, probe.scores(trials), strict=True))
 
-    def first_round(self) -> Plan:
-        """The whole prompt, and the prompt without each group of lines."""
-        return replace(self.plan, variants=dict(map(self.version, [WHOLE, *first_groups(len(self.lines))])))
-
 
 def _scorer_names(plan: Plan, asked_for: str | None) -> list[str]:
     if asked_for is not None and asked_for not in plan.scorers:
@@ -99,14 +97,14 @@ def _scorer_names(plan: Plan, asked_for: str | None) -> list[str]:
 
 def estimate_coverage(target: Target, options: Options) -> Estimate:
     with closing(options.open_cache(target.plan.scope.root)) as cache:
-        return _estimate(target, lambda plan, units: estimate(plan, units, cache))
+        return _estimate(target, cache)
 
 
-def _estimate(target: Target, price: Callable[[Plan, list[Unit]], Estimate]) -> Estimate:
+def _estimate(target: Target, cache: Cache) -> Estimate:
     """The first round, with a range up to the longest search."""
-    plan = target.first_round()
-    first = price(plan, make_units(plan))
-    fresh = price(target.plan, make_units(target.plan, "never-cached"))
+    plan = replace(target.plan, variants=dict(map(target.version, [WHOLE, *first_groups(len(target.lines))])))
+    first = estimate(plan, make_units(plan), cache)
+    fresh = estimate(target.plan, make_units(target.plan, "never-cached"), cache)
     samples = most_samples(len(target.lines))
     # Each recheck varies the prompt, so the provider's cache may save nothing.
     most_usd = None if fresh.cost_usd is None else samples * (fresh.cost_usd + max(fresh.saved_usd, 0))
@@ -116,11 +114,7 @@ def _estimate(target: Target, price: Callable[[Plan, list[Unit]], Estimate]) -> 
 
 
 def run_coverage(
-    target: Target,
-    options: Options,
-    out: Path | None = None,
-    overwrite: bool = False,
-    then: Further | None = None,
+    target: Target, options: Options, out: Path | None = None, overwrite: bool = False, then: Further | None = None
 ) -> RunData:
     """`then` adds further work under the same budget. By default the run is kept apart from the suite's history."""
 
@@ -143,8 +137,8 @@ def _search(target: Target, data: RunData, session: Session) -> None:
     clusters = {case["case_id"]: to_text(case[cluster]) for case in plan.cases if case[cluster]}
     probe = Probe(session, plan, "coverage", fewest_failures=_FEWEST_FAILURES)
     samples = Samples(lambda wanted: target.scores(probe, wanted), data.scales)
-    for case_id, of_case in scores[scores["status"] != "not_applicable"].groupby("case_id"):
-        samples.add(Sample(WHOLE, str(case_id)), dict(zip(of_case["scorer"], of_case["score"], strict=True)))
+    for case_id, scorer, score in tuples(scores[scores["status"] != "not_applicable"], "case_id", "scorer", "score"):
+        samples.taken.setdefault(Sample(WHOLE, case_id), {})[scorer] = score
     search = Search(samples, len(target.lines), cases, clusters)
     cause = None
     try:
@@ -152,11 +146,8 @@ def _search(target: Target, data: RunData, session: Session) -> None:
             raise CutShort(data.info.message)
         if len(failed) >= (scores["status"] == "ok").sum():
             raise CutShort(next(iter(failed["error"]), "no scorer applies to these cases"))
-        first_round = target.first_round()
-        notify(
-            f"Removing {plural(len(target.lines), 'line')} in {plural(len(first_round.variants) - 1, 'group')}.\n"
-            f"{_estimate(target, session.estimate)!r}"
-        )
+        groups = plural(len(first_groups(len(target.lines))), "group")
+        notify(f"Removing {plural(len(target.lines), 'line')} in {groups}.\n{_estimate(target, session.cache)!r}")
         search.run()
     except CutShort as error:
         cause = str(error)

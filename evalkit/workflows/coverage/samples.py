@@ -21,7 +21,7 @@ class Sample(NamedTuple):
 
 
 # Each sample's scores by name. A failed one is NaN, and one that does not apply is left out.
-Measure = Callable[[Sequence[Sample]], Mapping[Sample, Mapping[str, float]]]
+Measure = Callable[[Sequence[Sample]], dict[Sample, dict[str, float]]]
 
 
 class Samples:
@@ -30,26 +30,23 @@ class Samples:
         # For each case, the versions of the prompt that it has been scored under.
         self.removals: dict[str, set[Removed]] = defaultdict(set)
         self._measure = measure
-        self._scores: dict[Sample, Mapping[str, float]] = {}
-
-    def add(self, sample: Sample, scores: Mapping[str, float]) -> None:
-        self._scores[sample] = scores
-        if sample.removed:
-            self.removals[sample.case_id].add(sample.removed)
+        self.taken: dict[Sample, dict[str, float]] = {}
 
     def take(self, samples: Iterable[Sample]) -> None:
-        if new := [sample for sample in dict.fromkeys(samples) if sample not in self._scores]:
-            for sample, scores in self._measure(new).items():
-                self.add(sample, scores)
+        new = [sample for sample in dict.fromkeys(samples) if sample not in self.taken]
+        self.taken |= self._measure(new)
+        for sample in new:
+            if sample.removed:
+                self.removals[sample.case_id].add(sample.removed)
 
     def scores(self, removed: Removed, case_id: str, scorer: str, repeats: Iterable[int] = (PLAIN,)) -> list[float]:
         """The case's scores under this version so far. Failed ones are left out."""
-        taken = (self._scores.get(Sample(removed, case_id, repeat), {}) for repeat in repeats)
+        taken = (self.taken.get(Sample(removed, case_id, repeat), {}) for repeat in repeats)
         return [scores[scorer] for scores in taken if not math.isnan(scores.get(scorer, math.nan))]
 
     def failed(self, removed: Removed, case_id: str, repeats: Iterable[int] = (PLAIN,)) -> bool:
         """Whether a score failed that the whole prompt does have."""
-        taken = (self._scores.get(Sample(removed, case_id, repeat), {}) for repeat in repeats)
+        taken = (self.taken.get(Sample(removed, case_id, repeat), {}) for repeat in repeats)
         lost = {scorer for scores in taken for scorer, score in scores.items() if math.isnan(score)}
         return any(self.scores(WHOLE, case_id, scorer) for scorer in lost)
 

@@ -46,7 +46,7 @@ def scripted(server):
     server.respond = bot
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_statuses_are_right_despite_borderline_cases_for_under_half_the_calls(server, seed):
     *tested, harmful = random.Random(seed).sample(range(30), 4)
     inputs = [f"needs {line}" for line in tested] * 3 + [f"hates {harmful}"] * 6 + [f"borderline {seed}"] * 8

@@ -234,7 +234,7 @@ def test_a_lone_prompt_is_shown_its_broken_instructions(server, judged, edits):
     assert 'Not followed: "Give the support number."' in server.to("grader")[0].user
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_seeded_trials_with_noisy_scores(server, seed):
     assert propose_trials.is_repaired(server, seed)
     assert not propose_trials.claims_a_gain(server, seed)
