@@ -95,6 +95,18 @@ def test_it_says_when_no_single_hunk_explains_it(server, harms, blamed, said):
     assert said in found.summary
 
 
+def test_a_pairwise_judge_compares_each_version_with_the_baseline(server):
+    def respond(call):
+        if call.model == "bot":
+            return call.system
+        first, second = (BAD in call.block(name) for name in ("answer-a", "answer-b"))
+        return json.dumps({"winner": "tie" if first == second else "B" if first else "A"})
+
+    server.respond = respond
+    found = suite(variants=edited("Be kind.", BAD), scorers={"duel": {"type": "pairwise", "model": "grader"}}).blame()
+    assert found.hunks.query("blamed")["added"].tolist() == [BAD]
+
+
 def test_a_change_of_model_is_a_hunk(server):
     plant(server, lambda prompt, n: prompt.endswith("grader"))
     variants = edited("Be kind.")

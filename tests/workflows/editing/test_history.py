@@ -226,6 +226,14 @@ def test_the_page_finds_colleagues_runs_leads_with_the_best_and_links_to_each_re
     assert links == [f"../team/{folder}/report.html" for folder in ("ana/friday", "ben/week/tuesday", "ana/monday")]
 
 
+def test_a_run_with_a_damaged_table_is_left_out():
+    single("plain").run()
+    (single("spoil 1").run().folder / "outputs.parquet").write_text("damaged")
+    past = ek.history()
+    assert list(past.versions["version"]) == ["bot"]
+    assert "outputs.parquet is missing or damaged" in past.flags[0]
+
+
 def test_a_run_from_the_cache_is_no_drift(server):
     nightly, steady = suite(10, variants={"bot": {"model": "bot", "system": "plain"}}), server.respond
     server.respond = lambda call: "BAD" if call.model == "bot" else steady(call)
