@@ -139,14 +139,14 @@ class Paired:
     def independence(self) -> Independence:
         return Independence(self.data["cases"], self.data.info.suite)
 
-    @once
-    def pairs(self, scorer: str, variant: str, against: str | None = None) -> pd.DataFrame:
-        """`before`, `after` and `diff` on the cases that it shares with `against`, by default the baseline.
+    def pairs(self, scorer: str, variant: str) -> pd.DataFrame:
+        """`before`, `after` and `diff` on the cases that it shares with the baseline. Copies of a case count once."""
+        return self._pairs(scorer, variant, self.baseline)
 
-        Copies of a case count once.
-        """
+    @once
+    def _pairs(self, scorer: str, variant: str, against: str) -> pd.DataFrame:
         means = self.means[scorer]
-        both = pd.DataFrame({"before": means[against or self.baseline], "after": means[variant]}).dropna()
+        both = pd.DataFrame({"before": means[against], "after": means[variant]}).dropna()
         both = self.independence.count_once(self.deciding_rows(both))
         return both.assign(diff=_difference(both["before"], both["after"]))
 
@@ -220,7 +220,7 @@ class Paired:
 
     def head_to_head(self, scorer: str, variant: str, against: str, comparisons: int = 1) -> Interval:
         """One variant against another, on the cases that those two share."""
-        scale, differences = self.scales[scorer], self.pairs(scorer, variant, against)["diff"]
+        scale, differences = self.scales[scorer], self._pairs(scorer, variant, against)["diff"]
         span = scale.span if against == self.baseline else scale.high - scale.low
         return self.independence.test(differences, span, comparisons)
 

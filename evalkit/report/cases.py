@@ -5,6 +5,7 @@ Tables are stored by column. A text is stored once, and cells hold its place in 
 
 import json
 import math
+from bisect import bisect_right
 from typing import Any
 
 import numpy as np
@@ -75,16 +76,10 @@ class _Texts:
             room = min(room, float(caps.sum())) * 0.97 * budget / size
 
 
-def _length_limit(lengths: NDArray[np.float64], weights: NDArray[np.float64], room: float) -> float:
-    """By bisection, the largest limit at which the texts fit, each cut to its weight times the limit."""
-    low, high = 0.0, float(lengths.max(initial=0))
-    while high - low > 0.5:
-        middle = (low + high) / 2
-        if np.minimum(lengths, weights * middle).sum() <= room:
-            low = middle
-        else:
-            high = middle
-    return low
+def _length_limit(lengths: NDArray[np.float64], weights: NDArray[np.float64], room: float) -> int:
+    """The largest limit at which the texts fit, each cut to its weight times the limit."""
+    limits = range(1, int(lengths.max(initial=0)) + 1)
+    return bisect_right(limits, room, key=lambda limit: np.minimum(lengths, weights * limit).sum())
 
 
 def turns(messages: Any) -> list[tuple[str, str]]:

@@ -16,7 +16,7 @@ from evalkit.analysis import spend
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.rechecks import ROUNDING
 from evalkit.analysis.stats.intervals import Floats
-from evalkit.analysis.tables import levels
+from evalkit.analysis.tables import Level, level
 from evalkit.core.numbers import with_interval
 from evalkit.core.scale import Scale
 from evalkit.core.text import dollars, plural, printable, shorten
@@ -319,24 +319,23 @@ def latency(data: RunData) -> Figure:
 
 def quality_against_cost(paired: Paired, scorer: str) -> Figure:
     """Variants whose cost is unknown are not drawn, and the title says so."""
-    rows, serving = levels(paired), spend.per_answer(paired.data)["serving_usd"]
-    rows = rows[rows["scorer"] == scorer]
-    known = rows[[not math.isnan(serving[name]) for name in rows["variant"]]]
-    cost, unknown = [1000 * serving[name] for name in known["variant"]], len(rows) - len(known)
-    colours = [SERIES[0] if name == paired.baseline else SERIES[1] for name in known["variant"]]
+    serving = spend.per_answer(paired.data)["serving_usd"]
+    cost = 1000 * serving[paired.all_variants].dropna()
+    known = pd.DataFrame([level(paired, scorer, name) for name in cost.index], columns=Level._fields)
+    unknown = len(paired.all_variants) - len(cost)
     dots = {
         "type": "scatter",
         "mode": "markers+text",
         "x": rounded(cost),
         "y": rounded(known["mean"]),
-        "text": [_wrapped(name) for name in known["variant"]],
+        "text": [_wrapped(name) for name in cost.index],
         "textposition": "middle right",
         "error_y": error_bars(known["mean"], known["ci_low"], known["ci_high"]),
         "cliponaxis": False,
-        "marker": {"size": 11, "color": colours},
+        "marker": {"size": 11, "color": [SERIES[0] if name == paired.baseline else SERIES[1] for name in cost.index]},
         "hovertext": [
             f"{label(name)}: {mean:.3g} for {label(dollars(price))}"
-            for name, mean, price in zip(known["variant"], known["mean"], cost, strict=True)
+            for name, mean, price in zip(cost.index, known["mean"], cost, strict=True)
         ],
     }
     return figure(
@@ -344,5 +343,5 @@ def quality_against_cost(paired: Paired, scorer: str) -> Figure:
         [dots],
         axis("US dollars to serve 1,000 answers", range=[0, 1.25 * max([0, *cost]) or 1], exponentformat="none"),
         axis(label(scorer, 24)),
-        height=max(240, 110 + 28 * len(rows)),
+        height=max(240, 110 + 28 * len(paired.all_variants)),
     )

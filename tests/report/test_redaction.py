@@ -145,9 +145,10 @@ def test_no_canary_is_in_a_redacted_page_and_its_figures_are_the_runs(seed, serv
     for result, brief in ((run, False), (run, True), (merged, bool(seed % 2))):
         page = readable(result.report("page.html", redact=True, brief=brief))
         assert leaks(page) == [] and "edited" in page
+        assert "details are left out" not in page
+    for result in (run, merged):
         copy = redacted(result._paired, [])
         assert findings(decision_of(copy)) == findings(result.decision)
-        assert "details are left out" not in page
         pd.testing.assert_frame_equal(comparisons(copy), comparisons(result._paired))
 
 

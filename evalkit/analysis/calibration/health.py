@@ -77,8 +77,7 @@ def length_effect(paired: Paired, scorer: str, variant: str) -> Length:
 
 
 def _pooled_sd(groups: pd.DataFrame) -> float:
-    freedom = groups["count"] - 1
-    return math.sqrt((groups["var"] * freedom).sum() / freedom.sum()) if len(groups) else math.nan
+    return math.sqrt(np.average(groups["var"], weights=groups["count"] - 1)) if len(groups) else math.nan
 
 
 def repeats(paired: Paired, scorer: str) -> dict[str, Repeats]:

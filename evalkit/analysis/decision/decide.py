@@ -144,10 +144,17 @@ def _changes(gated: GatedRun, variant: str) -> Iterator[Change]:
     for name in (*paired.scales, *paired.metrics) if paired.variants else ():
         if not (test := paired.test(name, variant)).n:
             continue
-        count = paired.independent_cases(paired.score_behind(name), variant)
-        is_gated, means = bool(gated.rules_for(name)), paired.paired_means(name, variant)
+        before, after = paired.paired_means(name, variant)
         change = Change(
-            name, paired.compared[name], test, count, is_gated, *means, gated.margin(name), name in paired.metrics
+            scorer=name,
+            scale=paired.compared[name],
+            test=test,
+            independent_cases=paired.independent_cases(paired.score_behind(name), variant),
+            gated=bool(gated.rules_for(name)),
+            before=before,
+            after=after,
+            margin=gated.margin(name),
+            is_metric=name in paired.metrics,
         )
         yield change if change.is_metric else _with_counts(gated, change, variant)
 

@@ -1,7 +1,5 @@
 """The patterns in the report, the comment and the terminal."""
 
-from typing import Any
-
 from markupsafe import Markup
 
 from evalkit.analysis.compare import Paired, missing
@@ -70,35 +68,19 @@ def render_html(paired: Paired, patterns: list[Pattern], grouping: Grouping, lin
     named = _named(patterns)
     listed = [*named[:_MOST_SHOWN], *patterns[len(named) :]]
 
-    def row(pattern: Pattern) -> dict[str, Any]:
-        name = pattern.name
-
-        def link(case_ids: list[str], title: str, variant: str) -> dict[str, Any]:
-            view = {"scorer": pattern.scorer} if pattern.scorer else {}
-            view |= {"variant": variant} if variant in paired.variants else {}
-            return {"count": len(case_ids), "href": cases_link(case_ids, title, **view) if links and case_ids else None}
-
-        cells = [
-            {
-                "all": link(case_ids, f"{name}, in {variant}", variant),
-                "new": link(pattern.brought.get(variant, []), f"{name}, new in {variant}", variant),
-                "cured": link(pattern.cured.get(variant, []), f"{name}, cured in {variant}", variant),
-            }
-            for variant, case_ids in pattern.cases.items()
-        ]
-        commonest = max(paired.variants, key=lambda variant: len(pattern.cases[variant]), default=paired.baseline)
-        href = link(pattern.case_ids, name, commonest)["href"]
-        return {"name": name, "href": href, "example": _example(pattern), "cells": cells}
+    def link(pattern: Pattern, case_ids: list[str], title: str, variant: str | None = None) -> str | None:
+        """By default it leads to the variant that has the pattern most often."""
+        variant = variant or max(paired.variants, key=lambda name: len(pattern.cases[name]), default=paired.baseline)
+        view = {"scorer": pattern.scorer} if pattern.scorer else {}
+        view |= {"variant": variant} if variant in paired.variants else {}
+        return cases_link(case_ids, title, **view) if links and case_ids else None
 
     notes = notes_on(paired, patterns, grouping)
     if len(named) > _MOST_SHOWN:
         notes.append(f"`evalkit patterns` lists {plural(len(named) - _MOST_SHOWN, 'smaller pattern')} too.")
+    method, variants = _method(patterns, grouping), paired.all_variants
     return fill(
-        "sections/patterns",
-        method=_method(patterns, grouping),
-        variants=paired.all_variants,
-        rows=list(map(row, listed)),
-        notes=notes,
+        "sections/patterns", method=method, variants=variants, rows=listed, link=link, example=_example, notes=notes
     )
 
 
