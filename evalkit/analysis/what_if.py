@@ -36,6 +36,8 @@ def listed_names(data: RunData) -> "pd.Series[str]":
     suite, calls = data.info.suite, data["calls"]
     of_any_part = _what_ifs(suite.scorers) | _what_ifs(suite.variants)
     names = pd.Series(None, calls.index, object)
+    if not (of_any_part or data.info.what_if):
+        return names.iloc[:0]
     for (variant, scorer, model), group in calls.groupby(["variant", "scorer", "model"], dropna=False):
         caller = suite.scorers.get(scorer) if isinstance(scorer, str) else suite.variants.get(str(variant))
         names[group.index] = (of_any_part | _what_ifs(caller) | data.info.what_if).get(str(model))
@@ -69,7 +71,8 @@ def repriced(data: RunData) -> RunData:
     calls, names = data["calls"], listed_names(data)
     tokens = calls.loc[names.index, ["input_tokens", "output_tokens"]].astype(float).itertuples(index=False)
     costs = calls["cost_usd"].astype(float).copy()
-    costs[names.index] = [_price(name, *counts) for name, counts in zip(names, tokens, strict=True)]
+    prices = [_price(name, *counts) for name, counts in zip(names, tokens, strict=True)]
+    costs.loc[names.index] = pd.Series(prices, names.index, float)
     return replace(data, tables=data.tables | {"calls": calls.assign(cost_usd=costs)})
 
 
