@@ -3,11 +3,10 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ConfigDict
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import masked_settings
@@ -31,8 +30,10 @@ class Extension(Spec):
             instance = super().__new__(cls)
             if cls.__init__ is not Extension.__init__:
                 # The user's __init__ need not call ours, so the defaults are set first.
-                with suppress(ValidationError):
-                    BaseModel.__init__(instance)
+                fields = {key: field for key, field in cls.model_fields.items() if not field.is_required()}
+                defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
+                instance.__setstate__({"__dict__": defaults, "__pydantic_fields_set__": set()})
+                instance.model_post_init(None)
             return instance
 
         def __init__(self, /, **keys: Any) -> None:

@@ -129,6 +129,12 @@ class ModelList(Model):
     choices: list[Model]
 
 
+def model_from(given: "ModelLike") -> Model:
+    if isinstance(given, Mapping):
+        return Model(**{str(key): setting for key, setting in given.items()})
+    return given if isinstance(given, Model) else Model(given)
+
+
 def _as_model(value: Any) -> Any:
     if not isinstance(value, list | tuple):
         return Model(value) if isinstance(value, str) else value

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from evalkit.analysis.decision.rules import Gate, check_cases, check_thresholds
 from evalkit.core.answer import Answer
@@ -19,6 +19,7 @@ from evalkit.core.text import fold
 from evalkit.data.attachments import attach_files, files_note
 from evalkit.data.cases import read_dataset
 from evalkit.data.holdout import Holdout, held_out_ids
+from evalkit.data.storage.records import GitBaseline, RescoredFrom, TryRecord
 from evalkit.data.storage.run_info import SuiteInfo
 from evalkit.models import Model, Scope
 from evalkit.runner.baseline import resolve_same_as
@@ -35,6 +36,21 @@ from evalkit.variants.variation import varied
 
 MOST_UNITS = 1_000_000  # Cases times repeats. A run is held in memory.
 
+# The keys of run.json that are known before the run, and only to whoever made the plan.
+Origin = TypedDict(
+    "Origin",
+    {
+        "baseline": GitBaseline,
+        "try": TryRecord,
+        "rescored_from": RescoredFrom,
+        "git_commit": str | None,
+        "flags": list[str],
+        "decided_on_held_out": bool,
+        "is_quick_look": bool,
+    },
+    total=False,
+)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -45,7 +61,7 @@ class Plan:
     scorers: dict[str, Scorer]  # The headline first.
     settings: Settings
     scope: Scope
-    run_info: dict[str, Any] = field(default_factory=dict)  # Further keys for run.json.
+    run_info: Origin = field(default_factory=lambda: Origin())
     gate: tuple[Gate, ...] = ()
     used_columns: tuple[str, ...] = ()  # In a plan of some of the variants, the columns that the whole suite uses.
     cluster: str | None = None  # The column whose cases go together.

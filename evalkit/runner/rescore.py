@@ -19,12 +19,13 @@ from evalkit.core.spec import Description
 from evalkit.data import storage
 from evalkit.data.cases import read_stored_cases
 from evalkit.data.run_tables import EXTRA_SCHEMAS
-from evalkit.data.storage import RunData, RunInfo
+from evalkit.data.storage import RunData
 from evalkit.data.storage.answers import stored_answer
 from evalkit.data.storage.case_files import files_by_case
+from evalkit.data.storage.records import RescoredFrom
 from evalkit.models import Scope
 from evalkit.models.ask import Ask
-from evalkit.runner.plan import Plan, bind_scorers
+from evalkit.runner.plan import Origin, Plan, bind_scorers
 from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options, Session
 from evalkit.runner.stored import stored_settings, suite_root
@@ -109,8 +110,6 @@ def stored_plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | N
     scope = Scope(Path(), variants=variants, scorers=built)
     scope.environment = Scope(root).environment
     bound = bind_scorers(built, scope)
-    assert data.folder is not None
-    origin = data.info.rescored_from or {"run": data.folder.resolve().name, "created": data.info.created}
     cases, files = read_stored_cases(data["cases"]), files_by_case(data)
     for case in cases:
         case.attached_files = tuple(files.get(case["case_id"], ()))
@@ -123,21 +122,24 @@ def stored_plan(data: RunData, scorers: Mapping[str, Any], budget_usd: float | N
         scorers=bound,
         settings=stored_settings(data, budget_usd),
         scope=Scope(root),
-        run_info={"rescored_from": origin, "git_commit": data.info.git_commit} | _caveats(data.info),
+        run_info=_origin(data),
         used_columns=(*templates.variables(goal), *_variables(suite.variants)),
         cluster=suite.cluster,
         held_out=frozenset(data.info.held_out),
     )
 
 
-def _caveats(old: RunInfo) -> dict[str, Any]:
-    """Warnings to carry over. How the old run chose its cases limits what new scores of them can prove."""
-    flags = []
+def _origin(data: RunData) -> Origin:
+    """How the old run chose its cases limits what new scores of them can prove, so its warnings carry over."""
+    assert data.folder is not None
+    old, flags = data.info, []
     if old.decided_on_held_out:
         flags.append("These are a confirmation's answers, so means and verdicts are those of the held-out cases.")
     if old.early_stop and old.early_stop.stopped:
         flags.append("The first run stopped early on a clear result, so these intervals are exploratory.")
     return {
+        "rescored_from": old.rescored_from or RescoredFrom(run=data.folder.resolve().name, created=old.created),
+        "git_commit": old.git_commit,
         "flags": list(dict.fromkeys([*old.flags, *flags])),
         "decided_on_held_out": old.decided_on_held_out,
         "is_quick_look": old.is_quick_look,

@@ -7,7 +7,7 @@ from evalkit.core.errors import located
 from evalkit.data.files import read_yaml
 from evalkit.data.storage import RunData
 from evalkit.models import Model, Scope
-from evalkit.models.model import ModelLike
+from evalkit.models.model import ModelLike, model_from
 from evalkit.runner.session import Options, Session
 from evalkit.runner.suite_file import Settings
 
@@ -30,11 +30,8 @@ def session_for(data: RunData, budget_usd: float | None, cache: bool | str | os.
 def find_model(data: RunData, model: ModelLike) -> Model:
     """A name is looked up in suite.yaml's `models`, then among the run's own models. Else it is a model id."""
     with located("model"):
-        if isinstance(model, str):
-            model = _named_models(data).get(model, model)
-        if not isinstance(model, Model):
-            model = Model(model) if isinstance(model, str) else Model(**model)
-        return Scope(suite_root(data)).model(model)
+        named = _named_models(data).get(model, model) if isinstance(model, str) else model
+        return Scope(suite_root(data)).model(model_from(named))
 
 
 def _named_models(data: RunData) -> dict[str, ModelLike]:

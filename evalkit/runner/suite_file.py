@@ -12,7 +12,7 @@ from evalkit.core.spec import Converted, Spec, default
 from evalkit.data.files import read_yaml
 from evalkit.data.holdout import Holdout, checked_holdout
 from evalkit.models import Model
-from evalkit.models.model import ModelLike
+from evalkit.models.model import ModelLike, model_from
 from evalkit.models.traffic.sender import MAX_WAIT_S
 from evalkit.scorers.kinds import build_scorer
 from evalkit.scorers.scorer import Scorer, ScorerLike
@@ -73,15 +73,9 @@ def _gate(gate: Any) -> list[Gate]:
         return build_rules(gate)
 
 
-def _model(value: Any) -> Model:
-    if isinstance(value, Mapping):
-        return Model(**{str(key): setting for key, setting in value.items()})
-    return value if isinstance(value, Model) else Model(value)
-
-
 _Keys = Mapping[str, Any]
 _Cases = Annotated[CaseFile, BeforeValidator(_case_file)]
-_Models = Annotated[dict[str, Model], _named("models", _model)]
+_Models = Annotated[dict[str, Model], _named("models", model_from)]
 _Variants = Annotated[dict[str, Variant], _named("variants", build_variant), AfterValidator(expand_grid)]
 _Scorers = Annotated[dict[str, Scorer], _named("scorers", build_scorer)]
 _Rules = Annotated[list[Gate], BeforeValidator(_gate)]

@@ -6,6 +6,7 @@ sample adds a line that means nothing. That also gets it past a gateway's cache.
 
 import random
 import string
+from dataclasses import replace
 
 from evalkit.core.case import Case
 from evalkit.models import Message, Request
@@ -34,21 +35,17 @@ def varied(variant: Variant, seed: int) -> Variant:
 
 class _VariedPrompt(Prompt):
     variation_seed: int
-    line: str = ""
 
     def request(self, case: Case, sample: str) -> Request:
-        with_line = self.model_copy(update={"line": neutral_line(self.variation_seed, sample)})
-        return Prompt.request(with_line, case, sample)
+        request = super().request(case, sample)
+        return replace(request, messages=self._with_line(request.messages, neutral_line(self.variation_seed, sample)))
 
-    def preview(self, case: Case) -> list[Message]:
+    def _with_line(self, messages: list[Message], line: str) -> list[Message]:
         """The line goes with the instructions, and never into the case's own words."""
-        messages = super().preview(case)
-        if not self.line:
-            return messages
         first, last = messages[0], messages[-1]
         if first["role"] in ("system", "developer") and isinstance(first.get("content"), str):
-            return [first | {"content": first["content"] + self.line}, *messages[1:]]
+            return [first | {"content": first["content"] + line}, *messages[1:]]
         if self.user is not None and last["role"] == "user" and isinstance(last.get("content"), str):
             # A template often ends where the reply must begin, so here the line comes first.
-            return [*messages[:-1], last | {"content": f"{self.line.strip()}\n\n{last['content']}"}]
-        return [{"role": "system", "content": self.line.strip()}, *messages]
+            return [*messages[:-1], last | {"content": f"{line.strip()}\n\n{last['content']}"}]
+        return [{"role": "system", "content": line.strip()}, *messages]

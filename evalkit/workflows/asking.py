@@ -7,7 +7,7 @@ from evalkit.core.errors import located
 from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.models import Model, Request
 from evalkit.models.json_reply import object_schema, read_object
-from evalkit.models.model import ModelLike
+from evalkit.models.model import ModelLike, model_from
 from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
 from evalkit.runner.session import question
@@ -19,8 +19,7 @@ TEXT = {"type": "string"}
 def suite_model(plan: Plan, model: ModelLike) -> Model:
     """A name in the suite's `models`, a model id, or a model's keys."""
     with located("model"):
-        named = Model(model) if isinstance(model, str) else model
-        return plan.scope.model(named if isinstance(named, Model) else Model(**named))
+        return plan.scope.model(model_from(model))
 
 
 class ListForm(NamedTuple):

@@ -51,6 +51,19 @@ def test_the_class_may_be_async_and_have_constants_and_an_init():
     assert "not-for-the-run-folder" not in text
 
 
+def test_an_init_may_set_a_required_setting_without_calling_ours():
+    class Is(ek.Scorer):
+        word: str
+
+        def __init__(self, word):
+            self.word = word
+
+        def score(self, case, answer):
+            return answer.output == self.word
+
+    assert by_name(logged(["a", "b"], {"is": Is("a")})) == {"is": [1, 0]}
+
+
 def test_the_users_own_instance_runs_and_its_settings_may_have_ordinary_names():
     class Mentions(ek.Scorer):
         names: tuple[str, ...] = ("a",)
