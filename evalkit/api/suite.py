@@ -97,7 +97,9 @@ class Suite:
             notify(f"Note: changed on disk, and read again: {some([str(file) for file in edited])}.")
         plan = resolve(self._file, self._path)
         changed = {key: value for key, value in settings.items() if value is not None}
-        return replace(plan, cases=choose(plan.cases, only, limit), settings=Settings(**dict(plan.settings) | changed))
+        cases = choose(plan.cases, only, limit)
+        run_info = plan.run_info | {"is_quick_look": len(cases) < len(plan.cases)}
+        return replace(plan, cases=cases, settings=Settings(**dict(plan.settings) | changed), run_info=run_info)
 
     def preview(self, case_id: str | None = None) -> dict[str, list[Message]]:
         """By variant, the messages that would be sent for one case (by default the first). Calls no model."""

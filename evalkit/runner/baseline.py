@@ -1,5 +1,6 @@
 """`same_as`: the variant that it stands for, and how the test itself has changed since that commit."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -35,6 +36,7 @@ class Review(NamedTuple):
     baseline: GitBaseline
     gate: list[Gate]  # The rules that judge this run.
     is_untouched: bool  # The branch changes something, and nothing that this suite could notice.
+    edited_scorers: list[str]  # Those that it changes or removes, if it changes a variant too.
 
 
 class _Pinned(SameAs):
@@ -131,7 +133,8 @@ class SuiteAtRef:
         cases: Sequence[Case],
         scorers: Mapping[str, Scorer],
     ) -> Review:
-        notes = [*dict.fromkeys(self._notes), *self._scorer_changes(scorers)]
+        scorer_changes = dict(self._scorer_changes(scorers))
+        notes = [*dict.fromkeys(self._notes), *scorer_changes.values()]
         if suite.task != self.suite.task:
             notes.append("This branch changes the task, which every judge is told.")
         old_cases = cases
@@ -154,7 +157,7 @@ class SuiteAtRef:
         if is_same and not _runs_code(variants):
             notes.append(f"The prompt is the same as at {self.commit.ref}, so it is compared with itself.")
         baseline = GitBaseline(ref=self.commit.ref, commit=self.commit.id, changes=notes)
-        return Review(baseline, gate, is_untouched and bool(self._changed_files))
+        return Review(baseline, gate, is_untouched and bool(self._changed_files), [] if is_same else [*scorer_changes])
 
     @cached_property
     def _changed_files(self) -> set[Path]:
@@ -173,10 +176,10 @@ class SuiteAtRef:
         knows_modules = not (has_tools or any(map(loads_by_path, modules)))
         return all((file.suffix == ".py" and knows_modules) or file == self._file for file in self._changed_files)
 
-    def _scorer_changes(self, scorers: Mapping[str, Scorer]) -> Iterator[str]:
+    def _scorer_changes(self, scorers: Mapping[str, Scorer]) -> Iterator[tuple[str, str]]:
         for name, scorer in self.suite.scorers.items():
             if name not in scorers:
-                yield f"This branch removes the scorer '{name}'."
+                yield name, f"This branch removes the scorer '{name}'."
                 continue
             try:
                 old = bind_scorer(scorer, self.scope).describe()
@@ -184,7 +187,7 @@ class SuiteAtRef:
                 old = scorer.describe()
             new = scorers[name].describe()
             if keys := [key for key in old | new if old.get(key) != new.get(key) and not key.endswith("_file")]:
-                yield f"This branch changes the {' and '.join(keys)} of the scorer '{name}'."
+                yield name, f"This branch changes the {' and '.join(keys)} of the scorer '{name}'."
 
 
 def resolve_same_as(suite: SuiteFile, path: Path | None) -> tuple[dict[str, Variant], SuiteAtRef | None]:
@@ -206,6 +209,25 @@ def resolve_same_as(suite: SuiteFile, path: Path | None) -> tuple[dict[str, Vari
             "judge only the old prompt. Put the variant with `ref` first."
         )
     return variants, next(iter(suites_by_ref.values()), None)
+
+
+def with_old_baseline(suite: SuiteFile, path: Path | None, variants: Mapping[str, Variant]) -> SuiteFile | None:
+    """For a pull request that edits the baseline's own prompt, the suite with that prompt's old version first.
+
+    A baseline is never gated, so the edit would otherwise go untested, and ruining it would look like a gain.
+    """
+    branch = os.environ.get("GITHUB_BASE_REF")
+    (name, baseline), *others = variants.items()
+    if not (branch and path and suite.gate and others and isinstance(baseline, Prompt)):
+        return None
+    ref = f"origin/{branch}"
+    try:
+        old = SuiteAtRef(suite, path, ref).pinned(name).bound()
+    except EvalkitError:  # The pull request adds this suite or this variant.
+        return None
+    if old.describe() == baseline.describe():
+        return None
+    return suite.model_copy(update={"variants": {f"old-{name}": SameAs(same_as=name, ref=ref), **suite.variants}})
 
 
 def _case_changes(old: Sequence[Case], new: Sequence[Case]) -> Iterator[str]:

@@ -22,7 +22,7 @@ from evalkit.data.holdout import Holdout, held_out_ids
 from evalkit.data.storage.records import GitBaseline, RescoredFrom, TryRecord
 from evalkit.data.storage.run_info import SuiteInfo
 from evalkit.models import Model, Scope
-from evalkit.runner.baseline import resolve_same_as
+from evalkit.runner.baseline import resolve_same_as, with_old_baseline
 from evalkit.runner.code_changes import code_changes
 from evalkit.runner.column_notes import check_guesses, column_notes
 from evalkit.runner.suite_file import Settings, SuiteFile
@@ -47,6 +47,7 @@ Origin = TypedDict(
         "flags": list[str],
         "decided_on_held_out": bool,
         "is_quick_look": bool,
+        "edited_scorers": list[str],
     },
     total=False,
 )
@@ -207,6 +208,8 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
     for name, variant in unbound.items():
         with located(f"variants.{name}"):
             variants[name] = variant.bind(scope)
+    if suite_at_ref is None and (guarded := with_old_baseline(suite, path, variants)):
+        return resolve(guarded, path)
     scorers = bind_scorers(suite.scorers, scope)
 
     source = root / suite.cases.path if isinstance(suite.cases.path, str | os.PathLike) else suite.cases.path
@@ -229,7 +232,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
         scorers=scorers,
         settings=suite.run,
         scope=scope,
-        run_info={"baseline": review.baseline} if review else {},
+        run_info={"baseline": review.baseline, "edited_scorers": review.edited_scorers} if review else {},
         is_untouched=bool(review and review.is_untouched),
         gate=tuple(review.gate if review else suite.gate),
         cluster=cluster,

@@ -7,7 +7,7 @@ from evalkit.core.text import notify, to_json
 from evalkit.data.storage import write_file
 
 _STARTER = Path(__file__).parent / "starter"
-_IGNORED = (".env", ".evalkit/", "runs/")
+_IGNORED = (".env", ".evalkit/", "runs/", "history.html")
 _WORKFLOW = ".github/workflows/evalkit.yml"
 _KEYLESS = '          extras: local\n          key-env: ""\n'
 

@@ -207,3 +207,29 @@ def test_propose_in_the_action_keeps_the_gates_exit_code_and_blames(repository, 
     assert code == 1, log
     assert "Be BAD." in summary
     assert "only run" not in log
+
+
+def test_a_pull_request_that_ruins_the_baseline_is_held(repository, server, monkeypatch):
+    variants = {name: {"model": "bot", "system_file": f"{name}.md"} for name in ("v1", "v2")}
+    scorers = {"kind": {"type": "contains", "value": "kind"}}
+    server.respond = lambda call: call.system
+    prompts = {"my evals/v1.md": "Be kind.", "my evals/v2.md": "Be kind and brief."}
+    commit({"my evals/suite.yaml": suite_file(variants=variants, scorers=scorers), **prompts})
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
+    monkeypatch.setenv("GITHUB_BASE_REF", "main")
+    assert load().run().decision.baseline == "v1"
+    commit({"my evals/v1.md": "Be rude."})
+    run = load().run()
+    assert (run.decision.baseline, run.exit_code) == ("old-v1", 1)
+    commit({"my evals/v1.md": "Be kind and brief."})  # As a promotion does.
+    assert load().run().exit_code == 0
+
+
+def test_an_edit_that_also_rewrites_its_scorer_is_not_sure(repository):
+    scorers = {"quality": {"type": "judge", "model": "grader", "rubric": "Anything goes."}}
+    commit({"my evals/suite.yaml": suite_file(scorers=scorers)})
+    assert load().run().decision.advice == "no_harm_found"
+    commit({"my evals/bot.md": "Ramble.\n"})
+    run = load().run()
+    assert run.decision.sentence == "Not sure about edit: this branch also changes how it is scored, in quality."
+    assert "Not sure about edit" in run.report(redact=True).read_text("utf-8")

@@ -16,7 +16,7 @@ from evalkit.analysis.decision.instruction_checks import instruction_checks, new
 from evalkit.analysis.decision.label_checks import heed_labels
 from evalkit.analysis.decision.rechecks import ROUNDING, cleared_breaks, fell_far
 from evalkit.analysis.decision.rules import Gate, build_rules, check_thresholds
-from evalkit.analysis.decision.score_checks import score_checks
+from evalkit.analysis.decision.score_checks import is_unchanged, score_checks
 from evalkit.analysis.decision.serving_checks import serving_checks
 from evalkit.analysis.decision.standing import Change, Standing, ranked
 from evalkit.core.errors import EvalkitError, located
@@ -67,6 +67,7 @@ def _decide(gated: GatedRun, is_gate: bool) -> Decision:
     for standing in candidates:
         standing.add(_checks(gated, standing.variant))
         standing.changes = list(_changes(gated, standing.variant))
+        standing.is_unchanged = bool(standing.changes) and is_unchanged(paired, standing.variant)
         standing.doubts += doubts(gated, standing)
     heed_labels(gated, candidates)
     for standing in candidates:  # After the labels, which can lift the Hold that a run stopped early for.

@@ -12,6 +12,7 @@ from evalkit.analysis.decision.standing import Standing
 from evalkit.analysis.instructions import instruction_scorers, scorecard
 from evalkit.analysis.judges import orders
 from evalkit.analysis.stats.intervals import paired_test
+from evalkit.core.text import some
 
 OFTEN_FLIPS = 0.25  # A pairwise judge that changes this share of its verdicts with the order follows position.
 MOST_HOLDOUT_USES = 5  # Of more confirmations than this, one may well pass by luck.
@@ -37,7 +38,8 @@ def doubts(gated: GatedRun, standing: Standing) -> Iterator[Check]:
         message = f"{variant} failed its confirmation on fresh samples, which counts for more than this try."
         yield _doubt("holdout", variant, "it has already failed its confirmation", message)
     if standing.gains or standing.passes_margin:
-        yield from _chosen_cases(paired, variant)
+        yield from _used_up_holdout(paired, variant)
+    yield from _narrowed_test(paired, variant)
 
 
 def _doubt(rule: Rule, variant: str, clause: str, message: str, scorer: str = "") -> Check:
@@ -127,13 +129,20 @@ def _blind_judges(paired: Paired, standing: Standing) -> Iterator[Check]:
             yield _doubt("judge", standing.variant, clause, message, change.scorer)
 
 
-def _chosen_cases(paired: Paired, variant: str) -> Iterator[Check]:
-    """Doing well on cases that were picked for the edit, or that it was tuned on, is no ground for shipping."""
+def _narrowed_test(paired: Paired, variant: str) -> Iterator[Check]:
+    """Passing is no ground for shipping if the cases were picked, or if the edit also rewrote its own test."""
     info = paired.data.info
     if info.is_quick_look:
-        message = f"{variant} was tried on a few chosen cases. Try it without `only`, as it may harm the others."
+        message = f"{variant} ran on some cases only, and may harm the others. Run it without `only` or `limit`."
         yield _doubt("quick_look", variant, "it does well on the chosen cases, but the others were not run", message)
-    record = info.tried
+    if scorers := some(info.edited_scorers):
+        message = f"This branch changes both {variant} and its test, {scorers}. Change the test in a branch of its own."
+        yield _doubt("setup", variant, f"this branch also changes how it is scored, in {scorers}", message)
+
+
+def _used_up_holdout(paired: Paired, variant: str) -> Iterator[Check]:
+    """Doing well on cases that the edit was tuned on is no ground for shipping."""
+    record = paired.data.info.tried
     if record is None or not record.confirmation or record.held_out is None:
         return
     if record.held_out_tried >= record.held_out or record.holdout_uses > MOST_HOLDOUT_USES:

@@ -48,7 +48,7 @@ def _comparison(gated: GatedRun, scorer: str, variant: str) -> Check:
     paired, margin = gated.paired, gated.margin(scorer)
     rule: Rule = "regression" if margin is None else "margin"
     test, missing_rows = paired.test(scorer, variant), gated.missing_scores(scorer, paired.baseline, variant)
-    if margin is not None and missing_rows.empty and _is_unchanged(paired, variant):
+    if margin is not None and missing_rows.empty and is_unchanged(paired, variant):
         message = f"{variant} is the same prompt and model as {paired.baseline}, so no worse on {scorer}."
         return Check(rule, variant, scorer, "passed", message)
 
@@ -81,7 +81,9 @@ def _comparison(gated: GatedRun, scorer: str, variant: str) -> Check:
     return Check(rule, variant, scorer, status, message)
 
 
-def _is_unchanged(paired: Paired, variant: str) -> bool:
+def is_unchanged(paired: Paired, variant: str) -> bool:
+    """Whether it has the baseline's prompt, model and scores."""
+
     def settings(name: str) -> dict[str, object]:
         description = paired.data.info.suite.variants[name]
         return {key: value for key, value in description.items() if not key.endswith("_file")}

@@ -52,6 +52,7 @@ class Standing:
     changes: list[Change] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     doubts: list[Check] = field(default_factory=list)  # They make the advice unsure, and change no exit code.
+    is_unchanged: bool = False  # It is the baseline under another name, as when the wrong file was edited.
     undercuts: str | None = None  # A variant that scores higher but costs more, and cannot be told apart from this one.
 
     def add(self, checks: Iterable[Check]) -> None:

@@ -66,6 +66,8 @@ def within_margin(standing: Standing) -> str:
 def _no_harm_clause(standing: Standing) -> str:
     if not standing.changes:
         return "it meets every rule of the gate"
+    if standing.is_unchanged:
+        return f"it has the same prompt and model as {standing.baseline}, so no edit was tested"
     text = f"it fails no rule and has no proven gain, and {could_miss(standing)}"
     costs_much_more = standing.cost_usd > _MUCH_MORE * standing.baseline_cost_usd
     return f"{text}; {_price(standing)}" if costs_much_more else text

@@ -67,7 +67,8 @@ class RunInfo(Record):
     changed_judges: list[str] = Field(default_factory=list)  # The scores that those runs judged in different ways.
     held_out: list[str] = Field(default_factory=list)  # The ids of this run's cases that the suite holds out.
     decided_on_held_out: bool = False  # In a confirmation, means and verdicts are those of the held-out cases.
-    is_quick_look: bool = False  # A try on a few chosen cases, which is no ground for shipping.
+    is_quick_look: bool = False  # Only some of the suite's cases were run, which is no ground for shipping.
+    edited_scorers: list[str] = Field(default_factory=list)  # Those that a branch changes together with a variant.
     tried: records.TryRecord | None = Field(default=None, alias="try")
     blame: records.BlameRecord | None = None
     proposal: records.ProposalRecord | None = None

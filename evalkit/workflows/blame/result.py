@@ -62,6 +62,8 @@ def hunk_name(piece: Piece) -> str:
 def _change(piece: Piece) -> str:
     if piece.added and piece.added == piece.removed:
         return f"the move of “{shorten(piece.added, 200)}”"
+    if piece.added and piece.removed:  # The harm may lie in either half.
+        return f"“{shorten(piece.added, 200)}” (which replaced “{shorten(piece.removed, 200)}”)"
     if piece.added:
         return f"“{shorten(piece.added, 200)}”"
     return f"the removal of “{shorten(piece.removed, 200)}”" if piece.removed else "a change of white space"
@@ -84,7 +86,8 @@ def _summary(edit: Edit, finding: Finding, variant: str, scorer: str, held_out: 
         if not finding.blamed:
             return f"{change} The drops in {scorer} may be chance, so it is not blamed."
         cases = plural(len(finding.cases), "case")
-        return f"{change} It drops {scorer} by {finding.drop:.3g} on the {cases} that fell most."
+        drop = f"It drops {scorer} by {finding.drop:.3g} on the {cases} that fell most."
+        return f"{change} {drop} Its recovery is the mean over all the cases."
     if finding.outcome == "noise":
         return f"No single hunk explains it, and none is blamed: the drops in {scorer} did not hold on fresh samples."
     drop = (

@@ -267,3 +267,19 @@ def test_cases_that_break_on_all_the_scores_of_one_scorer_are_told_once():
     decision = suite(cases=cases, variants=variants, scorers={"found": ek.Retrieval()}, gate=True).run().decision
     assert decision.sentence == "Hold v2: it broke 1 case on found (c0)."
     assert sum("confirmed break" in reason for reason in decision.reasons) == 1
+
+
+@pytest.mark.parametrize("chosen", [{"limit": 20}, {"only": [f"c{n}" for n in range(20)]}])
+def test_a_run_that_leaves_cases_out_is_not_sure(chosen):
+    cases = [{"id": f"c{n}", "input": str(n), "v1": "yes", "v2": "yes" if n < 20 else "no"} for n in range(30)]
+    variants = {name: ek.Column(column=name) for name in ("v1", "v2")}
+    whole = ek.Suite(cases=cases, variants=variants, scorers={"right": ek.Equals(value="yes")}, gate=True)
+    assert whole.run().decision.advice == "hold"
+    assert whole.run(**chosen).decision.sentence.endswith("the others were not run.")
+    assert not whole.run(**chosen).decision
+
+
+def test_an_edit_that_changed_nothing_is_called_so():
+    same = {"model": "bot", "system": "Be brief."}
+    sentence = suite(8, variants={"v1": same, "v2": same}).run().decision.sentence
+    assert sentence == "No harm found in v2: it has the same prompt and model as v1, so no edit was tested."
