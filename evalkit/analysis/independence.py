@@ -42,6 +42,7 @@ class Independence:
         self._suite = suite
         self._cases = cases.set_index("case_id", drop=False) if "case_id" in cases else cases
         self._column = cluster_column(suite.cluster, cases.columns) if suite.cluster else None
+        self._clusters = self._numbered(self._column) if self._column else None
 
     @cached_property
     def originals(self) -> "pd.Series[str]":
@@ -67,13 +68,8 @@ class Independence:
         case_ids = scores.index.to_series()
         return scores.groupby(self.originals.reindex(scores.index).fillna(case_ids), sort=False).mean()
 
-    @cached_property
-    def _cluster_numbers(self) -> "pd.Series[int]":
-        """Each case's cluster number. `Doc A` and `doc a` are one cluster, and a case with an empty cell is alone."""
-        assert self._column is not None
-        return self._numbered(self._column)
-
     def _numbered(self, column: str) -> "pd.Series[int]":
+        """Each case's cluster number. `Doc A` and `doc a` are one cluster, and a case with an empty cell is alone."""
         labels = self._cases[column].astype("string").str.strip().str.normalize("NFC").str.casefold()
         numbers, names = pd.factorize(labels.mask(labels.eq("").fillna(True)))
         alone = numbers < 0
@@ -82,9 +78,7 @@ class Independence:
 
     def clusters(self, case_ids: "pd.Index[str]") -> NDArray[np.int64] | None:
         """A number for each case's cluster. None where no cluster is named."""
-        if self._column is None:
-            return None
-        return np.asarray(self._cluster_numbers.reindex(case_ids), dtype=np.int64)
+        return None if self._clusters is None else np.asarray(self._clusters.reindex(case_ids), dtype=np.int64)
 
     def distinct(self, case_ids: Iterable[str]) -> "pd.Index[str]":
         """These ids, with each copy's replaced by its original's."""
@@ -142,7 +136,7 @@ class Independence:
     def _cluster_warning(self) -> str | None:
         if self._cases[self._column].isna().all():
             return f"The cluster column '{self._column}' is empty, so every case counts by itself."
-        count = self._cluster_numbers.nunique()
+        count = self._numbered(str(self._column)).nunique()
         if count >= min(_FEW_CLUSTERS, len(self._cases)):
             return None
         return (

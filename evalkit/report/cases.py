@@ -57,6 +57,14 @@ class _Texts:
             return None
         return list(map(self.add, cells.tolist(), favoured.tolist()))
 
+    def chats(self, cells: list[list[Step]], favoured: NDArray[np.bool_]) -> list[list[int]] | None:
+        """Three numbers for each step: the places of its kind, its label and its text."""
+        column: list[list[int]] = [[] for _ in cells]
+        for places, chat, is_favoured in zip(column, cells, favoured, strict=True):
+            for step in chat:
+                places += [self.add(step.kind, True), self.add(step.label, True), self.add(step.text, is_favoured)]
+        return column if any(column) else None
+
     def fit(self, budget: int) -> tuple[str, bool]:
         """The texts as JSON, the longest cut to one length. A cut text is [its start, its whole length]."""
         lengths = np.fromiter(map(len, self.places), float, len(self.places))
@@ -118,19 +126,6 @@ def _messages(messages: Any, parts: list[Any], texts: _Texts, favoured: bool) ->
     return encoded
 
 
-def _without_what_chats_show(outputs: pd.DataFrame, answer_chats: list[list[Step]]) -> pd.DataFrame:
-    """A chat holds its answer's prompt, calls and text, so the page does not store those again."""
-    is_single_answer = np.array([not chat for chat in answer_chats])
-    columns = ("messages", "tool_calls", "output")
-    return outputs.assign(**{name: outputs[name].where(is_single_answer) for name in columns})
-
-
-def _chat_column(cells: list[list[Step]], texts: _Texts, favoured: NDArray[np.bool_]) -> list[list[int]] | None:
-    if not any(cells):
-        return None
-    return [chats.encode(chat, texts.add, is_favoured) for chat, is_favoured in zip(cells, favoured, strict=True)]
-
-
 def _worst_first(paired: Paired, scorer: str) -> "pd.Index[str]":
     """The case ids, worst first."""
     means = paired.means[scorer]
@@ -142,7 +137,7 @@ def _keys_as_positions(frame: pd.DataFrame, **names: "pd.Index[str]") -> pd.Data
     """Keep the rows whose keys are all in the given indexes, and replace each key with its position there."""
     places = {key: index.get_indexer(pd.Index(frame[key])) for key, index in names.items()}
     is_known: NDArray[np.bool_] = np.min(list(places.values()), axis=0) >= 0
-    return frame.assign(**places)[is_known]
+    return frame[is_known].assign(**{key: positions[is_known] for key, positions in places.items()})
 
 
 def _noise_marks(paired: Paired, scorer: str, variant: str, ids: "pd.Index[str]") -> str:
@@ -159,8 +154,8 @@ def payload(paired: Paired, summary: Summary, budget: int) -> str:
     favoured = ids.isin(order[:_FAVOURED_CASES])
     outputs = _keys_as_positions(data["outputs"], case_id=ids, variant=variants)
     answer_chats = list(map(chats.answer_chat, outputs["transcript"], outputs["output"]))
-    if any(answer_chats):
-        outputs = _without_what_chats_show(outputs, answer_chats)
+    if any(answer_chats):  # A chat holds its answer's prompt, calls and text, so the page does not store those again.
+        outputs.loc[list(map(bool, answer_chats)), ["messages", "tool_calls", "output"]] = None
     scores = _keys_as_positions(data["scores"], case_id=ids, variant=variants, scorer=pd.Index(list(paired.scales)))
 
     def table(frame: pd.DataFrame, keys: list[str], text_columns: list[str]) -> dict[str, Any]:
@@ -203,8 +198,8 @@ def payload(paired: Paired, summary: Summary, budget: int) -> str:
     ]
     page_data["cases"]["input"] = texts.column(pd.Series(captions), favoured)
     page_data["cases"]["expected"] = texts.column(standard["expected"], favoured)
-    page_data["cases"]["chat"] = _chat_column(input_chats, texts, favoured)
-    page_data["outputs"]["chat"] = _chat_column(answer_chats, texts, favoured[outputs["case_id"].to_numpy()])
+    page_data["cases"]["chat"] = texts.chats(input_chats, favoured)
+    page_data["outputs"]["chat"] = texts.chats(answer_chats, favoured[outputs["case_id"].to_numpy()])
     page_data["cases"]["context"] = [
         [texts.add(passage, favoured[case]) for passage in context] for case, context in enumerate(contexts)
     ]

@@ -1,7 +1,6 @@
 """Conversations as chats, for the report's list of cases and for a notebook."""
 
 import json
-from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any
 
@@ -80,12 +79,3 @@ def as_lines(chat: list[Step], marks: dict[int, str]) -> list[str]:
         if position < len(chat) and not chat[position].is_instruction:
             lines.append(f"  {as_script([chat[position]])}")
     return lines
-
-
-def encode(chat: list[Step], add_text: Callable[[str, bool], int], favoured: bool) -> list[int]:
-    """Three numbers for each step: the places of its kind, its label and its text among the page's texts."""
-    return [
-        place
-        for step in chat
-        for place in (add_text(step.kind, True), add_text(step.label, True), add_text(step.text, favoured))
-    ]

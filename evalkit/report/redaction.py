@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from evalkit.analysis.calibration.health import numbered_answers
 from evalkit.analysis.calibration.labels import cases_of_examples, match_labels, with_draw_marked
 from evalkit.analysis.changes.find import shareable
 from evalkit.analysis.classes import NOT_A_LABEL
@@ -182,7 +183,7 @@ class _Copier:
         if name == "outputs":
             table["finish_reason"] = rows["finish_reason"].where(rows["finish_reason"] == "length")
             table["output_chars"] = rows["output"].str.len()
-            table["answer"] = rows.groupby(["output", "tool_calls", "transcript"], dropna=False).ngroup()
+            table["answer"] = numbered_answers(self._real)["answer"]
         elif name == "scores":
             table["detail"] = self._details(rows)
             table["reason"] = table["pattern"] = self._patterns(rows)
@@ -227,8 +228,8 @@ class _Copier:
 
     def _case_table(self) -> pd.DataFrame:
         cases, suite, independence = self._cases, self._data.info.suite, self._real.independence
-        table = pd.DataFrame({"case_id": self._ids.of(cases["case_id"])}).assign(
-            input=None, context=None, expected=None
+        table = pd.DataFrame(
+            {"case_id": self._ids.of(cases["case_id"]), "input": None, "context": None, "expected": None}
         )
         slices, hidden_names = groups(self._real), _Neutral("hidden column ")
         for name in cases.columns:
@@ -246,9 +247,8 @@ class _Copier:
         if (clusters := independence.clusters(pd.Index(cases["case_id"]))) is not None:
             is_filled = cases[cluster_column(str(suite.cluster), cases.columns)].notna()
             table[f"cluster {LEFT_OUT}"] = pd.Series(clusters.astype(str), cases.index).where(is_filled)
-        if len(independence.originals) or len(
-            Independence(table, suite.model_copy(update={"cluster": None})).originals
-        ):
+        seeming_copies = Independence(table, suite.model_copy(update={"cluster": None})).originals
+        if len(independence.originals) or len(seeming_copies):
             table["input"] = table["input"].fillna(LEFT_OUT)
             originals = cases["case_id"].map(independence.originals).fillna(cases["case_id"])
             table[f"row {LEFT_OUT}"] = _Neutral("").of(originals)

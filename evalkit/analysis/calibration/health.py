@@ -76,50 +76,51 @@ def length_effect(paired: Paired, scorer: str, variant: str) -> Length:
     return Length(ratio, raw, value, low, high, bool(explains))
 
 
-def _pooled_sd(groups: pd.DataFrame) -> float:
-    return math.sqrt(np.average(groups["var"], weights=groups["count"] - 1)) if len(groups) else math.nan
+def _spreads(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """The count and the variance of the scores of each case that has several, among rows alike in `keys`."""
+    groups = rows.groupby(["case_id", *keys], sort=False)["score"].agg(["count", "var"])
+    return groups[groups["count"] > 1]
 
 
-def repeats(paired: Paired, scorer: str) -> dict[str, Repeats]:
-    """By variant. Only repeats with the very same answer tell the judge's noise from the model's."""
-    scores, outputs = paired.data["scores"], paired.data["outputs"]
+def _pooled_sd(spreads: pd.DataFrame) -> float:
+    return math.sqrt(np.average(spreads["var"], weights=spreads["count"] - 1)) if len(spreads) else math.nan
+
+
+@once
+def numbered_answers(paired: Paired) -> pd.DataFrame:
+    """Each `answer` as a number that equal ones share. Different conversations often end in the same words."""
+    outputs = paired.data["outputs"]
+    if "answer" in outputs:  # A redacted copy has no texts, and brings their numbers.
+        return outputs[[*KEYS, "answer"]]
+    return outputs[KEYS].assign(answer=outputs.groupby(["output", "tool_calls", "transcript"], dropna=False).ngroup())
+
+
+def repeats(paired: Paired, scorer: str, variant: str) -> Repeats:
+    """Only repeats with the very same answer tell the judge's noise from the model's."""
+    scores = paired.score_rows(scorer, variant)
     if not scores["repeat"].any():
-        return {}
-    scores = scores.loc[(scores["scorer"] == scorer) & scores["score"].notna(), [*KEYS, "score"]]
-
-    def spread(rows: pd.DataFrame, *keys: str) -> pd.DataFrame:
-        groups = rows.groupby(["variant", "case_id", *keys], sort=False)["score"].agg(["count", "var"])
-        return groups[groups["count"] > 1].reset_index()
-
-    texts = outputs["output"].fillna("") + "\0" + outputs["tool_calls"].fillna("")
-    texts += "\0" + outputs["transcript"].fillna("")  # Different conversations often end in the same words.
-    # A redacted copy has no texts, and numbers its answers itself.
-    answers = outputs[KEYS].assign(answer=outputs.get("answer", texts.factorize()[0]))
-    judged = scores.merge(answers, on=KEYS) if len(answers) else scores.iloc[:0].assign(answer=0)
-    keys = ["answer"]
+        return Repeats()
+    scores, answers = scores[[*KEYS, "score"]].dropna(), numbered_answers(paired)
+    judged, keys = scores.merge(answers, on=KEYS), ["answer"]
     if paired.scales[scorer].unit == "pair":
         # The baseline's answer must be the same too. Two equal answers tie without the judge being asked.
         baselines = answers[answers["variant"] == paired.baseline].drop(columns="variant")
         judged = judged.merge(baselines.rename(columns={"answer": "baseline"}), on=["case_id", "repeat"])
         judged = judged[judged["answer"] != judged["baseline"]]
         keys.append("baseline")
-    same_answer = spread(judged, *keys)
-    by_variant = {}
-    for variant, groups in spread(scores).groupby("variant", sort=False):
-        rejudged = same_answer[same_answer["variant"] == variant]
-        consistency = float((rejudged["var"] < 1e-18).mean()) if len(rejudged) else math.nan
-        by_variant[str(variant)] = Repeats(len(rejudged), consistency, _pooled_sd(rejudged), _pooled_sd(groups))
-    return by_variant
+    rejudged = _spreads(judged, *keys)
+    return Repeats(len(rejudged), (rejudged["var"] < 1e-18).mean(), _pooled_sd(rejudged), _pooled_sd(_spreads(scores)))
 
 
 def health(paired: Paired) -> pd.DataFrame:
     """One row for each judge and variant. What the run cannot show, such as noise without repeats, is NaN."""
     rows = []
     for scorer in judges(paired.data):
-        noise = repeats(paired, scorer)
         for variant in paired.scales[scorer].judged(paired.all_variants):
             length = Length() if variant == paired.baseline else length_effect(paired, scorer, variant)
             order = orders(paired, scorer, variant)
-            rows.append((scorer, variant, *noise.get(variant, Repeats()), *length, order.flip_rate, order.first_rate))
+            rows.append(
+                (scorer, variant, *repeats(paired, scorer, variant), *length, order.flip_rate, order.first_rate)
+            )
     columns = ["scorer", "variant", *Repeats._fields, *Length._fields, "flip_rate", "first_rate"]
     return pd.DataFrame(rows, columns=columns)

@@ -9,6 +9,7 @@ from evalkit.analysis.calibration.analysis import Agreement, Calibrated
 from evalkit.analysis.calibration.corrected import Corrected
 from evalkit.analysis.compare import Paired
 from evalkit.core.errors import EvalkitError
+from evalkit.core.frames import records
 from evalkit.core.numbers import with_interval
 from evalkit.core.text import dollars, plural, shorten
 from evalkit.report.sections.parts import Section, fill
@@ -122,13 +123,13 @@ def render_text(calibrated: Calibrated) -> str:
     lines += _findings(calibrated)
     if between_raters := _between_raters(calibrated, _WORST_SHOWN):
         lines += ["Where the raters differ most:", *(f"  {line}" for line in between_raters)]
-    if worst := calibrated.disagreements(_WORST_SHOWN).head(2 * _WORST_SHOWN).to_dict("records"):
+    if worst := records(calibrated.disagreements(_WORST_SHOWN).head(2 * _WORST_SHOWN)):
         lines.append("The worst disagreements:")
     for row in worst:
-        answer = f": {shorten(' '.join(row['output'].split()), 70)}" if isinstance(row["output"], str) else ""
+        answer = f": {shorten(' '.join(row['output'].split()), 70)}" if row["output"] is not None else ""
         scores = f"labelled {_label(row['label'], row['scorer'], calibrated)}, {row['scorer']} {row['score']:.3g}"
         lines.append(f"  {row['case_id']}, {row['variant']}, {scores}{answer}")
-        if isinstance(row["comment"], str):
+        if row["comment"]:
             lines.append(f"    Comment: {shorten(' '.join(row['comment'].split()), 200)}")
     if worst and calibrated.teachable:
         lines.append("To propose a better judge from these labels, add --teach (in Python, call .teach() on this).")
@@ -136,17 +137,13 @@ def render_text(calibrated: Calibrated) -> str:
 
 
 def render_html(calibrated: Calibrated) -> Markup:
-    worst = calibrated.disagreements(_WORST_SHOWN).head(_MOST_SHOWN).to_dict("records")
-    for row in worst:
-        row["label"] = _label(row["label"], row["scorer"], calibrated)
-        for name in ("input", "output", "reason", "comment"):
-            row[name] = shorten(row[name], 600) if isinstance(row[name], str) else ""
     return fill(
         "sections/calibration",
         calibrated=calibrated,
         findings=_findings(calibrated),
         between_raters=_between_raters(calibrated, _MOST_SHOWN),
-        worst=worst,
+        worst=records(calibrated.disagreements(_WORST_SHOWN).head(_MOST_SHOWN)),
+        label=_label,
         figure=_figure,
         standing=_standing,
         basis=_basis,
