@@ -92,15 +92,13 @@ def _copies_a_case(replacement: str, prompt: Prompt, plan: Plan) -> bool:
     new, old = _words(replacement), _words(" ".join(prompt.templates()))
     words = new.split()
     stretches = {_words(" ".join(words[at : at + _COPIED_WORDS])) for at in range(len(words) - _COPIED_WORDS + 1)}
-
-    def copies(case_input: str, expected: str) -> Iterator[str]:
-        if len(case_input.split()) > 1 and case_input in new:
-            yield case_input
-        yield from (stretch for stretch in stretches if stretch in case_input or stretch in expected)
-
-    return any(
-        copy not in old for case in plan.cases for copy in copies(_words(case["input"]), _words(case["expected"]))
-    )
+    new_stretches = [stretch for stretch in stretches if stretch not in old]
+    for case in plan.cases:
+        asked, expected = _words(case["input"]), _words(case["expected"])
+        is_quoted = len(asked.split()) > 1 and asked in new and asked not in old
+        if is_quoted or any(stretch in asked or stretch in expected for stretch in new_stretches):
+            return True
+    return False
 
 
 def _is_same_template(edited: Prompt, prompt: Prompt, plan: Plan) -> bool:

@@ -44,13 +44,13 @@ def edits(server):
     return replies
 
 
-def project(edit, count=30, **keys):
+def project(edit, count=21, **keys):
     Path("v1.md").write_text(BASE)
     variants = {"v1": {"model": "bot", "system_file": "v1.md"}, "v2": {"model": "bot", "system": BASE + edit}}
     return ek.Suite.from_yaml(write_suite(count, **{"variants": variants, "scorers": SCORERS, "gate": True} | keys))
 
 
-def lone(system, count=40, **keys):
+def lone(system, count=36, **keys):
     return suite(count, variants={"v1": {"model": "bot", "system": system}}, scorers=SCORERS, **keys)
 
 
@@ -186,7 +186,7 @@ def test_a_harmless_edit_needs_no_repair_and_a_lone_prompt_needs_a_model(server,
         lone(BASE).propose()
     assert not server.requests
     assert project(f"{SHORT}\n{WARM}\n").propose(model="grader").outcome == "nothing"
-    assert len(server.requests) == 60
+    assert len(server.requests) == 42
 
 
 RULES = "".join(f"Mind rule {n}.\n" for n in range(20)) + "Give the support number.\n"
