@@ -77,7 +77,7 @@ def describe_extension(function: object) -> Description:
 
 def is_built_in(code: Callable[..., Any]) -> bool:
     """False for a class or method that the user wrote, also where it extends a built-in."""
-    return code.__module__.startswith("evalkit.")
+    return (code.__module__ or "").startswith("evalkit.")  # Code that `exec` made may have no module.
 
 
 def takes_ask(function: Callable[..., Any]) -> bool:

@@ -37,6 +37,13 @@ def _git(folder: Path, *arguments: str, query: str | None = None, index: Path | 
     return process.stdout
 
 
+def head_commit(folder: Path) -> str | None:
+    """None outside a repository, or without git."""
+    with suppress(EvalkitError):
+        return _git(folder, "rev-parse", "--verify", "HEAD").decode().strip()
+    return None
+
+
 def _size(path: Path) -> int:
     """In bytes. A folder of very many files, such as a virtual environment, counts as too large to copy."""
     inside = list(itertools.islice(path.rglob("*"), _MOST_COPIED_FILES))

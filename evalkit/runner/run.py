@@ -3,7 +3,6 @@
 import gc
 import logging
 import platform
-import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.case_files import add_files
 from evalkit.runner.code_changes import ref_caveats
 from evalkit.runner.estimate import keep_lengths
+from evalkit.runner.git import head_commit
 from evalkit.runner.plan import Plan
 from evalkit.runner.session import Options, Session
 from evalkit.runner.status import Ending, ending
@@ -177,19 +177,11 @@ def collect(plan: Plan, units: list[Unit], session: Session, unfinished: NotRun 
         **plan.run_info,
     )
     if info.rescored_from is None:
-        info.git_commit = _git_commit(plan.scope.root)
+        info.git_commit = head_commit(plan.scope.root)
     data = RunData(info, tables)
     data.info.flags += [*client.notes, *ref_caveats(plan.variants)]
     add_files(data, {case["case_id"]: case.attached_files for case in plan.cases})
     return data
-
-
-def _git_commit(root: Path) -> str | None:
-    try:
-        git = subprocess.run(["git", "rev-parse", "--verify", "-q", "HEAD"], cwd=root, capture_output=True, text=True)
-    except OSError:
-        return None
-    return git.stdout.strip() or None
 
 
 def _tell_of_end(plan: Plan, units: list[Unit], data: RunData, session: Session) -> None:
