@@ -17,7 +17,7 @@ import evalkit as ek
 
 from helpers import cli
 
-drawing = settings(max_examples=int(os.environ.get("EVALKIT_DRAWS", 6)), phases=[Phase.generate])
+drawing = settings(max_examples=int(os.environ.get("EVALKIT_DRAWS", 4)), phases=[Phase.generate])
 ANY_KINDS = st.lists(st.sampled_from(HARMLESS + RUINED), min_size=1, max_size=2, unique=True)
 WITH_A_RUINED_ONE = ANY_KINDS.filter(lambda kinds: set(kinds) & set(RUINED))
 
@@ -37,17 +37,23 @@ def words(text):
     return re.sub(r"[\W_]", "", html.unescape(re.sub(r"<[^>]+>", "", text)))
 
 
+def assert_no_harm_passes(drawn, run):
+    """Every test checks this of its runs, as making them is what takes the time."""
+    # With no gate, stopping early is a choice not to look for harm on a part of the cases, and the sentence says so.
+    if drawn.gate or not drawn.stop_early:
+        assert run.decision.pick not in RUINED, run.decision
+    if drawn.gate and set(drawn.kinds) & set(RUINED):
+        assert run.exit_code != 0 and not run.decision, run.decision
+
+
 @drawing
 @given(drawn=suites(WITH_A_RUINED_ONE))
 def test_a_ruined_variant_is_never_picked_and_never_passes_a_gate(server, drawn):
-    # With no gate, stopping early is a choice not to look for harm on a part of the cases, and the sentence says so.
     drawn = replace(drawn, gate=drawn.gate or drawn.stop_early)
     with in_a_new_folder():
         run = drawn.run(server)
-        for result in (run, ek.load(run.folder)):
-            assert result.decision.pick not in RUINED, result.decision
-            if drawn.gate:
-                assert result.exit_code != 0 and not result.decision, result.decision
+        assert_no_harm_passes(drawn, run)
+        assert_no_harm_passes(drawn, ek.load(run.folder))
 
 
 @drawing
@@ -64,6 +70,8 @@ def test_advice_depends_on_nothing_beside_the_point(server, drawn, change):
     }[change]
     with in_a_new_folder():
         first, second = drawn.run(server), changed.run(server)
+        assert_no_harm_passes(drawn, first)
+        assert_no_harm_passes(changed, second)
         assert advice(second, drawn.kinds) == advice(first, drawn.kinds), f"{first.decision}\n\n{second.decision}"
 
 
@@ -73,6 +81,7 @@ def test_advice_depends_on_nothing_beside_the_point(server, drawn, change):
 def test_every_screen_gives_the_same_advice_and_figures(server, drawn):
     with in_a_new_folder():
         run = drawn.run(server)
+        assert_no_harm_passes(drawn, run)
         decision = run.decision
         screens = {
             "terminal": repr(run),
