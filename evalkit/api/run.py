@@ -228,9 +228,8 @@ class Run(Results):
         """
         from evalkit.workflows.calibration.result import calibrate
 
-        calibration = calibrate(self._data, labels, scorer, random, replace)
         self._paired = Paired(self._data)  # The decision is made again, with the labels.
-        return calibration
+        return calibrate(self._paired, labels, scorer, random, replace)
 
     @property
     def judge_health(self) -> pd.DataFrame:

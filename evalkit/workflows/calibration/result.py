@@ -16,7 +16,6 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.text import plural, some
 from evalkit.data import storage
 from evalkit.data.files import Source
-from evalkit.data.storage import RunData
 from evalkit.data.storage.label_file import LABELS_FILE, Label, labels_text, read_labels
 from evalkit.report import markdown, page
 from evalkit.report.portable import portable
@@ -109,9 +108,13 @@ class Calibration:
 
 
 def calibrate(
-    data: RunData, labels: "Source | Sequence[Source] | None", scorer: str | None, random: bool | None, replace: bool
+    paired: Paired, labels: "Source | Sequence[Source] | None", scorer: str | None, random: bool | None, replace: bool
 ) -> Calibration:
-    """Compare the judges with these labels, and add them to the run's. With none, compare with the run's own."""
+    """Compare the judges with these labels, and add them to the run's. With none, compare with the run's own.
+
+    `paired` must not have made its decision yet, as that will rest on the labels.
+    """
+    data = paired.data
     if labels is None:
         if not data.labels:
             raise EvalkitError(data.labels_fault or "this run has no labels yet. Give some with --labels.")
@@ -122,7 +125,7 @@ def calibrate(
         given += sheet
         notes += sheet_notes
     calibrated = Calibrated(Paired(data), given, scorer)
-    calibrated.notes += [*notes, *_keep(data, calibrated.labels, replace)]
+    calibrated.notes += [*notes, *_keep(paired, calibrated.labels, replace)]
     return Calibration(calibrated)
 
 
@@ -141,9 +144,9 @@ def _by_rater(labels: "Source | Sequence[Source]") -> dict[str, Source]:
     return by_rater
 
 
-def _keep(data: RunData, labels: list[Label], replace: bool) -> list[str]:
+def _keep(paired: Paired, labels: list[Label], replace: bool) -> list[str]:
     """Add the labels to the run's, and write its pages again. Gives notes on what became of the earlier labels."""
-    folder = data.folder
+    data, folder = paired.data, paired.data.folder
     earlier = [] if replace else data.labels
     if folder is not None and not replace:  # Someone may have added labels since this run was opened.
         earlier = read_labels(folder)
@@ -166,7 +169,8 @@ def _keep(data: RunData, labels: list[Label], replace: bool) -> list[str]:
     if folder is not None:
         try:
             storage.write_file(folder / LABELS_FILE, labels_text(data.labels))
-            stored = Paired(storage.read(folder))  # A later run may have taken the folder.
+            is_taken = storage.read_info(folder).created != data.info.created  # By a later run.
+            stored = Paired(storage.read(folder)) if is_taken else paired
             storage.write_file(folder / "report.html", page.render_page(stored))
             storage.write_file(folder / "summary.md", markdown.render_summary(stored))
         except EvalkitError as error:
