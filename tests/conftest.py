@@ -1,12 +1,10 @@
-import importlib
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-# These take `render_page` by name. Imported later, they could keep the stand-in of `without_the_page` for good.
-import evalkit.report.saving
-import evalkit.workflows.calibration.result  # noqa: F401
+# It takes `render_page` by name. Imported later, it could keep the stand-in of `without_the_page` for good.
+import evalkit.report.saving  # noqa: F401
 
 from server import Server
 
@@ -34,5 +32,4 @@ def server(tmp_path, monkeypatch):
 def without_the_page(request, monkeypatch):
     """Drawing report.html is most of a small run's time. A test that is marked `page` still does it."""
     if not request.node.get_closest_marker("page"):
-        importlib.import_module("evalkit.report.saving")  # First, so that `run.report()` keeps the real function.
         monkeypatch.setattr("evalkit.report.page.render_page", lambda *_, **__: "")

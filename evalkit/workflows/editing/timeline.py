@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,7 @@ from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.rechecks import RecheckSamples, fell_far
 from evalkit.analysis.decision.rules import build_rules
-from evalkit.analysis.independence import Independence
+from evalkit.analysis.independence import Independence, templated_columns
 from evalkit.analysis.merge import case_hashes, input_columns, judge_of, settings
 from evalkit.analysis.stats.intervals import Interval, padded_t, paired_test
 from evalkit.core.errors import EvalkitError
@@ -98,6 +98,7 @@ class Timeline:
         self.forms: dict[tuple[Dataset, str], dict[str, Form]] = {}  # By the cases and their files, then by id.
         self.bills: list[pd.Series[float]] = []  # What the calls of each run cost, even of one that gives no point.
         self._names: dict[tuple[str, str], str] = {}  # By identity and the name in a run.
+        self._independences: dict[tuple[object, ...], Independence] = {}
         # By version (None for any) and judge: the baseline that scored each case last.
         self._baselines: dict[tuple[str | None, int], dict[Form, Point]] = defaultdict(dict)
 
@@ -119,7 +120,9 @@ class Timeline:
     def _add(self, run: PastRun, paired: Paired) -> None:
         data, scorer, scale = paired.data, self.scorer, paired.scales[self.scorer]
         judge, forms = self._judge_number(data), self._forms_of(run, data)
-        serving, billed = spend.per_answer(data)["serving_usd"], _billed(data)
+        (serving, cached), billed = _serving(data), _billed(data)
+        alike = (run.dataset, data.info.suite.cluster, *templated_columns(data.info.suite, data["cases"].columns))
+        paired.independence = self._independences.setdefault(alike, paired.independence)  # Copies are slow to find.
         points: list[Point] = []
         for variant in data.variants:
             version = self._version_name(data, variant, names_in_use=[point.version for point in points])
@@ -130,7 +133,7 @@ class Timeline:
         for point in points[1:]:
             _compare_within_run(point, points[0], paired, scorer)
         if run.record is None:  # The baseline of a try comes from the cache, and says nothing about that day.
-            self._compare_over_time(points[0], paired)
+            self._compare_over_time(points[0], paired, points[0].variant in cached)
         for point in points:
             known = self.versions.setdefault(point.version, Version(point.version, judge))
             if point.scores:
@@ -167,12 +170,10 @@ class Timeline:
         self._names[key] = next(name for name in itertools.chain(earlier, unused) if name not in names_in_use)
         return self._names[key]
 
-    def _compare_over_time(self, point: Point, paired: Paired) -> None:
+    def _compare_over_time(self, point: Point, paired: Paired, is_from_cache: bool) -> None:
         """Compare a run's baseline with its own last run or, if it is new, with the previous baseline."""
         scale, own, any_baseline = paired.scales[self.scorer], (point.version, point.judge), (None, point.judge)
-        calls = spend.serving_calls(paired.data)
-        from_cache = calls["from_cache"][(calls["variant"] == point.variant) & calls["error"].isna()]
-        if self._baselines[own] and len(from_cache) and from_cache.all():
+        if self._baselines[own] and is_from_cache:
             return  # Answers from the cache say nothing about how the model behaves today.
         existing = self.versions.get(point.version)
         earlier = self._baselines[own if existing and existing.judge == point.judge else any_baseline]
@@ -192,6 +193,19 @@ def _identity(data: RunData, variant: str) -> str:
         return digest(keys)
     outputs = data["outputs"]
     return digest([keys, sorted(outputs["output"][outputs["variant"] == variant].dropna())])
+
+
+def _serving(data: RunData) -> tuple[dict[str, float], set[str]]:
+    """By variant, what one answer costs to serve. Also the variants whose answers all came from the cache."""
+    costs, fresh = defaultdict(list), set()
+    for variant, usd, cached, error in tuples(spend.serving_calls(data), "variant", "cost_usd", "from_cache", "error"):
+        if error is None:
+            costs[variant].append(usd)
+            if not cached:
+                fresh.add(variant)
+    answers = Counter(tuples(data["outputs"], "variant", "error"))
+    each = {name: sum(costs.get(name, [math.nan])) / (answers[name, None] or math.nan) for name in data.variants}
+    return each, costs.keys() - fresh
 
 
 def _billed(data: RunData) -> dict[str, float]:
