@@ -157,7 +157,8 @@ class Plan:
             self.returned_parts.setdefault(name, {}).update(dict.fromkeys(outcome))
 
     def parts(self, name: str) -> list[str]:
-        return list(self.returned_parts.get(name) or self.scorers[name].part_names())
+        scorer = self.scorers[name]
+        return list(self.returned_parts.get(name, ())) if scorer.own_code() else scorer.part_names()
 
     def models(self) -> Iterator[Model]:
         for part in (*self.variants.values(), *self.scorers.values(), self.host):

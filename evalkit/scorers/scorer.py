@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 from evalkit.core.answer import Answer, Rows
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, Failure
-from evalkit.core.extension import Extension, is_built_in
+from evalkit.core.extension import Extension, describe_extension, is_built_in
 from evalkit.core.instructions import NO_PROMPT, Edit
 from evalkit.core.loop import block_on
 from evalkit.core.scale import Scale, default_pass_mark
@@ -157,7 +157,7 @@ class Scorer(Extension):
         settings = super().describe()
         code = self.own_code()
         if is_built_in(self.score):
-            settings = {"type": self.kind, **settings}
+            settings = {"type": self.kind, **settings, **describe_extension(code)}
         else:
             code = type(self)
             common = {key: settings[key] for key in Scorer.model_fields if key in settings}

@@ -81,6 +81,19 @@ def test_the_users_own_instance_runs_and_its_settings_may_have_ordinary_names():
     assert scorer.last_seen == "a"
 
 
+def test_a_subclass_of_a_built_in_with_several_scores_may_give_one():
+    class Recall(ek.Retrieval):
+        def score(self, case, answer):
+            return 0.5
+
+    assert by_name(logged(["a"], {"found": Recall()})) == {"found": [0.5]}
+
+
+def test_a_scorers_method_is_stored_with_its_settings():
+    run = logged(["a"], {"has": Has(word="refund").score})
+    assert '"word": "refund"' in (run.folder / "run.json").read_text()
+
+
 def test_a_suite_file_names_the_class_beside_it():
     Path("project").mkdir()
     Path("project/tone_checks.py").write_text(
