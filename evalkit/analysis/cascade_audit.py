@@ -11,6 +11,8 @@ from evalkit.analysis.judges import KEYS, kind
 from evalkit.analysis.spend import Money, judging_calls
 from evalkit.analysis.stats.intervals import rate_interval
 
+Fitness = Literal["fit", "unfit", "unknown"]  # It is unknown where the audit is too small to tell.
+
 
 class Audit(NamedTuple):
     scorer: str
@@ -22,7 +24,7 @@ class Audit(NamedTuple):
     ci_low: float
     ci_high: float
     min_agreement: float
-    fitness: Literal["fit", "unfit", "unknown"]  # It is unknown where the audit is too small to tell.
+    fitness: Fitness
     cost_usd: float
     strong_only_usd: float  # The strong judge on every answer, at its mean price in this run.
     saving: float
@@ -59,8 +61,14 @@ def _audit(paired: Paired, name: str) -> Audit:
         ci_low=low,
         ci_high=high,
         min_agreement=min_agreement,
-        fitness="unfit" if high < min_agreement else "fit" if low >= min_agreement else "unknown",
+        fitness=_fitness(low, high, min_agreement),
         cost_usd=paid,
         strong_only_usd=strong_only,
         saving=1 - paid / strong_only if strong_only else math.nan,
     )
+
+
+def _fitness(low: float, high: float, min_agreement: float) -> Fitness:
+    if high < min_agreement:
+        return "unfit"
+    return "fit" if low >= min_agreement else "unknown"

@@ -67,8 +67,8 @@ def _comparison(gated: GatedRun, scorer: str, variant: str) -> Check:
     low, high = round(test.low, 8), round(test.high, 8)  # An end that is just past 0 is shown as 0.
     size = f"{with_interval(test.mean, low, high, '+.3g', named=True)}, {plural(test.n, 'case')}"
     subject = f"{paired.baseline} on {scorer}: {size if test.n else 'no case has both scores'}"
-    status, *others = {status_in(view) for view in (paired, gated.at_worst, gated.at_best)}
-    if others or not test.n:
+    status = status_in(paired)
+    if not test.n or any(status_in(view) != status for view in (gated.at_worst, gated.at_best)):
         return could_change(rule, variant, scorer, f"{variant} against {subject}.", missing_rows)
     if status == "undecided":
         message = f"{variant} is not proven to be within {margin:g} of {subject}. Add cases or widen the margin."

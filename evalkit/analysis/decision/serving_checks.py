@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from evalkit.analysis.compare import missing
+from evalkit.analysis.compare import Paired, missing
 from evalkit.analysis.decision.check import Check, Rule, Status, agreed_status, count_errors
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.rechecks import RETIRED, ROUNDING
@@ -41,27 +41,26 @@ def _side(data: RunData, variant: str, measure: str) -> _Side:
 
 def serving_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
     for rule, measure in _MEASURES.items():
-        if not (limits := [getattr(each, rule) for each in gated.rules if getattr(each, rule) is not None]):
-            continue
-        is_rise = rule != "max_p95_latency_s"
-        compared = (gated.paired.baseline, variant) if is_rise else (variant,)
-        sides = [_side(gated.paired.data, name, measure) for name in compared]
-        status: Status = "undecided"
-        if unknown := [side for side in sides if side.values.empty or side.values.isna().any()]:
-            cure = (
-                "give its model a price"
-                if measure == "cost" and len(unknown[0].values)
-                else "no call of it was measured"
-            )
-            message = f"The {measure} of an answer from {unknown[0].variant} is unknown: {cure}."
-        else:
-            status, message = (
-                _rise(sides[0], sides[1], min(limits), measure) if is_rise else _p95(sides[0], min(limits))
-            )
-        clause = {"failed": _TOO_MUCH[measure], "undecided": f"its {measure} could not be checked", "passed": ""}[
-            status
-        ]
-        yield Check(rule, variant, "", status, message, clause=clause)
+        if limits := [getattr(each, rule) for each in gated.rules if getattr(each, rule) is not None]:
+            status, message = _apply(rule, min(limits), gated.paired, variant)
+            clauses = {"failed": _TOO_MUCH[measure], "undecided": f"its {measure} could not be checked"}
+            yield Check(rule, variant, "", status, message, clause=clauses.get(status, ""))
+
+
+def _apply(rule: Rule, limit: float, paired: Paired, variant: str) -> tuple[Status, str]:
+    measure = _MEASURES[rule]
+    new = _side(paired.data, variant, measure)
+    if rule == "max_p95_latency_s":
+        return _unknown(new, measure) or _p95(new, limit)
+    old = _side(paired.data, paired.baseline, measure)
+    return _unknown(old, measure) or _unknown(new, measure) or _rise(old, new, limit, measure)
+
+
+def _unknown(side: _Side, measure: str) -> tuple[Status, str] | None:
+    if len(side.values) and side.values.notna().all():
+        return None
+    cure = "give its model a price" if measure == "cost" and len(side.values) else "no call of it was measured"
+    return "undecided", f"The {measure} of an answer from {side.variant} is unknown: {cure}."
 
 
 def _could_change(status: Status, errors: list[str]) -> str:
