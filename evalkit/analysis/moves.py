@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
-from evalkit.core.frames import records, tuples
+from evalkit.core.frames import records, text_dtype, tuples
 from evalkit.core.transcript import as_messages, as_transcript, steps_of
 
 _ONE_SIDED_95 = 1.645
@@ -116,4 +116,5 @@ def moved_cases(paired: Paired, sign: int, scorer: str) -> pd.DataFrame:
     texts = [
         (move.input, move.before.answer, move.before.reason, move.after.answer, move.after.reason) for move in moves
     ]
-    return table.join(pd.DataFrame(texts, columns=["input", "baseline_output", "baseline_reason", "output", "reason"]))
+    columns = ["input", "baseline_output", "baseline_reason", "output", "reason"]
+    return table.join(pd.DataFrame(texts, columns=columns).astype(text_dtype()))

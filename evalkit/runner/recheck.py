@@ -29,7 +29,7 @@ from evalkit.runner.plan import Plan
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
 from evalkit.scorers.instructions import Instructions
-from evalkit.variants.prompt import prompts_in
+from evalkit.variants.variation import can_vary
 
 _WAVE = 10  # Cases rechecked together. Once the gate has failed, later waves are not paid for.
 
@@ -107,7 +107,7 @@ class _Sampler:
         scale = self.scales[scorer]
         sides = (self.baseline, variant) if rule == "break" or scale.unit == "pair" else (variant,)
         plan = self._plan_of(sides, scale.scorer)
-        is_varied = rule == "break" and bool(prompts_in(plan.variants[variant]))
+        is_varied = rule == "break" and can_vary(plan.variants[variant])
         plan, repeats = (plan.with_variations(), VARIED) if is_varied else (plan, UNVARIED)
         # Such models answer the same request the same way, so the run's own replies will do.
         is_greedy = all(model.backend == "local" and not model.temperature for model in plan.models())

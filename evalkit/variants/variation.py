@@ -33,6 +33,11 @@ def varied(variant: Variant, seed: int) -> Variant:
     return variant.model_copy(update=wrapped) if wrapped else variant
 
 
+def can_vary(variant: Variant) -> bool:
+    """The user's subclass of Prompt is left as it is, as a varied copy would lose its methods."""
+    return any(type(part) is Prompt for part in variant.walk())
+
+
 class _VariedPrompt(Prompt):
     variation_seed: int
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+import evalkit as ek
+
 from helpers import ROOT, suite
 from server import default, verdict
 
@@ -33,6 +35,15 @@ def test_each_sample_varies_both_prompts_alike_and_never_the_question(server):
     before, after = ({call.system[3:] for call in rechecks if call.system[:3] == side} for side in ("one", "two"))
     assert (len(before), before) == (5, after)
     assert {call.user for call in rechecks} == {"question 2"}
+
+
+def test_a_recheck_that_could_not_vary_the_prompt_says_so(server):
+    class Own(ek.Prompt):
+        pass
+
+    server.respond = fails_question_2
+    variants = {"v1": Own(model="bot", system="one"), "v2": Own(model="bot", system="two")}
+    assert "may be borderline rather than broken" in str(suite(variants=variants, gate=True).run().decision)
 
 
 def test_a_critical_case_is_rechecked_with_the_very_prompt_that_ships(server):
