@@ -10,6 +10,7 @@ from evalkit.analysis.decision.rules import Gate
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, located, suggest
 from evalkit.core.project.modules import loads_by_path
+from evalkit.core.text import notify
 from evalkit.data.cases import read_cases
 from evalkit.data.files import read_text
 from evalkit.data.python_strings import literal_text, split_name
@@ -221,6 +222,11 @@ def with_old_baseline(suite: SuiteFile, path: Path | None, variants: Mapping[str
     if not (branch and path and suite.gate and others and isinstance(baseline, Prompt)):
         return None
     ref = f"origin/{branch}"
+    try:
+        Commit(path.parent, ref)
+    except EvalkitError as error:
+        notify(f"Warning: an edit to the baseline '{name}' would go untested, as {error}")
+        return None
     try:
         old = SuiteAtRef(suite, path, ref).pinned(name).bound()
     except EvalkitError:  # The pull request adds this suite or this variant.

@@ -209,7 +209,7 @@ def test_propose_in_the_action_keeps_the_gates_exit_code_and_blames(repository, 
     assert "only run" not in log
 
 
-def test_a_pull_request_that_ruins_the_baseline_is_held(repository, server, monkeypatch):
+def test_a_pull_request_that_ruins_the_baseline_is_held(repository, server, monkeypatch, capsys):
     variants = {name: {"model": "bot", "system_file": f"{name}.md"} for name in ("v1", "v2")}
     scorers = {"kind": {"type": "contains", "value": "kind"}}
     server.respond = lambda call: call.system
@@ -223,6 +223,10 @@ def test_a_pull_request_that_ruins_the_baseline_is_held(repository, server, monk
     assert (run.decision.baseline, run.exit_code) == ("old-v1", 1)
     commit({"my evals/v1.md": "Be kind and brief."})  # As a promotion does.
     assert load().run().exit_code == 0
+    assert "would go untested" not in capsys.readouterr().err
+    monkeypatch.setenv("GITHUB_BASE_REF", "not-fetched")
+    load().run()
+    assert "an edit to the baseline 'v1' would go untested" in capsys.readouterr().err
 
 
 def test_an_edit_that_also_rewrites_its_scorer_is_not_sure(repository):
