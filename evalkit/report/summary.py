@@ -54,6 +54,8 @@ def summarise(paired: Paired) -> Summary:
     entries, leader = scoreboard(paired), decision.leader.variant
     scorer = decision.leader.weightiest_scorer(paired.scales) or paired.headline
     worst, fall_count = _falls(paired, decision, scorer)
+    whose = f" of {leader}" if len(paired.variants) > 1 else ""
+    which = ", outside the holdout" if info.held_out else ""
     return Summary(
         name=info.suite.name,
         size=_size(paired.data),
@@ -80,7 +82,7 @@ def summarise(paired: Paired) -> Summary:
         fall_count=fall_count,
         spent=cost.spent(paired.data),
         what_if=cost.what_if_sentence(paired),
-        changed_heading="What changed in the answers" + (f" of {leader}" if len(paired.variants) > 1 else ""),
+        changed_heading="What changed in the answers" + whose + which,
         changed=_changed(paired, leader) if paired.variants else [],
     )
 

@@ -72,8 +72,10 @@ class _Suspects:
         errors += [error for case in self.low for error in case.before.errors if error != RETIRED]
         if errors:
             return f"rechecks are missing: {count_errors(errors)}; run again"
-        if self.status != "undecided":
-            return f"not rechecked: the gate had already {self.status}"
+        if self.status == "failed":
+            return "not rechecked: the gate had already failed"
+        if self.status == "passed":
+            return "not rechecked: the rule allows that many"
         if [rule.describe() for rule in self._gated.rules] == self._gated.paired.data.info.suite.gate:
             return "not rechecked, as this tried only some cases: try it on all of them"
         return "not rechecked: put these rules in the suite's gate, or set `gate: true`, and run it"
