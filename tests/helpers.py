@@ -77,14 +77,15 @@ def command(*arguments):
 def cli(*arguments, exits=0, cwd=None):
     """Run a command in this process, and forget the user's modules afterwards, as a process that ends would."""
     arguments = [str(argument) for argument in arguments]
-    folder, known_modules, search_path = Path.cwd(), set(sys.modules), list(sys.path)
+    folder, known_modules, search_path = Path.cwd(), dict(sys.modules), list(sys.path)
     try:
         with contextlib.chdir(cwd or folder):
             result = CliRunner().invoke(app, arguments, prog_name="evalkit", catch_exceptions=False)
     finally:
         sys.path[:] = search_path
-        for name in set(sys.modules) - known_modules:
-            if Path(getattr(sys.modules[name], "__file__", None) or "/").is_relative_to(folder):
+        new_modules = {name: module for name, module in sys.modules.items() if module is not known_modules.get(name)}
+        for name, module in new_modules.items():
+            if Path(getattr(module, "__file__", None) or "/").is_relative_to(folder):
                 del sys.modules[name]
     assert exits in (None, result.exit_code), result.stdout + result.stderr
     return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
