@@ -23,17 +23,18 @@ def lowest_edge(page):
 
 
 def test_the_example_fits_one_screen_and_six_sheets(browser):
-    with opened(ek.load(ROOT / "reports/support-local").report("page.html"), browser=browser) as page:
+    with opened(ek.load(ROOT / "reports/support/v2").report("page.html"), browser=browser) as page:
         assert lowest_edge(page) <= 900
         assert page.locator("#summary table").count() == 1
         assert not page.locator("#spend").is_visible()
-        assert page.locator("[data-chart=slices]:not([hidden])").count() == 0  # Its slices have about six cases each.
+        # Of its three columns, only `split` has slices that are large enough to draw.
+        assert page.locator("[data-chart=slices]:not([hidden])").count() == 1
         page.click("nav >> text=Cost")
         assert page.locator("#spend").is_visible()
         for paper in ("A4", "Letter"):
             sheets = [sheet.get_textpage().get_text_range() for sheet in pypdfium2.PdfDocument(page.pdf(format=paper))]
             assert len(sheets) <= 6
-            assert "Hold friendly" in sheets[0] and "Why cases fail" in " ".join(sheets)
+            assert "Hold v2" in sheets[0] and "Why cases fail" in " ".join(sheets)
         assert not page.locator("#cases").is_visible()
 
 
