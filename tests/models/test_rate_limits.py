@@ -1,3 +1,4 @@
+import itertools
 import time
 
 import pytest
@@ -108,3 +109,16 @@ def test_the_pace_follows_the_tokens_that_replies_report(server):
     server.respond = limit = TokenLimit(9000, period_s=1.5, hidden=440)
     assert answers(50, 16, model="unlimited").status == "complete"
     assert limit.refusals <= 5
+
+
+def test_a_call_that_overtakes_others_does_not_free_their_tokens(server):
+    limit = TokenLimit(9000, period_s=3, hidden=440)
+    arrivals = itertools.count()
+
+    def respond(call):
+        time.sleep(0 if next(arrivals) % 4 == 3 else 0.05)  # The last of each four is counted first.
+        return limit(call)
+
+    server.respond = respond
+    assert answers(26, 16, model="unlimited").status == "complete"
+    assert limit.refusals <= 1

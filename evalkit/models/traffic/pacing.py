@@ -8,8 +8,8 @@ import asyncio
 import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
-from typing import NamedTuple
 
 from evalkit.core.text import duration
 from evalkit.models.request import CallError, Reply, Request
@@ -24,12 +24,15 @@ _LONGEST_GUESS_S = 60  # After this long a call goes anyway, and the server's an
 _ACCEPTED_AFTER_S = 0.5  # Refusals come quickly, so a call that is still out after this long was let in.
 
 
-class Ticket(NamedTuple):
-    """One call that the pacer has let go."""
+@dataclass(eq=False)
+class Ticket:
+    """One call that the pacer has let go. Calls that leave close together reach the server in any order."""
 
     sent_at: float
     calls: int  # The running totals, up to and including this call.
     tokens: float  # Without the hidden ones.
+    close_before: int = 0  # The calls that it may have overtaken.
+    close_after: int = 0  # The calls that may have overtaken it.
 
 
 class _Bucket:
@@ -44,14 +47,17 @@ class _Bucket:
         self._free = reading.remaining - taken_since
         self._counted_at = min(monotonic(), read_at + _ACCEPTED_AFTER_S)  # The latest that the server counted it.
 
-    def _free_at(self, now: float) -> float:
+    def free_at(self, now: float) -> float:
         return min(self._free + (now - self._counted_at) * self._per_second, self.limit)
 
     def wait_for(self, amount: float, now: float) -> float:
-        return (min(amount, self.limit) - self._free_at(now)) / self._per_second
+        return (min(amount, self.limit) - self.free_at(now)) / self._per_second
 
     def take(self, amount: float, now: float) -> None:
-        self._free = self._free_at(now) - min(amount, self.limit)
+        self.set_free(self.free_at(now) - min(amount, self.limit), now)
+
+    def set_free(self, free: float, now: float) -> None:
+        self._free = free
         self._counted_at = now
 
 
@@ -67,7 +73,7 @@ class Pacer:
         self._longest_reply = 0
         self._queue = asyncio.Lock()
         self._changed = asyncio.Event()
-        self._in_flight = 0
+        self._in_flight: set[Ticket] = set()
         self._window = math.inf  # How many calls may be in flight.
         self._last_sent_at = 0.0
         self._pause_s = _FIRST_PAUSE_S
@@ -102,8 +108,13 @@ class Pacer:
                 bucket.take(self._amount(request, unit), now)
             self._calls += 1
             self._tokens += self._amount(request, "tokens") - self._hidden_tokens
-            self._in_flight += 1
-            return Ticket(now, self._calls, self._tokens)
+            ticket = Ticket(now, self._calls, self._tokens)
+            for other in self._in_flight:
+                if now - other.sent_at < _ACCEPTED_AFTER_S:
+                    other.close_after += 1
+                    ticket.close_before += 1
+            self._in_flight.add(ticket)
+            return ticket
 
     def _amount(self, request: Request, unit: str) -> float:
         if unit == "requests":
@@ -118,7 +129,7 @@ class Pacer:
     def _wait(self, request: Request) -> float:
         now = monotonic()
         wait = self._paused_until - now
-        if self._in_flight + 1 > self._window:
+        if len(self._in_flight) + 1 > self._window:
             wait = max(wait, self._last_sent_at + _ACCEPTED_AFTER_S - now)
         if wait > 0:
             self._cause = f"{self._name}'s rate limit"
@@ -143,24 +154,38 @@ class Pacer:
             self._refused_since = None
         elif outcome is not None and outcome.action == "slow_down":
             self._slow_down(ticket, request, outcome.wait)
-        self._in_flight -= 1
+        self._in_flight.remove(ticket)
         self._changed.set()
 
     def _read_limits(self, ticket: Ticket, request: Request, headers: Mapping[str, str], accepted: bool) -> None:
         for unit in _UNITS:
             if (reading := read_limit(headers, unit)) is None:
                 continue
-            known = self._buckets.get(unit)
-            if known is None or ticket.sent_at >= known.read_at:
-                self._buckets[unit] = _Bucket(reading, ticket.sent_at, self._taken_since(ticket, unit))
             used = reading.limit - reading.remaining
             if unit == "tokens" and accepted and used < (request.max_tokens or 0) / 2:
                 self._counts_max_tokens = False
+            known = self._buckets.get(unit)
+            if known is None or ticket.sent_at > known.read_at - _ACCEPTED_AFTER_S:
+                self._buckets[unit] = self._corrected(ticket, request, unit, reading)
+
+    def _corrected(self, ticket: Ticket, request: Request, unit: str, reading: Reading) -> _Bucket:
+        """Our own count, moved into the range that the reading allows for any order of the calls close to it."""
+        now = monotonic()
+        if known := self._buckets.get(unit):
+            counted = known.free_at(now)
+        else:
+            counted = reading.limit - self._taken_since(Ticket(sent_at=0, calls=0, tokens=0), unit)
+        bucket = _Bucket(reading, ticket.sent_at, self._taken_since(ticket, unit))
+        one_call = self._amount(request, unit)
+        least = bucket.free_at(now) - ticket.close_before * one_call
+        most = bucket.free_at(now) + ticket.close_after * one_call
+        bucket.set_free(min(max(counted, least), most), now)
+        return bucket
 
     def _slow_down(self, ticket: Ticket, request: Request, asked_wait: float) -> None:
         now = monotonic()
         self._refused_since = self._refused_since or now
-        self._window = max(min(self._window, self._in_flight) / 2, 1)
+        self._window = max(min(self._window, len(self._in_flight)) / 2, 1)
         tokens = self._buckets.get("tokens")
         if tokens and tokens.wait_for(request.max_tokens or 0, now) > 0:
             self._counts_max_tokens = True  # That would explain the refusal.
