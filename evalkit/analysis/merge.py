@@ -198,6 +198,10 @@ def merge(runs: Mapping[str, RunData]) -> RunData:
     info.scales = {name: info.scales[name] for name in sorted(info.scales, key=lambda name: -runs_with[name])}
     info.held_out = sorted({source.case(case) for source in sources for case in source.data.info.held_out})
     info.warnings = list(dict.fromkeys(warning for data in runs.values() for warning in data.info.warnings))
+    info.is_quick_look = any(data.info.is_quick_look for data in runs.values())
+    for source in sources:
+        holds = source.data.info.unchecked_holds
+        info.unchecked_holds |= {new: holds[old] for old, new in source.variants.items() if old in holds}
     for label, data in runs.items():
         suite.scorers |= data.info.suite.scorers
         if data.info.status not in storage.ALL_TRIED:

@@ -46,7 +46,7 @@ _OWN_TEXT = {
     "coverage": "field text status",
 }
 _OWN_INFO = {"format", "status", "created", "scales", "versions", "warnings", "early_stop", "changed_judges", "what_if"}
-_OWN_INFO |= {"git_commit", "decided_on_held_out", "is_quick_look", "edited_scorers"}
+_OWN_INFO |= {"git_commit", "decided_on_held_out", "is_quick_look", "edited_scorers", "unchecked_holds"}
 # The settings of variants and scorers that are a prompt, or name a kind of thing.
 _OWN_SETTINGS = {"system", "user", "messages", "examples", "tools", "instructions", "response_format", "code"}
 _OWN_SETTINGS |= {"kind", "type", "model", "backend", "reasoning_effort", "function", "column", "wraps", "premium"}

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.decide import decision_of
 from evalkit.analysis.spend import serving_calls
 from evalkit.core import templates
 from evalkit.core.answer import Answer
@@ -32,6 +33,8 @@ from evalkit.runner.stored import stored_settings, suite_root
 from evalkit.runner.units import Unit
 from evalkit.scorers.kinds import build_scorer
 from evalkit.variants.variant import Variant
+
+_RULES_OF_A_GATE = ("min_mean", "critical")  # They name a scorer, but the standard rules may not apply them.
 
 
 class _Stored(Variant):
@@ -80,6 +83,8 @@ def rescore(
 
     def carry_over(new: RunData, _: Session) -> None:
         new.labels = data.labels
+        new.info.warnings = [*_warnings_about_answers(data), *new.info.warnings]
+        new.info.unchecked_holds = _unchecked_holds(data, new)
         # The answers were paid for by the old run: they keep their price, and this run is billed nothing for them.
         served = serving_calls(data).assign(from_cache=True, billed_usd=0.0)
         new.tables["calls"] = pd.concat([served, new["calls"]], ignore_index=True)
@@ -89,6 +94,35 @@ def rescore(
                 new.tables[name] = pd.concat([rows, new[name]], ignore_index=True)
 
     return run_plan(plan, Options(cache), out, units=stored_units(data, plan), then=carry_over)
+
+
+def _warnings_about_answers(data: RunData) -> list[str]:
+    """A warning opens with its model's name. One about a model that only judged ends with the old scores."""
+    answering = tuple(f"'{model}'" for model in serving_calls(data)["model"].unique())
+    return [warning for warning in data.info.warnings if warning.startswith(answering)]
+
+
+def _unchecked_holds(old: RunData, new: RunData) -> dict[str, list[str]]:
+    """By variant, the scorers and the gate's rules that held it, and that the new run does not look at."""
+    unchecked = {}
+    for standing in decision_of(Paired(old)).candidates:
+        reasons = [*old.info.unchecked_holds.get(standing.variant, [])]
+        for check in standing.failed:
+            is_of_a_scorer = check.scorer and check.rule not in _RULES_OF_A_GATE
+            reasons.append(check.scorer.partition(".")[0] if is_of_a_scorer else check.rule)
+        if remaining := [reason for reason in dict.fromkeys(reasons) if not _is_run_again(reason, old, new)]:
+            unchecked[standing.variant] = remaining
+    return unchecked
+
+
+def _is_run_again(scorer: str, old: RunData, new: RunData) -> bool:
+    """A mended scorer often gets a new name. So it counts if the new run has as many scorers of its type."""
+    before, after = old.info.suite.scorers, new.info.suite.scorers
+    if scorer not in before:
+        return scorer in after
+    old_types, new_types = ([each.get("type") for each in scorers.values()] for scorers in (before, after))
+    own_type = before[scorer].get("type")
+    return scorer in after or new_types.count(own_type) >= old_types.count(own_type)
 
 
 def _rows_of_answers(table: pd.DataFrame) -> pd.DataFrame:

@@ -130,7 +130,7 @@ def _blind_judges(paired: Paired, standing: Standing) -> Iterator[Check]:
 
 
 def _narrowed_test(paired: Paired, variant: str) -> Iterator[Check]:
-    """Passing is no ground for shipping if the cases were picked, or if the edit also rewrote its own test."""
+    """Passing is no ground for shipping if the test is narrower or looser than it was."""
     info = paired.data.info
     if info.is_quick_look:
         message = f"{variant} ran on some cases only, and may harm the others. Run it without `only` or `limit`."
@@ -138,6 +138,9 @@ def _narrowed_test(paired: Paired, variant: str) -> Iterator[Check]:
     if scorers := some(info.edited_scorers):
         message = f"This branch changes both {variant} and its test, {scorers}. Change the test in a branch of its own."
         yield _doubt("setup", variant, f"this branch also changes how it is scored, in {scorers}", message)
+    if holds := some(info.unchecked_holds.get(variant, [])):
+        message = f"Before it was rescored, {variant} was held for {holds}. Run the suite with the new scorers."
+        yield _doubt("setup", variant, f"it was held for {holds}, which is not checked here", message)
 
 
 def _used_up_holdout(paired: Paired, variant: str) -> Iterator[Check]:

@@ -24,6 +24,9 @@ def score_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
             if len(errors := gated.missing_scores(scorer, variant)["error"]):
                 message = f"{variant} has no {scorer} score at all ({count_errors(errors)})."
                 yield Check("scored", variant, scorer, "undecided", message, clause=f"it has no {scorer} score at all")
+            elif _was_left_out(paired, scorer, variant):
+                message = f"{paired.baseline} was scored on {scorer}, and {variant} was not. Rescore it with that too."
+                yield Check("scored", variant, scorer, "undecided", message, clause=f"it was not scored on {scorer}")
             continue
         if paired.variants and gated.at_worst.test(scorer, variant).n:
             yield _comparison(gated, scorer, variant)
@@ -32,6 +35,14 @@ def score_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
         if scorer in gated.scorers:
             yield from case_checks(gated, scorer, variant)
     yield from _slice_checks(gated, variant)
+
+
+def _was_left_out(paired: Paired, scorer: str, variant: str) -> bool:
+    """Whether the variant comes from another run, which lacked this scorer. No pairwise score spans two runs."""
+    score = paired.score_behind(scorer)
+    if not paired.data.info.sources or paired.scales[score].unit == "pair":
+        return False
+    return paired.score_rows(score, variant).empty and bool(paired.means[score][paired.baseline].notna().any())
 
 
 def could_change(rule: Rule, variant: str, scorer: str, finding: str, missing_rows: pd.DataFrame) -> Check:

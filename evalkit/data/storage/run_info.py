@@ -69,6 +69,8 @@ class RunInfo(Record):
     decided_on_held_out: bool = False  # In a confirmation, means and verdicts are those of the held-out cases.
     is_quick_look: bool = False  # Only some of the suite's cases were run, which is no ground for shipping.
     edited_scorers: list[str] = Field(default_factory=list)  # Those that a branch changes together with a variant.
+    # In a rescored run, by variant: the scorers and rules that held it before, and that this run lacks.
+    unchecked_holds: dict[str, list[str]] = Field(default_factory=dict)
     tried: records.TryRecord | None = Field(default=None, alias="try")
     blame: records.BlameRecord | None = None
     proposal: records.ProposalRecord | None = None
