@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -56,3 +57,4 @@ def test_each_variant_has_its_steps_tool_errors_and_cost(server):
     assert 2 * table[["cost_usd", "simulated_user_usd"]].sum().sum() == pytest.approx(server.billed)
     assert "v2 ran out of steps in 2 of 2 conversations" in repr(run)
     assert "steps taken  tool errors  per conversation" in repr(run)
+    assert "· steps taken: 3.0 · tool errors: 0.00 · per" in re.sub("<[^>]*>", "", run._repr_html_())
