@@ -105,10 +105,14 @@ def flat_headline(gated: GatedRun, variant: str) -> Iterator[Check]:
     if not paired.variants or scorer not in _model_judges(paired):
         return
     scores = paired.pairs(scorer, variant)[["before", "after"]].to_numpy()
-    if scores.size >= _FEWEST_FOR_FLAT and scores.min() == scores.max():
-        clause = f"the judge of {scorer} gave every answer {scores.max():g}, so it may not notice a change"
+    if scores.size < _FEWEST_FOR_FLAT or scores.min() != scores.max():
+        return
+    is_lowest = bool(scores.max() == paired.scales[scorer].low)
+    is_flat_everywhere = paired.data["scores"].groupby("scorer")["score"].nunique()[scorer] == 1
+    if is_flat_everywhere or is_lowest:
+        given = f"{scores.max():g}" if is_flat_everywhere else f"of {paired.baseline} and {variant} the lowest score"
+        clause = f"the judge of {scorer} gave every answer {given}, so it may not notice a change"
         message = f"Read a few answers, as {clause}."
-        is_lowest = bool(scores.max() == paired.scales[scorer].low)
         status: Status = "undecided" if is_lowest else "passed"
         yield Check("judge", variant, scorer, status, message, clause=clause, advisory=is_lowest)
 

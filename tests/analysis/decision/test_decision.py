@@ -225,3 +225,12 @@ def test_a_lone_variant_with_no_rule_is_told_the_cure_once():
     run = run_with({"v1": lambda n: 8})
     assert run.decision.sentence == "Not sure about v1: there is nothing to compare."
     assert repr(run).count("add a variant, min_mean or critical") == 1
+
+
+@pytest.mark.parametrize("flat", [9, 0])
+def test_a_judge_that_scores_a_third_variant_otherwise_did_not_give_every_answer_one_score(server, flat):
+    server.respond = lambda call: verdict(float(call.block("answer").split()[0]))
+    cases = [row | {"v1": f"{flat} a", "v2": f"{flat} b", "v3": f"{n % 7} c"} for n, row in enumerate(questions(12))]
+    run = suite(cases=cases, variants={name: {"column": name} for name in ("v1", "v2", "v3")}).run()
+    assert f"gave every answer {flat}" not in repr(run)
+    assert ("gave every answer of v1 and v2 the lowest score" in repr(run)) == (flat == 0)
