@@ -14,12 +14,11 @@ from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import fold, to_json, to_text
 from evalkit.data.cases import KNOWN_HEADERS, Dataset, read_cases, read_dataset
-from evalkit.data.files import read_text
+from evalkit.data.files import Cells, read_text
 from evalkit.data.files.delimited import find_layout, split_lines
 from evalkit.data.headers import USUAL_HEADERS
 from evalkit.data.storage.replacing import swap
 
-Record = dict[str, Any]
 _DELIMITED = (".csv", ".tsv")
 _ENDINGS = (*_DELIMITED, ".jsonl", ".ndjson", ".json")
 _FORMULA = re.compile(r"[=@]|[+-](?: *[^\W\d]|.*[(|!])", re.DOTALL)
@@ -50,7 +49,7 @@ class CaseFile:
             return "\n" in self._text.strip().replace("\r", "\n")
         return self._text.strip() not in ("", "[]")
 
-    def _json_records(self) -> list[Record]:
+    def _json_records(self) -> list[Cells]:
         try:
             if self._ending == ".json":
                 records = json.loads(self._text)
@@ -60,7 +59,7 @@ class CaseFile:
             return []
         return records if isinstance(records, list) and all(isinstance(row, dict) for row in records) else []
 
-    def add(self, records: Sequence[Record]) -> None:
+    def add(self, records: Sequence[Cells]) -> None:
         """Each record has a `case_id`, which is left out if the file has no ids, as the reader makes the same one."""
         if not records:
             return
@@ -71,7 +70,7 @@ class CaseFile:
         except OSError as error:
             raise EvalkitError(f"cannot write {self.path}: {error.strerror}.") from None
 
-    def _renamed(self, records: Sequence[Record], headers: Sequence[str]) -> list[Record]:
+    def _renamed(self, records: Sequence[Cells], headers: Sequence[str]) -> list[Cells]:
         """The records under the file's own names for their columns, such as `Question` for `input`."""
         places = self._places(headers)
         keeps_ids = "case_id" in places or not self.cases
@@ -80,7 +79,7 @@ class CaseFile:
         for record in records:
             while record["case_id"] in taken:
                 record = record | {"case_id": f"{record['case_id']}-2"}
-            row: Record = {}
+            row: Cells = {}
             for name, cell in record.items():
                 if name == "case_id" and not keeps_ids:
                     continue
@@ -102,7 +101,7 @@ class CaseFile:
             places.setdefault(fold(place[-1]), place)
         return places
 
-    def _with_objects(self, records: Sequence[Record]) -> str:
+    def _with_objects(self, records: Sequence[Cells]) -> str:
         headers = [name for record in self._json_records() for name in record]
         lines = [to_json(record) for record in self._renamed(records, headers)]
         old = self._text.rstrip() if self.cases else ""
@@ -112,7 +111,7 @@ class CaseFile:
         opening = f"{old.removesuffix(']').rstrip()}," if old else "["
         return f"{opening}{end}  " + f",{end}  ".join(lines) + f"{end}]{end}"
 
-    def _with_rows(self, records: Sequence[Record]) -> str:
+    def _with_rows(self, records: Sequence[Cells]) -> str:
         layout = find_layout(self._text, str(self.path), KNOWN_HEADERS)
         separator = layout.separator if layout else "\t" if self._ending == ".tsv" else ","
         header_line, header = layout.header if layout else (0, [])
@@ -151,7 +150,7 @@ def _cell(value: Any) -> str:
     return f" {text}" if _FORMULA.match(text) else text
 
 
-def with_ids(records: Sequence[Record]) -> list[Record]:
+def with_ids(records: Sequence[Cells]) -> list[Cells]:
     """The records, each with the id that a file without ids would give it."""
     if not records:
         return []

@@ -7,9 +7,10 @@ from typing import Any
 from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.text import digest, fold, nfc, to_text
+from evalkit.data.files import Cells
 
 Selection = str | Iterable[str] | Mapping[str, Any]
-Holdout = float | dict[str, Any]  # A share of the cases, or the cells that mark them, as in {"split": "test"}.
+Holdout = float | Cells  # A share of the cases, or the cells that mark them, as in {"split": "test"}.
 
 
 def checked_holdout(holdout: Any) -> Holdout | None:
@@ -29,14 +30,12 @@ def checked_holdout(holdout: Any) -> Holdout | None:
 
 
 def held_out_ids(
-    cases: Sequence[Case], holdout: Holdout | None, cluster: str | None, given: Collection[str] | None
+    cases: Sequence[Case], holdout: Holdout, cluster: str | None, given: Collection[str] | None
 ) -> frozenset[str]:
     """A share is drawn by a hash of each case's cluster or id, so adding cases moves no other.
 
     Cases that are the same in the `given` columns (None for all) are copies, and stay together.
     """
-    if holdout is None:
-        return frozenset()
     copies: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         copies[_question(case, given, holdout)].append(case)

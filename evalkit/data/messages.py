@@ -6,9 +6,10 @@ from typing import Any
 from evalkit.core.case import Case, conversation
 from evalkit.core.errors import suggest
 from evalkit.core.text import plural, shorten, to_text
-from evalkit.core.transcript import Message
+from evalkit.core.transcript import Call, Message
 from evalkit.data.nested import follow, structured
 
+Arguments = dict[str, Any]  # Of a call to a tool, by parameter.
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")  # Those of Chat Completions.
 # A LangChain message names its speaker in `type`, or is a pair of the speaker and the text.
 _SPEAKERS = {
@@ -104,13 +105,13 @@ def _is_chat_completions(item: Any) -> bool:
     return isinstance(item, dict) and "role" in item and not item.keys() >= _INSPECT_KEYS
 
 
-def _converted(role: str, fields: dict[str, Any]) -> Message:
+def _converted(role: str, fields: Message) -> Message:
     """The message without its tool's bookkeeping, which a provider may refuse."""
     message = {"role": role, "content": fields["content"]}
     if role == "tool":
         message["tool_call_id"] = fields.get("tool_call_id")
     if isinstance(calls := fields.get("tool_calls"), list) and calls:
-        message["tool_calls"] = [as_tool_call(call) for call in calls if isinstance(call, dict)]
+        message["tool_calls"] = [_as_tool_call(call) for call in calls if isinstance(call, dict)]
     return message
 
 
@@ -123,7 +124,7 @@ def _bare_text_parts(content: Any) -> Any:
     ]
 
 
-def as_tool_call(call: dict[str, Any]) -> dict[str, Any]:
+def _as_tool_call(call: Call) -> Call:
     """Inspect has the tool's name under `function`. LangChain and Ragas have `name` and `args`."""
     function = call.get("function")
     if not isinstance(function, dict):

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evalkit.core.errors import EvalkitError
+from evalkit.core.spec import Description
+from evalkit.core.transcript import Message
 from evalkit.data.files import parse_yaml
 from evalkit.data.messages import standard_role
 
@@ -21,14 +23,14 @@ _DESCRIPTIVE_KEYS = ("name", "description", "authors", "version", "tags", "title
 class PromptFile(NamedTuple):
     """`content` is a list of messages, or plain text where the file names no roles."""
 
-    content: str | list[dict[str, Any]]
+    content: str | list[Message]
     left_out: list[str]  # What the file holds that is not sent and that its owner might expect to count.
 
-    def prompt_keys(self, text_key: str) -> dict[str, Any]:
+    def prompt_keys(self, text_key: str) -> Description:
         """Those of a Prompt's `system`, `messages` and `user` that the file fills. Plain text goes to `text_key`."""
         if isinstance(self.content, str):
             return {text_key: self.content}
-        keys: dict[str, Any] = {}
+        keys: Description = {}
         between = list(self.content)
         for key, position in (("system", 0), ("user", -1)):
             if between and between[position]["role"] == key and isinstance(between[position].get("content"), str):

@@ -10,6 +10,7 @@ from evalkit.core.case import Case, matches
 from evalkit.core.errors import EvalkitError, Failure, NotRun
 from evalkit.core.spec import Converted
 from evalkit.core.text import digest
+from evalkit.data.files import Cells
 from evalkit.models import Asker, Model, Scope
 from evalkit.models.forecast import Unwritten
 from evalkit.scorers import catalog
@@ -41,7 +42,7 @@ class Cascade(JointScorer):
     cheap: Tier
     strong: Tier
     band: tuple[float, float] | None = None
-    route: dict[str, Any] | None = None
+    route: Cells | None = None
     audit: float = Field(default=0.1, ge=0, le=1)
     min_agreement: float = Field(default=0.8, gt=0, lt=1)
     seed: int = 0

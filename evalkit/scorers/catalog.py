@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NoReturn
 
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.extension import instantiate
+from evalkit.core.spec import Description
 from evalkit.models import Scope
 from evalkit.scorers.checks import Checks
 from evalkit.scorers.classification import Classification
@@ -51,7 +52,7 @@ class _Named(Scorer):
 
     kind: ClassVar[str] = "function"
     type: str
-    settings: dict[str, Any]
+    settings: Description
 
     def bind(self, scope: Scope) -> Any:
         return bind_scorer(instantiate(scope.function(self.type), Scorer, self.settings), scope)

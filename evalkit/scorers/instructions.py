@@ -192,7 +192,7 @@ def _numbered(listed: dict[int, _Listed], title: str) -> str:
     return "\n".join(lines) if listed else ""
 
 
-def _stored(verdicts: Verdicts) -> list[dict[str, Any]]:
+def _stored(verdicts: Verdicts) -> list[dict[str, str | bool]]:
     return [{"instruction": text, **verdict._asdict()} for text, verdict in verdicts.items()]
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from evalkit.core.answer import Answer
 from evalkit.core.text import fold
 from evalkit.core.thinking import without_thinking
+from evalkit.core.transcript import name_and_arguments
 
 _OBJECT_START = re.compile(r'\{\s*["}]')
 _MOST_STARTS = 1000
@@ -20,8 +21,7 @@ def answer_text(answer: Answer) -> str:
     text = without_thinking(answer.output)
     if text.strip() or not answer.tool_calls:
         return text
-    call = answer.tool_calls[-1]
-    arguments = call.get("function", call).get("arguments")
+    _, arguments = name_and_arguments(answer.tool_calls[-1])
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 

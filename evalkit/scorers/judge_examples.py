@@ -8,11 +8,11 @@ from evalkit.core.case import is_of_case
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.templates import fence
 from evalkit.core.text import notify, plural, shorten, to_text
-from evalkit.data.files import Row, Source, read_rows
+from evalkit.data.files import Cells, Row, Source, read_rows
 from evalkit.data.headers import EXAMPLES, VERDICTS, matching_headers, names_in, plain_header
 
 # Its keys are those of EXAMPLES. `score` is a number, "pass" or "fail". It is plain data, as run.json keeps it.
-Example = dict[str, Any]
+Example = Cells
 MOST_EXAMPLES = 200
 _LONGEST_TEXT = 4000
 _MANY_SHARING = 3  # Examples of this many cases with one input are worth a note.

@@ -5,17 +5,18 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case, require, texts
-from evalkit.core.errors import EvalkitError, Failure
+from evalkit.core.errors import EvalkitError
 from evalkit.core.templates import render
 from evalkit.core.text import nfc, shorten, to_json
 from evalkit.models.ask import as_case
 from evalkit.scorers import timed_regex
+from evalkit.scorers.json_schema import JsonSchema, misfit
 from evalkit.scorers.scorer import Score, Scorer, as_answer
 
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[\]{tfn]')
@@ -36,18 +37,24 @@ class Rule(Scorer):
         return Score(float(holds != self.negate), reason)
 
 
+def references(value: str | list[str] | None, case: Case) -> list[str]:
+    """The texts that a scorer's `value` gives for the case; by default its expected answers."""
+    if value is None:
+        return [text for text in texts(require(case, "expected")) if text.strip()]
+    filled = [render(template, case, "value") for template in texts(value)]
+    if not filled or not all(text.strip() for text in filled):
+        raise EvalkitError(f"{case.place}: the value to look for is empty.")
+    return filled
+
+
 class _Match(Rule):
     template_keys = ("value",)
     value: str | list[str] | None = None
     ignore_case: bool = False
 
     def _wanted(self, case: Case) -> list[str]:
-        if self.value is None:
-            return [text.strip() for text in texts(require(case, "expected")) if text.strip()]
-        wanted = [render(template, case, "value") for template in texts(self.value)]
-        if not wanted or not all(text.strip() for text in wanted):
-            raise EvalkitError(f"{case.place}: the value to look for is empty.")
-        return wanted
+        wanted = references(self.value, case)
+        return [text.strip() for text in wanted] if self.value is None else wanted
 
     def _plain(self, text: str) -> str:
         return nfc(text.casefold() if self.ignore_case else text)
@@ -139,34 +146,6 @@ def same(actual: Any, wanted: Any) -> bool:
     if isinstance(actual, str) and isinstance(wanted, str):
         return nfc(actual) == nfc(wanted)
     return bool(actual == wanted) and isinstance(actual, bool) == isinstance(wanted, bool)
-
-
-def _is_a_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    import jsonschema
-
-    try:
-        jsonschema.validators.validator_for(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise ValueError(f"not a JSON Schema: {error.message}") from None
-    if re.search(r'"\$(ref|dynamicRef|recursiveRef)": "(?!#)', to_json(schema)):
-        raise ValueError("a $ref must point inside the schema")
-    return schema
-
-
-JsonSchema = Annotated[dict[str, Any], AfterValidator(_is_a_schema)]
-
-
-def misfit(value: Any, schema: dict[str, Any] | None) -> str | None:
-    """The first way in which `value` does not fit the schema."""
-    if schema is None:
-        return None
-    try:
-        error = next(timed_regex.schema_validator(schema).iter_errors(value), None)
-    except Failure:
-        raise
-    except Exception as fault:  # A $ref that leads nowhere, or round in a circle, shows only when it is followed.
-        raise Failure("scorer_invalid", f"the JSON Schema cannot be applied: {shorten(str(fault), 200)}") from None
-    return None if error is None else f"At {error.json_path}: {shorten(error.message, 200)}."
 
 
 def _embedded(text: str) -> Iterator[Any]:

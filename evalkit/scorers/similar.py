@@ -5,13 +5,13 @@ import math
 from typing import ClassVar, Self
 
 from evalkit.core.answer import Answer
-from evalkit.core.case import Case, require, texts
+from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.spec import default
-from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json
 from evalkit.models import Model, ModelRef, Request, Scope
 from evalkit.models.request import Reply
+from evalkit.scorers.rules import references
 from evalkit.scorers.scorer import Outcome, Score, Scorer, ScorerAsk, asks_models
 from evalkit.scorers.scoring import all_of
 
@@ -45,14 +45,6 @@ class Similar(Scorer):
             model = model.model_copy(update={"max_tokens": 1})
         return self.model_copy(update={"model": model})
 
-    def _references(self, case: Case) -> list[str]:
-        if self.value is None:
-            return [text for text in texts(require(case, "expected")) if text.strip()]
-        references = [render(template, case, "value") for template in texts(self.value)]
-        if not references or not all(text.strip() for text in references):
-            raise EvalkitError(f"{case.place}: the value to compare with is empty.")
-        return references
-
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
         """Each text has a call of its own, so that all the variants share the references' calls."""
@@ -61,11 +53,12 @@ class Similar(Scorer):
             request = Request(self.model, [{"role": "user", "content": text}], task="embedding")
             return await ask.send(request, _unit_vector, sample=_ONE_SAMPLE)
 
-        given, *references = await all_of(map(embed, [answer.with_tool_calls(), *self._references(case)]), ask.llm)
-        if any(len(reference) != len(given) for reference in references):
+        wanted = references(self.value, case)
+        given, *vectors = await all_of(map(embed, [answer.with_tool_calls(), *wanted]), ask.llm)
+        if any(len(vector) != len(given) for vector in vectors):
             raise Failure("api_error", "the embeddings differ in length; if the model changed, use --no-cache")
-        cosines = [math.fsum(a * b for a, b in zip(given, reference, strict=True)) for reference in references]
-        cosine, closest = max(zip(cosines, self._references(case), strict=True))
+        cosines = [math.fsum(a * b for a, b in zip(given, vector, strict=True)) for vector in vectors]
+        cosine, closest = max(zip(cosines, wanted, strict=True))
         reason = f"Cosine similarity {cosine:.2f} to {shorten(to_json(closest), 200)}."
         return Score(round(max(cosine, 0.0), 4), reason)
 

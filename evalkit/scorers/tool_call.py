@@ -13,8 +13,10 @@ from evalkit.core.spec import Description
 from evalkit.core.templates import render
 from evalkit.core.text import shorten, to_json, to_text
 from evalkit.core.transcript import Call, name_and_arguments
+from evalkit.data.messages import Arguments
 from evalkit.data.nested import structured
-from evalkit.scorers.rules import JsonSchema, Rule, misfit, parsed, same
+from evalkit.scorers.json_schema import JsonSchema, misfit
+from evalkit.scorers.rules import Rule, parsed, same
 
 _EXPECTED_CALLS = (
     "expected_calls",
@@ -45,11 +47,11 @@ class ToolCall(Rule):
     kind: ClassVar[str] = "tool_call"
     template_keys = ("name", "arguments", "calls", "forbid")
     name: str | list[str] | None = None
-    arguments: dict[str, Any] | str | None = None
+    arguments: Arguments | str | None = None
     exact: bool = False
     json_schema: JsonSchema | None = None
     tools: dict[str, JsonSchema] = Field(default_factory=dict)
-    calls: list[str | dict[str, Any]] | str | None = None
+    calls: list[str | Call] | str | None = None
     in_order: bool = False
     forbid: list[str] | str | None = None
 
@@ -90,7 +92,7 @@ class ToolCall(Rule):
             return []
         return [] if self.forbid else [_Call(None, {})]
 
-    def _arguments(self, case: Case) -> dict[str, Any]:
+    def _arguments(self, case: Case) -> Arguments:
         if not isinstance(self.arguments, str):
             return {key: _filled(value, case) for key, value in (self.arguments or {}).items()}
         text = render(self.arguments, case, "arguments")
@@ -145,7 +147,7 @@ class ToolCall(Rule):
         fault = misfit(given, self.tools[name]) if isinstance(given, dict) else "Its arguments are not a JSON object."
         return fault and f"Called {name}. {fault}"
 
-    def _fault(self, given: Any, wanted: dict[str, Any]) -> str | None:
+    def _fault(self, given: Any, wanted: Arguments) -> str | None:
         if not isinstance(given, dict):
             # A forbidden call is a call even when its arguments are broken.
             return None if self.negate and not wanted else "Its arguments are not a JSON object."
@@ -198,7 +200,7 @@ def _items_in(text: str, case: Case, key: str) -> list[Any]:
     return [name.strip() for name in re.split(r"[,;\n]", text) if name.strip()]
 
 
-class _Written(dict[str, Any]):
+class _Written(Call):
     """A call that the suite spells out, whose values are templates. One that a case holds is plain data."""
 
 

@@ -14,6 +14,7 @@ from evalkit.core.loop import block_on
 from evalkit.core.project.sources import Fingerprints
 from evalkit.core.spec import Description
 from evalkit.core.text import some
+from evalkit.data.messages import Arguments
 from evalkit.models import Scope
 from evalkit.models.ask import Ask
 from evalkit.variants.checkout import Checkout
@@ -89,7 +90,7 @@ class ToolAtRef:
         number, bound = load(checkout, ref, "tools", tools)
         return [tool | {"run": cls(checkout, number, tool["run"])} if "run" in tool else tool for tool in bound]
 
-    async def run(self, conversation: str, case: Case, name: str, arguments: dict[str, Any]) -> str:
+    async def run(self, conversation: str, case: Case, name: str, arguments: Arguments) -> str:
         return str(await self._checkout.request("run_tool", self._number, conversation, case, name, arguments))
 
     def __call__(self) -> NoReturn:

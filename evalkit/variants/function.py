@@ -176,7 +176,7 @@ class VariantReference(Variant):
 
     kind: ClassVar[str] = "function"
     type: str
-    settings: dict[str, Any]
+    settings: Description
 
     def bind(self, scope: Scope) -> Any:
         return runnable(instantiate(scope.function(self.type), Variant, self.settings)).bind(scope)

@@ -18,6 +18,7 @@ from evalkit.data.prompt_files import parse_prompt_file
 from evalkit.data.python_strings import split_name
 from evalkit.models import Message, Model, ModelRef, Reply, Request, Scope
 from evalkit.models.ask import Ask
+from evalkit.scorers.json_schema import Schema
 from evalkit.variants.tools import Tool, ToolLike, bind_tool, tool_definition
 from evalkit.variants.variant import Variant, asks_models
 
@@ -44,7 +45,7 @@ class Prompt(Variant):
     messages: list[Message] = Field(default_factory=list)
     tools: list[ToolLike] = Field(default_factory=list)
     max_steps: int = Field(default=1, ge=1, le=MOST_STEPS)
-    response_schema: dict[str, Any] | None = None
+    response_schema: Schema | None = None
 
     @field_validator("messages")
     @classmethod
@@ -82,7 +83,7 @@ class Prompt(Variant):
 
     def _without_front_matter(self) -> Self:
         """A file such as a `.prompty` gives its messages, and nothing else. Keys that the suite sets take priority."""
-        changes: dict[str, Any] = {}
+        changes: dict[str, object] = {}
         for key, path, text in (("system", self.system_file, self.system), ("user", self.user_file, self.user)):
             parsed = parse_prompt_file(text, path) if path and text else None
             if parsed is None:
@@ -157,7 +158,7 @@ class Prompt(Variant):
 
     def request(self, case: Case, sample: str) -> Request:
         """The first request for the case. A prompt that is varied for rechecks differs with the `sample`."""
-        extra: dict[str, Any] = {}
+        extra: dict[str, object] = {}
         if self.tools:
             extra["tools"] = [tool_definition(tool) for tool in self.bound_tools()]
         if (schema := self.response_schema) is not None:

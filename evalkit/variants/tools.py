@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import shorten
 from evalkit.models import Scope
+from evalkit.scorers.json_schema import schema_fault
 
 Tool = dict[str, Any]
 ToolLike = Tool | str | Callable[..., Any]  # Text names a function, as package.module:name.
@@ -56,15 +57,8 @@ def _check_schema(tool: Tool) -> None:
         raise EvalkitError(f"a tool needs a name of letters, digits, _ and -, not '{shorten(str(name), 80)}'.")
     if (parameters := schema.get("parameters")) is None:
         return
-    import jsonschema
-
-    try:
-        jsonschema.validators.validator_for(parameters if isinstance(parameters, dict) else {}).check_schema(parameters)
-    except jsonschema.SchemaError as error:
-        place = "".join(f".{step}" for step in error.path)
-        raise EvalkitError(
-            f"{name}: parameters{place} is no valid JSON Schema: {shorten(error.message, 200)}."
-        ) from None
+    if fault := schema_fault(parameters):
+        raise EvalkitError(f"{name}: parameters is {fault}.")
     if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
         raise EvalkitError(f"{name}: parameters must be the JSON Schema of an object, with type: object.")
 
@@ -112,7 +106,7 @@ def tool_definition(tool: Tool) -> Tool:
     return schema if "type" in schema else {"type": "function", "function": schema}
 
 
-def tool_schema(tool: Tool) -> dict[str, Any]:
+def tool_schema(tool: Tool) -> Tool:
     """The part of a tool that has its name, description and parameters."""
-    schema: dict[str, Any] = tool.get("function", tool)
+    schema: Tool = tool.get("function", tool)
     return schema

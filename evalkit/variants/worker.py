@@ -16,7 +16,8 @@ from evalkit.core.loop import in_thread, submit
 from evalkit.core.project import reads
 from evalkit.core.project.modules import files_of, fingerprint, is_own
 from evalkit.core.project.sources import Fingerprints, Sources
-from evalkit.core.spec import import_name
+from evalkit.core.spec import Description, import_name
+from evalkit.data.messages import Arguments
 from evalkit.models import Scope
 from evalkit.models.user_code import UserCode, read_prompt
 from evalkit.variants.conversations.toolbox import Toolbox
@@ -90,7 +91,7 @@ class Worker:
         finally:
             del self._tasks[request]
 
-    def _variant(self, keys: dict[str, Any]) -> tuple[int, dict[str, Any], bool, Sources]:
+    def _variant(self, keys: Description) -> tuple[int, Description, bool, Sources]:
         variant: Any = (VariantReference if "type" in keys else Function)(**keys).bind(self._scope)
         self._refuse_installed(keys.get("type") or keys["function"])
         self._functions.append(variant)
@@ -108,7 +109,7 @@ class Worker:
         variant.sources.note_reads()
         return encode(value), variant.sources.seen
 
-    async def _run_tool(self, number: int, conversation: str, case: Case, name: str, arguments: Any) -> str:
+    async def _run_tool(self, number: int, conversation: str, case: Case, name: str, arguments: Arguments) -> str:
         if conversation not in self._toolboxes:
             self._toolboxes[conversation] = Toolbox(self._tools[number], case)
         return await self._toolboxes[conversation].run_function(name, arguments, self._code)

@@ -11,6 +11,7 @@ from evalkit.models.model import ModelLike, model_from
 from evalkit.runner.engine import Job
 from evalkit.runner.plan import Plan
 from evalkit.runner.session import question
+from evalkit.scorers.json_schema import Schema
 
 T = TypeVar("T")
 TEXT = {"type": "string"}
@@ -27,7 +28,7 @@ class ListForm(NamedTuple):
 
     key: str
     example: str
-    item: dict[str, Any]
+    item: Schema
 
     def question(
         self, model: Model, task: str, material: Mapping[str, Any], read: Callable[[Any], T], stage: str

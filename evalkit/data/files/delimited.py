@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -31,10 +31,11 @@ class _Rank(NamedTuple):
     columns: int
 
 
-def split_lines(text: str, name: str, separator: str, spaced: bool = False) -> Iterator[Line]:
+def split_lines(text: str | Iterable[str], name: str, separator: str, spaced: bool = False) -> Iterator[Line]:
+    """Each row of a text, or of a stream's lines, with the number of the line on which it starts."""
     csv.field_size_limit(MAX_BYTES)
     # Not StringIO, which holds four bytes for each character.
-    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
+    stream = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="") if isinstance(text, str) else text
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=spaced, strict=True)
     line = 1
     try:

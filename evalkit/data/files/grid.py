@@ -20,14 +20,13 @@ _UNIT = re.compile(
 )
 _FIGURE = re.compile(r"[-+$€£%.,\d\s]*")
 
+Cells = dict[str, Any]  # By column: text, None where there is no value, or the lists and objects that JSON gave.
 Line = tuple[int, list[str]]  # The number of a line or row, and its fields.
 
 
 class Row(NamedTuple):
-    """`cells` hold text, None where there is no value, or the lists and objects that JSON gave."""
-
     place: str
-    cells: dict[str, Any]
+    cells: Cells
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:

@@ -2,14 +2,12 @@
 
 import uuid
 from dataclasses import replace
-from typing import Any
 
 from evalkit.core.answer import Answer
 from evalkit.core.case import Case
-from evalkit.core.errors import Failure
 from evalkit.core.text import digest
 from evalkit.core.transcript import Call, Message, tool_calls_in
-from evalkit.models import Asker, Forecast, Reply, Request
+from evalkit.models import Asker, Forecast, Request
 from evalkit.models.ask import Ask
 from evalkit.models.forecast import CallCount
 from evalkit.variants.conversations.conversation import Conversation
@@ -47,7 +45,7 @@ class PromptAssistant:
             conversation.add_results([await self._toolbox.run(call, llm) for call in conversation.waiting_calls])
             return
         request = self._request()
-        reply = await llm.ask(request, parse=_with_readable_calls)
+        reply = await llm.ask(request, parse=lambda reply: reply)
         message = reply.as_message()
         if "tool_calls" in message:
             message["tool_calls"] = _with_distinct_ids(message["tool_calls"], len(conversation.messages))
@@ -83,13 +81,6 @@ def _with_distinct_ids(calls: list[Call], step: int) -> list[Call]:
         call if ids[index] and ids[index] not in ids[:index] else call | {"id": f"call_{step}_{index}"}
         for index, call in enumerate(calls)
     ]
-
-
-def _with_readable_calls(reply: Reply) -> Reply:
-    calls: Any = reply.tool_calls or []
-    if not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
-        raise Failure("api_error", "the reply's tool_calls are not a list of calls")
-    return reply
 
 
 class ApplicationAssistant:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from evalkit.core.case import Case
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import shorten, to_text
+from evalkit.data.messages import Arguments
 from evalkit.data.nested import structured
 
 MOST_TURNS = 200
@@ -36,7 +37,7 @@ def fixed_turns(case: Case) -> list[str] | None:
 class Scripted(NamedTuple):
     """The result of any call that has these arguments."""
 
-    arguments: dict[str, Any]
+    arguments: Arguments
     result: str
 
 

@@ -19,10 +19,12 @@ from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.secrets import protect_environment, scrub
 from evalkit.core.text import digest, shorten, to_text
 from evalkit.core.transcript import ERROR_PREFIX, Call, name_and_arguments
+from evalkit.data.messages import Arguments
 from evalkit.models import Asker, Forecast, Reply
 from evalkit.models.forecast import Unwritten
 from evalkit.models.user_code import UserCode
-from evalkit.scorers.rules import misfit, parsed, same
+from evalkit.scorers.json_schema import misfit
+from evalkit.scorers.rules import parsed, same
 from evalkit.variants.at_ref import ToolAtRef
 from evalkit.variants.conversations.columns import scripted_results
 from evalkit.variants.tools import Tool, arguments_model, takes_case, tool_schema
@@ -81,11 +83,11 @@ class Toolbox:
         llm.remember(key, Reply(result))
         return result
 
-    def _note_key(self, name: str, arguments: dict[str, Any], variant: str, sample: str) -> str:
+    def _note_key(self, name: str, arguments: Arguments, variant: str, sample: str) -> str:
         self._python_calls = digest([self._python_calls, name, arguments])
         return digest(["tool", self._case["case_id"], variant, sample, self._python_calls])
 
-    def _checked(self, call: Call) -> tuple[str, dict[str, Any]]:
+    def _checked(self, call: Call) -> tuple[str, Arguments]:
         name, arguments = name_and_arguments(call)
         if name not in self._tools:
             known = ", ".join(map(str, self._tools)) or "none"
@@ -99,7 +101,7 @@ class Toolbox:
                 raise _ToolError(f"bad arguments. {problem}")
         return name, arguments
 
-    def _scripted_result(self, name: str, arguments: dict[str, Any]) -> str:
+    def _scripted_result(self, name: str, arguments: Arguments) -> str:
         """The entries that name the most arguments win. Several such are given in turn, and the last one repeats."""
         entries = self._scripted.get(name)
         if entries is None:
@@ -113,10 +115,13 @@ class Toolbox:
         self._times_answered[name, best] += 1
         return entries[best[position]].result
 
-    async def run_function(self, name: str, arguments: dict[str, Any], user_code: UserCode) -> str:
+    async def run_function(self, name: str, arguments: Arguments, user_code: UserCode) -> str:
         if isinstance(at_ref := self._functions[name], ToolAtRef):
             return await at_ref.run(self._id, self._case, name, arguments)
-        model, wants_case = _signature(_Identity(self._tools[name]["run"]))
+        try:
+            model, wants_case = _signature(self._tools[name]["run"])
+        except TypeError:  # An object that has no hash cannot be cached.
+            model, wants_case = _signature.__wrapped__(self._tools[name]["run"])
         try:
             checked = model.model_validate(arguments)
         except ValidationError as error:
@@ -138,7 +143,7 @@ class Toolbox:
         return result
 
 
-def _as_keywords(checked: BaseModel, function: Callable[..., Any]) -> dict[str, Any]:
+def _as_keywords(checked: BaseModel, function: Callable[..., Any]) -> Arguments:
     """The model's arguments, converted. A default is left to the function, unless it stands inside a `Field`."""
     parameters = inspect.signature(function).parameters
     keywords = {name: value for name, value in (checked.model_extra or {}).items() if name not in parameters}
@@ -158,7 +163,7 @@ def _as_plain_value(value: Any) -> Any:
     return str(value)
 
 
-def _has_all(given: dict[str, Any], wanted: dict[str, Any]) -> bool:
+def _has_all(given: Arguments, wanted: Arguments) -> bool:
     """Order 7 is order "7": whoever writes a case rarely knows which of the two the model will send."""
     return all(
         key in given and (same(given[key], value) or to_text(given[key]) == to_text(value))
@@ -166,20 +171,7 @@ def _has_all(given: dict[str, Any], wanted: dict[str, Any]) -> bool:
     )
 
 
-class _Identity:
-    """Lets any callable be the key of a cache, even an object that has no hash."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
-    def __hash__(self) -> int:
-        return id(self.function)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.function is self.function
-
-
 @functools.lru_cache(maxsize=256)
-def _signature(tool: _Identity) -> tuple[type[BaseModel], bool]:
+def _signature(function: Callable[..., Any]) -> tuple[type[BaseModel], bool]:
     """Building the model takes longer than a whole step, so it is done once for each function."""
-    return arguments_model(tool.function), takes_case(tool.function)
+    return arguments_model(function), takes_case(function)

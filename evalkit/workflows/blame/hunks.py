@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from evalkit.analysis.merge import differing
 from evalkit.core.diff import align
 from evalkit.core.prompt_text import LINE, sentences
+from evalkit.core.spec import Description
 from evalkit.core.text import to_json
 from evalkit.variants.prompt import Prompt
 from evalkit.workflows.blame.tool_edit import tool_parts, tools_from
@@ -167,7 +168,7 @@ class Edit:
         return self._after.model_copy(update=changes)
 
 
-def _parts(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+def _parts(before: Description, after: Description) -> dict[str, tuple[Any, Any]]:
     """The old and the new value of each key of a prompt, with the tools taken apart."""
     parts = {key: (before.get(key), after.get(key)) for key in before | after if not key.endswith("_file")}
     if tools := tool_parts(before.get("tools", []), after.get("tools", [])):

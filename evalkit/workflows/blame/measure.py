@@ -1,6 +1,6 @@
 """What a search tries to bring back: a score or, where instructions were lost, those instructions alone."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -8,6 +8,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.instructions import instruction_scorers, scorecard, stored_verdicts
 from evalkit.core.frames import records
 from evalkit.core.text import shorten
+from evalkit.data.files import Cells
 
 
 class Measure(NamedTuple):
@@ -19,7 +20,7 @@ class Measure(NamedTuple):
     def __str__(self) -> str:
         return f"{self.scorer} for “{shorten(self.instructions[0], 160)}”" if self.instructions else self.scorer
 
-    def read(self, row: dict[str, Any]) -> float:
+    def read(self, row: Cells) -> float:
         """From a row of the scores table that has a score."""
         if not (self.instructions and row["detail"]):
             return float(row["score"])

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalkit.core.diff import align
+from evalkit.scorers.json_schema import Schema
 from evalkit.variants.tools import Tool, tool_schema
 
 
@@ -45,7 +46,7 @@ def _copy(tool: Tool) -> Tool:
     return {key: value if key == "run" else copy.deepcopy(value) for key, value in tool.items()}
 
 
-def _described(key: str, tool: Tool | None) -> dict[str, dict[str, Any]]:
+def _described(key: str, tool: Tool | None) -> dict[str, Schema]:
     """By the name of each description that a tool can have, the object that holds it."""
     if tool is None:
         return {}

@@ -88,7 +88,7 @@ def taught(judge: Judge, answers: list[Labelled], rules: list[str]) -> Judge:
     held = judge.examples if isinstance(judge.examples, list) else []
     new_outputs = {example["output"] for example in examples}
     kept = [example for example in held if example["output"] not in new_outputs]
-    changes: dict[str, Any] = {"examples": [*kept, *examples][-MOST_EXAMPLES:] or None}
+    changes: dict[str, object] = {"examples": [*kept, *examples][-MOST_EXAMPLES:] or None}
     if rules:
         own = (judge.rubric or "") if judge.preset else judge.general_rubric()  # A preset stays by itself.
         changes["rubric"] = "\n".join([own.rstrip(), "", "Also:", *(f"- {rule}" for rule in rules)]).lstrip("\n")

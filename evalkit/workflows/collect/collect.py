@@ -12,6 +12,7 @@ from evalkit.core.case import Case, conversation
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify, plural, some, to_json
 from evalkit.data.case_file import CaseFile, with_ids
+from evalkit.data.files import Cells
 from evalkit.workflows.collect.choose import kinds_of
 from evalkit.workflows.collect.conversation import Turn
 from evalkit.workflows.collect.exchanges import CUT_SHORT, conversation_of
@@ -107,9 +108,7 @@ def _unusable(pool: Pool) -> str:
     return f"{plural(pool.unusable.total(), 'line')} could not be used: {'; '.join(causes)}." if causes else ""
 
 
-def _tell(
-    pool: Pool, cases: list[dict[str, Any]], skipped: int, left_out: Counter[str], each_turn: bool, masked: bool
-) -> None:
+def _tell(pool: Pool, cases: list[Cells], skipped: int, left_out: Counter[str], each_turn: bool, masked: bool) -> None:
     lines = [f"Collected {plural(len(cases), 'case')} from {plural(pool.lines, 'line')}.", _unusable(pool)]
     if skipped:
         lines.append(f"Skipped {plural(skipped, 'kind')} of request that the file already covers.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
+from evalkit.core import transcript
 from evalkit.core.content import Part
 from evalkit.core.text import to_text
 from evalkit.core.transcript import Message
@@ -81,7 +82,7 @@ def _is_item(item: Any) -> bool:
     return isinstance(item, dict) and item.get("type") in _ITEMS and "role" not in item
 
 
-def _split(logged: dict[str, Any]) -> Iterator[Turn]:
+def _split(logged: Message) -> Iterator[Turn]:
     """A turn for each tool's result among the message's parts, then one for the rest."""
     speaker, content = first_of(logged, *_ROLE_KEYS), first_of(logged, *_CONTENT_KEYS)
     if speaker is None and "content" in logged and "type" not in logged:
@@ -115,7 +116,7 @@ def _opened(part: Any) -> Part:
     return part | (inner if isinstance(inner, dict) else {}) | {"type": kind}
 
 
-def _call(call: dict[str, Any]) -> Call:
+def _call(call: Part) -> Call:
     function = call["function"] if isinstance(call.get("function"), dict) else call
     name = first_of(function, "name", "toolName", "function") or "tool"
     arguments = first_of(function, "arguments", "args", "input") or {}
@@ -206,7 +207,7 @@ def history(turns: list[Turn]) -> tuple[list[Message], Counter[str]]:
     return messages, +left_out
 
 
-def chat_calls(turn: Turn, index: int, taken: Iterable[str] = ()) -> list[dict[str, Any]]:
+def chat_calls(turn: Turn, index: int, taken: Iterable[str] = ()) -> list[transcript.Call]:
     """The calls of the turn at that index. An id that is missing, repeated or too long is replaced."""
     ids = Counter([*taken, *(call.id for call in turn.calls)])
     return [

@@ -1,9 +1,10 @@
 """A point in a logged conversation: the case that it makes, and the words that tell what kind of request it is."""
 
 from collections import Counter, defaultdict
-from typing import Any
 
+from evalkit.data.files import Cells
 from evalkit.data.nested import structured
+from evalkit.variants.conversations.columns import Scripted
 from evalkit.workflows.collect.conversation import Turn, chat_calls, history, results_of
 
 _LONGEST_GIST = 2000
@@ -33,7 +34,7 @@ def gist(turns: list[Turn], point: int) -> str:
     return "\n".join([*earlier, words, *tools])
 
 
-def case_at(turns: list[Turn], point: int) -> tuple[dict[str, Any], Counter[str]]:
+def case_at(turns: list[Turn], point: int) -> tuple[Cells, Counter[str]]:
     """The case, and what its input lacks. The logged reply may be wrong, so it is never put in `expected`."""
     sent, left_out = history(turns[:point])
     reply = turns[point] if point < len(turns) else Turn("assistant")
@@ -47,15 +48,17 @@ def case_at(turns: list[Turn], point: int) -> tuple[dict[str, Any], Counter[str]
     return case, left_out
 
 
-def _tool_results(turns: list[Turn], point: int) -> dict[str, Any]:
+def _tool_results(turns: list[Turn], point: int) -> dict[str, object]:
     """By tool, its result before the user spoke again. One that was called several times gets a list."""
-    results: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    results: dict[str, list[Scripted]] = defaultdict(list)
     for index, turn in enumerate(turns[point:], point):
         if turn.role == "user":
             break
         for position, result in results_of(turns, index).items():
             call = turn.calls[position]
             arguments = structured(call.arguments)
-            entry = {"arguments": arguments if isinstance(arguments, dict) else {}, "result": result.content}
-            results[call.name].append(entry)
-    return {name: entries if len(entries) > 1 else entries[0]["result"] for name, entries in results.items()}
+            results[call.name].append(Scripted(arguments if isinstance(arguments, dict) else {}, result.words))
+    return {
+        name: [entry._asdict() for entry in entries] if len(entries) > 1 else entries[0].result
+        for name, entries in results.items()
+    }

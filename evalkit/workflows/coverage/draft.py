@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -18,7 +17,8 @@ from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.instructions import sentences_of
 from evalkit.core.prompt_text import PromptText
 from evalkit.core.text import notify, plural, shorten, to_text
-from evalkit.data.case_file import CaseFile, Record, with_ids
+from evalkit.data.case_file import CaseFile, with_ids
+from evalkit.data.files import Cells
 from evalkit.data.storage import RunData
 from evalkit.models.model import ModelLike
 from evalkit.report.sections.coverage import MODEL_WRITTEN
@@ -64,7 +64,7 @@ def draft(target: Target, options: Options, model: ModelLike, per_line: int, out
 
 class _Drafting:
     def __init__(self, target: Target, model: ModelLike, per_line: int, filed: Sequence[Case]) -> None:
-        self.records: list[Record] = []
+        self.records: list[Cells] = []
         self.cause: str | None = None  # Why some of the work is undone.
         self._target = target
         self._lines: list[int] = []  # The line of each record.
@@ -116,7 +116,7 @@ class _Drafting:
         if self.records:
             self._verify(session)
 
-    def _borrowed_cells(self, line: int) -> dict[str, Any]:
+    def _borrowed_cells(self, line: int) -> Cells:
         """What the prompt needs beside the input, such as a context or tools' results, taken from a case."""
         columns = dict.fromkeys(["context", "tool_results", *sorted(self._target.prompt.variables())])
         example = self._example(line)
@@ -126,7 +126,7 @@ class _Drafting:
         cases = self._target.plan.cases
         return cases[line * len(cases) // len(self._target.lines)]
 
-    def _material(self, line: int) -> dict[str, Any]:
+    def _material(self, line: int) -> dict[str, str | Cells]:
         prompt, example = self._target.prompt, self._example(line).get(self._input_columns[-1])
         return {
             "prompt": "\n\n".join(filter(None, [prompt.system, prompt.user])),

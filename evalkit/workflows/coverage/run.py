@@ -7,13 +7,13 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from evalkit.core.errors import EvalkitError, suggest
 from evalkit.core.frames import tuples
 from evalkit.core.prompt_text import Line, PromptText, prompt_in
 from evalkit.core.text import notify, plural, some, to_json, to_text
 from evalkit.data import storage
+from evalkit.data.files import Cells
 from evalkit.data.storage import ALL_TRIED, RunData
 from evalkit.data.storage.records import CoverageRecord
 from evalkit.models import Usage, prices
@@ -151,7 +151,7 @@ def _search(target: Target, data: RunData, session: Session) -> None:
         search.run()
     except CutShort as error:
         cause = str(error)
-    rows: list[dict[str, Any]] = []
+    rows: list[Cells] = []
     for index, (line, finding) in enumerate(zip(target.lines, search.findings, strict=True)):
         status = None if index in search.unsettled and finding.status != "tested" else finding.status
         noticed_by = set(finding.cases(GAIN if status == "harmful" else LOSS))
