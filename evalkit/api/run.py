@@ -1,6 +1,7 @@
 """A stored run."""
 
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,11 +23,14 @@ from evalkit.analysis.tables import class_table, hallucination_rates, levels
 from evalkit.analysis.what_if import costs, with_what_if
 from evalkit.api.comparison import Comparison
 from evalkit.api.results import Results
+from evalkit.core.errors import EvalkitError
+from evalkit.core.text import dollars, printable, some
 from evalkit.data import storage
 from evalkit.data.files import Source
 from evalkit.data.storage import RunData
 from evalkit.report import figures
-from evalkit.workflows.coverage.result import CoverageResult
+from evalkit.report.notebook import card
+from evalkit.report.sections.coverage import line_rows, template_values
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -250,12 +254,41 @@ class Run(Results):
         return Run(rescore(self._data, scorers, budget_usd, None if out is None else Path(out), cache))
 
 
-class Coverage(CoverageResult):
-    """Made by `Suite.coverage`. It is also stored with its run, as `run.coverage`."""
+class Coverage:
+    """Made by `Suite.coverage`. It is also stored with its `run`, as `run.coverage`.
+
+    Attributes:
+        exit_code: That of `evalkit coverage`: 0, or 2 if the budget or failed calls left a line without a status.
+    """
+
+    def __init__(self, data: RunData) -> None:
+        record = data.info.coverage
+        if record is None:
+            raise EvalkitError("this run has no coverage. Make one with suite.coverage() or `evalkit coverage`.")
+        self._data = data
+        self.run = Run(data)
+        self.summary = record.summary
+        self.exit_code = 0 if record.finished else 2
 
     @property
-    def run(self) -> Run:
-        return Run(self._data)
+    def lines(self) -> pd.DataFrame:
+        """In the prompt's order. `cases` is a list of ids, and a line that could not be measured has no `status`."""
+        first = ["text", "status", "cases"]
+        table = self._data["coverage"].assign(cases=[row["cases"] for row in line_rows(self._data)])
+        return table[first + [column for column in table if column not in first]]
+
+    def __repr__(self) -> str:
+        blocks = [self.summary, ""]
+        for row in line_rows(self._data):
+            price = row["usd_per_1000_calls"]
+            cost = f"{row['tokens']} tokens" + (f", {dollars(price)} per 1,000 calls" if price else "")
+            evidence = f"{row['evidence'].rstrip('.')}: {some(row['cases'])}." if row["cases"] else row["evidence"]
+            blocks.append(f"{row['status'] or 'unknown':<10}{textwrap.indent(row['text'], ' ' * 10).lstrip()}")
+            blocks.append(f"{'':<12}({evidence} {cost})" if row["status"] else f"{'':<12}({cost})")
+        return printable("\n".join(blocks))
+
+    def _repr_html_(self) -> str:
+        return card("sections/coverage", **template_values(self._data, linked=False))
 
 
 def load(folder: str | os.PathLike[str]) -> Run:

@@ -13,11 +13,15 @@ from evalkit.workflows.editing.prompts import Which
 
 
 class Try(Comparison):
-    """Made by `Suite.try_edit` and `Suite.confirm`: one version against the baseline."""
+    """Made by `Suite.try_edit` and `Suite.confirm`: one version against the baseline.
+
+    Attributes:
+        previous: This version against the previous try, on the cases that both ran.
+    """
 
     def __init__(self, paired: Paired, previous: Paired | None = None) -> None:
         super().__init__(paired)
-        self._previous = None if previous is None else Comparison(previous)
+        self.previous = None if previous is None else Comparison(previous)
 
     @property
     def version(self) -> str:
@@ -31,20 +35,15 @@ class Try(Comparison):
         return record.tries if record else 0
 
     @property
-    def previous(self) -> Comparison | None:
-        """This version against the previous try, on the cases that both ran."""
-        return self._previous
-
-    @property
     def run(self) -> Run:
         return Run(self._paired)
 
     def _previous_try_notes(self) -> list[str]:
-        if self._previous is None:
+        if self.previous is None:
             return []
-        decision = self._previous.decision
+        decision = self.previous.decision
         changes = [describe_change(decision.baseline, self.version, change) for change in decision.leader.changes[:1]]
-        return [*(f"Against the previous try, {change}" for change in changes), *self._previous.flags]
+        return [*(f"Against the previous try, {change}" for change in changes), *self.previous.flags]
 
     def __repr__(self) -> str:
         return "\n\n".join([super().__repr__(), *self._previous_try_notes()])
@@ -69,7 +68,7 @@ class Proposal(Try):
     def __init__(self, search: RunData, confirmation: RunData | None) -> None:
         assert search.info.proposal is not None
         self._record = record = search.info.proposal
-        self._paired, self._previous = Paired(confirmation or search), None
+        self._paired, self.previous = Paired(confirmation or search), None
         self.outcome, self.diff, self.reason = record.outcome, record.diff, record.reason
         self.candidates, self.cost_usd = record.candidates, record.cost_usd
         self.search = Run(search)
