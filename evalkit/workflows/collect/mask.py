@@ -61,14 +61,11 @@ class Masker:
         return turn._replace(content=self._value(turn.content, kind), calls=calls, name=self.text(turn.name))
 
     def text(self, text: str) -> str:
-        found = private_values(text)
-        if self._echoes:
-            found += [Found(*echo.span(), self._seen[echo[0]]) for echo in self._echoes.finditer(text)]
+        echoes = self._echoes.finditer(text) if self._echoes else ()
         pieces, end = [], 0
-        for value in sorted(found, key=lambda value: (value.start, -value.end)):
-            if value.start >= end:
-                pieces += [text[end : value.start], self._placeholder(value.kind, text[value.start : value.end])]
-            end = max(end, value.end)
+        for value in private_values(text, [Found(*echo.span(), self._seen[echo[0]]) for echo in echoes]):
+            pieces += [text[end : value.start], self._placeholder(value.kind, text[value.start : value.end])]
+            end = value.end
         return "".join(pieces) + text[end:]
 
     def _value(self, value: Any, kind: Kind | None = None) -> Any:

@@ -255,8 +255,8 @@ def kind_asked_for(question: str) -> Kind | None:
     return next(filter(None, named), None)
 
 
-def private_values(text: str) -> list[Found]:
-    """In the order of the text. Of those that overlap, the first and longest takes in the others."""
+def private_values(text: str, known: list[Found]) -> list[Found]:
+    """These and the `known` ones, in order. Of those that overlap, the first and longest takes in the others."""
     secrets = list(_secrets(text))
     numbers = _numbers(text.translate(_PLAIN_GAPS)) if re.search(r"\d\d", text) else ()
     found = [
@@ -270,7 +270,7 @@ def private_values(text: str) -> list[Found]:
         emails = [match for match in _EMAIL.finditer(text) if match.start() + match[0].find("@") not in ends]
         found = [*(Found(*match.span(), "email") for match in emails), *found]
     merged: list[Found] = []
-    for value in sorted(found, key=lambda value: (value.start, -value.end)):
+    for value in sorted(found + known, key=lambda value: (value.start, -value.end)):
         if merged and value.start < merged[-1].end:
             merged[-1] = merged[-1]._replace(end=max(value.end, merged[-1].end))
         else:

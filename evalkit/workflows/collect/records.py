@@ -1,6 +1,5 @@
 """The records of a log, one at a time. JSON Lines and CSV are streamed, so they can be of any length."""
 
-import csv
 import gzip
 import io
 import json
@@ -17,7 +16,7 @@ from evalkit.core.errors import EvalkitError
 from evalkit.core.literals import parse_collection
 from evalkit.core.text import clean
 from evalkit.data.files import read_rows
-from evalkit.data.files.delimited import find_layout
+from evalkit.data.files.delimited import find_layout, split_lines
 from evalkit.data.files.documents import MAX_BYTES, json_values
 from evalkit.data.files.grid import is_total, is_units
 from evalkit.data.files.tables import table_text
@@ -141,21 +140,16 @@ def _delimited_records(path: Path) -> NumberedRecords:
         header_line, header = layout.header
         header = [name.strip() for name in header]
         width = max(position for position, name in enumerate(header, 1) if name)
-        reader = csv.reader(chain(top, stream), delimiter=layout.separator, skipinitialspace=layout.spaced, strict=True)
-        try:
-            for fields in reader:
-                if reader.line_num <= header_line or not any(map(str.strip, fields)) or fields == layout.header[1]:
-                    continue
-                if len(fields) < width or any(fields[width:]):
-                    yield reader.line_num, Unusable("has more or fewer cells than the header")
-                elif reader.line_num == header_line + 1 and is_units(fields):
-                    yield reader.line_num, Unusable("looks like a row of units")
-                elif len(fields[0]) < _LONGEST_TOTAL and is_total(fields):
-                    yield reader.line_num, Unusable("is a row of totals")
-                else:
-                    yield reader.line_num, dict(zip(header, fields, strict=False))
-        except csv.Error:
-            raise EvalkitError(
-                f"{path}, line {reader.line_num}: a quote on or above this line is never closed, or closes in the "
-                'middle of a cell. Put quotes around the whole cell, and write each one inside as "".'
-            ) from None
+        for line, fields in split_lines(chain(top, stream), str(path), layout.separator, layout.spaced):
+            if line <= header_line or not any(map(str.strip, fields)) or fields == layout.header[1]:
+                continue
+            if len(fields) < width or any(fields[width:]):
+                yield line, Unusable("has more or fewer cells than the header")
+            elif clean(text := "".join(fields)) != text:
+                yield line, Unusable("is not UTF-8")
+            elif line == header_line + 1 and is_units(fields):
+                yield line, Unusable("looks like a row of units")
+            elif len(fields[0]) < _LONGEST_TOTAL and is_total(fields):
+                yield line, Unusable("is a row of totals")
+            else:
+                yield line, dict(zip(header, fields, strict=False))
