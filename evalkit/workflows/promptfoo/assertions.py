@@ -2,6 +2,7 @@
 
 import csv
 import re
+from contextlib import suppress
 from typing import Any
 
 from evalkit.core.case import Case
@@ -150,12 +151,11 @@ def _items(value: Any) -> list[str]:
     return [item.strip() for item in next(rows) if item.strip()]
 
 
-def _share(threshold: Any) -> float | None:
-    try:
-        share = float(threshold or 0)
-    except (TypeError, ValueError):
-        raise EvalkitError(f"the threshold {to_text(threshold)} is not a number") from None
-    return share if 0 < share <= 1 else None
+def _share(threshold: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= (share := float(threshold or 0)) <= 1:
+            return share
+    raise EvalkitError(f"the threshold {to_text(threshold)} is not a number from 0 to 1")
 
 
 def picks_from_call(transform: Any, schemas: Keys) -> bool:

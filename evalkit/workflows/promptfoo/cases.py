@@ -142,10 +142,12 @@ def _scenarios(origin: Origin) -> Iterator[Test]:
                 settings = list(_tests(scenario.get("config") or [{}], origin))
                 _check_count(len(tests) * len(settings), f"scenario {number}")
                 for (_, shared), (place, test) in itertools.product(settings, tests):
-                    merged = {
+                    merged: Keys = {
                         "vars": _vars(shared, origin) | _vars(test, origin),
                         "assert": [*listed(shared.get("assert")), *listed(test.get("assert"))],
                     }
+                    for key in ("metadata", "options"):
+                        merged[key] = mapping(shared.get(key), key) | mapping(test.get(key), key)
                     yield f"scenario {number}, {place}", shared | test | merged
 
 
