@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from evalkit.api.run import Run, load
@@ -15,7 +14,7 @@ from evalkit.report import suites
 from evalkit.report.suites import SuiteResult
 from evalkit.runner.run import run_plan
 from evalkit.runner.session import Options
-from evalkit.workflows.blame.run import blame
+from evalkit.workflows.blame.run import blame, can_blame
 
 INDEX = "suites.json"  # In the folder of several runs: what became of each suite.
 _UNCHANGED = "This branch leaves it unchanged, so it was not run and nothing was spent."
@@ -59,17 +58,16 @@ def run_suites(
                 notify(_UNCHANGED)
                 results.append(SuiteResult(file.as_posix(), 0, _UNCHANGED))
                 continue
-            data = None
-            if with_blame:
-                with suppress(EvalkitError):  # It refuses, before any call, a suite that has no edited prompt.
-                    data = blame(plan, options, None, None, folder, overwrite, with_holdout=True)
-            run = Run(data or run_plan(plan, options, folder, overwrite))
+            if with_blame and can_blame(plan):
+                run = Run(blame(plan, options, None, None, folder, overwrite, with_holdout=True))
+            else:
+                run = Run(run_plan(plan, options, folder, overwrite))
         except EvalkitError as error:
             notify(f"Error: {error}")
             results.append(SuiteResult(file.as_posix(), 2, f"It could not be run: {error}"))
             continue
         show(run)
-        results.append(_result(file.as_posix(), run))
+        results.append(SuiteResult(file.as_posix(), run.exit_code, run.decision.sentence, str(run.folder)))
         if budget_usd is not None:
             budget_usd = max(budget_usd - float(run.calls["billed_usd"].sum()), 0)
     if out is not None:
@@ -88,25 +86,13 @@ def _folders(files: Sequence[Path], out: Path | None) -> Iterator[Path | None]:
         yield None if out is None else out / (name if count == 1 else f"{name} ({count})")
 
 
-def _result(name: str, run: Run) -> SuiteResult:
-    return SuiteResult(name, run.exit_code, run.decision.sentence, str(run.folder))
-
-
-def comment(folders: Sequence[Path], report_url: str | None) -> str:
-    """One comment for these run folders. A folder may also be the `--out` of several suites."""
-    if len(folders) == 1 and not (folders[0] / INDEX).is_file():
-        return load(folders[0]).comment(report_url)
-    results = [result for folder in folders for result in _results_in(folder)]
-    comments = {result.folder: load(result.folder).comment() for result in results if result.folder}
-    return suites.render_comment(results, comments, report_url)
-
-
-def _results_in(folder: Path) -> list[SuiteResult]:
+def comment(folder: Path, report_url: str | None) -> str:
+    """The comment on a run folder, or one for all the suites whose `--out` it is."""
     if not (folder / INDEX).is_file():
-        run = load(folder)
-        return [_result(run._data.info.suite.name, run)]
+        return load(folder).comment(report_url)
     try:
-        stored = [SuiteResult(**keys) for keys in json.loads((folder / INDEX).read_bytes())]
+        results = [SuiteResult(**keys) for keys in json.loads((folder / INDEX).read_bytes())]
     except (ValueError, TypeError) as error:
         raise EvalkitError(f"{folder / INDEX} is damaged ({error}). Run the suites again.") from None
-    return [result._replace(folder=result.folder and str(folder / result.folder)) for result in stored]
+    comments = {result.folder: load(folder / result.folder).comment() for result in results if result.folder}
+    return suites.render_comment(results, comments, report_url)

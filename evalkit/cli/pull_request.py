@@ -43,7 +43,7 @@ def gate(
 
 @app.command()
 def comment(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders, or the --out of several suites.")],
+    run: Annotated[Path, typer.Argument(help="A run folder, or the --out of several suites.")],
     report_url: Annotated[str | None, typer.Option(metavar="URL", help="Where the report is.")] = None,
     post: Annotated[bool, typer.Option(help="In a GitHub job, write the job summary and update the comment.")] = True,
     key: Annotated[str | None, typer.Option(help="Tells this comment from other suites'. [default: name]")] = None,
@@ -54,7 +54,7 @@ def comment(
     from evalkit.report.markdown import marker
     from evalkit.workflows.github import publish
 
-    body = f"\n### evalkit: not evaluated\n\n{notice}\n" if notice else suites.comment(runs, report_url)
+    body = f"\n### evalkit: not evaluated\n\n{notice}\n" if notice else suites.comment(run, report_url)
     if key is not None:
         body = marker(key) + body[body.index("\n") :]
     show(body)

@@ -78,6 +78,15 @@ def choices(plan: Plan, variant: str | None, scorer: str | None) -> tuple[list[s
     return variants, scorers
 
 
+def can_blame(plan: Plan) -> bool:
+    """Whether the suite has an edited prompt to search, and cases outside the holdout to search on."""
+    try:
+        choices(plan.visible(), None, None)
+    except EvalkitError:
+        return False
+    return True
+
+
 def target(data: RunData, variants: list[str], scorers: list[str]) -> tuple[str, str]:
     """What failed the gate, else what is significantly worse, else what has a large drop; the first of those."""
     paired = Paired(data)
