@@ -1,6 +1,7 @@
 """Single cases whose score moved, with the answers that show it, and whether each move is more than noise."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,17 +50,18 @@ class Move(NamedTuple):
     recheck: str = ""  # What fresh samples made of a break, such as "confirmed".
 
 
-def changed(paired: Paired, sign: int, scorer: str) -> list[Moved]:
-    """The cases that fell (-1) or rose (1), the largest change first."""
-    means, moved = paired.means[scorer].to_dict(), []
+def changed(paired: Paired, sign: int, scorer: str) -> Iterator[Moved]:
+    """The cases that fell (-1) or rose (1), the largest change first. Of a million, take only those that you need."""
+    means, tables = paired.means[scorer], []
     for variant in paired.variants:
-        differences = paired.differences(scorer, variant)
-        for case_id, diff in zip(differences.index.tolist(), differences.tolist(), strict=True):
-            if diff * sign > 0:
-                moved.append(
-                    Moved(case_id, variant, scorer, means[paired.baseline][case_id], means[variant][case_id], diff)
-                )
-    return sorted(moved, key=lambda each: (-abs(each.diff), each.case_id))
+        change = paired.differences(scorer, variant)
+        pairs = means.dropna(subset=[paired.baseline, variant])
+        table = pd.DataFrame({"before": pairs[paired.baseline], "after": pairs[variant], "diff": change})
+        tables.append(table[change * sign > 0].assign(variant=variant))
+    if tables:
+        moved = pd.concat(tables).sort_index(kind="stable").sort_values("diff", ascending=sign < 0, kind="stable")
+        for case_id, before, after, diff, variant in moved.itertuples(name=None):
+            yield Moved(case_id, variant, scorer, before, after, diff)
 
 
 def with_answers(paired: Paired, moved: list[Moved]) -> list[Move]:
@@ -105,7 +107,7 @@ def beyond_noise(paired: Paired, scorer: str, variant: str) -> "pd.Series[bool]"
 
 def moved_cases(paired: Paired, sign: int, scorer: str) -> pd.DataFrame:
     """`changed` as a table, with `beyond_noise`, the input, and both sides' output and reason."""
-    moved = changed(paired, sign, scorer)
+    moved = list(changed(paired, sign, scorer))
     table = pd.DataFrame(moved, columns=Moved._fields).astype({"baseline_score": float, "score": float, "diff": float})
     if paired.variants and paired.data["scores"]["repeat"].any():
         real = pd.concat({variant: beyond_noise(paired, scorer, variant) for variant in paired.variants})

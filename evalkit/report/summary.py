@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from evalkit.analysis.changes.find import changes_of
@@ -95,14 +96,17 @@ def _changed(paired: Paired, variant: str) -> list[str]:
 
 def _falls(paired: Paired, decision: Decision, scorer: str) -> tuple[list[Move], int]:
     """Confirmed breaks on any score, then the worst other falls on this one; and how many there are in all."""
-    breaks = [(case.suspect, case.state) for case in decision.rechecked if case.suspect.rule == "break"]
-    states = {(suspect.case_id, suspect.variant, suspect.scorer): state for suspect, state in breaks}
-    scorers = dict.fromkeys([scorer, *(suspect.scorer for suspect, state in breaks if state == "confirmed")])
-    fallen = [(fall, states.get(fall[:3], "")) for name in scorers for fall in changed(paired, -1, name)]
-    fallen = [(fall, state) for fall, state in fallen if state == "confirmed" or fall.scorer == scorer]
-    worst = sorted(fallen, key=lambda each: each[1] != "confirmed")[:_MOST_FALLS]
-    moves = with_answers(paired, [fall for fall, _ in worst])
-    return [move._replace(recheck=state) for move, (_, state) in zip(moves, worst, strict=True)], len(fallen)
+    breaks = [case for case in decision.rechecked if case.suspect.rule == "break"]
+    states = {(case.suspect.case_id, case.suspect.variant, case.suspect.scorer): case.state for case in breaks}
+    broken = dict.fromkeys(case.suspect.scorer for case in breaks if case.state == "confirmed")
+    scorers = sorted(broken, key=lambda name: name != scorer)
+    confirmed = [fall for name in scorers for fall in changed(paired, -1, name) if states.get(fall[:3]) == "confirmed"]
+    others = (fall for fall in changed(paired, -1, scorer) if states.get(fall[:3]) != "confirmed")
+    worst = list(islice(chain(confirmed, others), _MOST_FALLS))
+    count = sum(int((paired.differences(scorer, variant) < 0).sum()) for variant in paired.variants)
+    count += sum(fall.scorer != scorer for fall in confirmed)
+    moves = with_answers(paired, worst)
+    return [move._replace(recheck=states.get(fall[:3], "")) for move, fall in zip(moves, worst, strict=True)], count
 
 
 def _size(data: RunData) -> str:

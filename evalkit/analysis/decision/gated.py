@@ -13,7 +13,7 @@ from evalkit.analysis.decision.rules import Gate, breaks_allowed, covered_scores
 from evalkit.analysis.judges import kind
 from evalkit.analysis.slices import cases_in, is_slice
 from evalkit.core.case import Case
-from evalkit.core.frames import records
+from evalkit.core.frames import records, tuples
 from evalkit.core.text import fold
 
 
@@ -116,12 +116,12 @@ class GatedRun:
     def suspects(self, scorer: str, variant: str) -> Iterator[Suspect]:
         """The cases that need fresh samples: critical ones first, then possible breaks, the worst first."""
         paired, scale = self.paired, self.paired.scales[scorer]
-        before = paired.means[scorer][paired.baseline].to_dict() if paired.variants else {}
-        after = paired.means[scorer][variant].to_dict()
+        after = paired.means[scorer][variant]
+        before = paired.means[scorer][paired.baseline] if paired.variants else after * math.nan
         if len(critical := self.critical(scorer, variant)):
             worst = critical["score"].fillna(scale.low).groupby(critical["case_id"], sort=False).mean()
             for case_id in worst.index[worst < scale.pass_at - ROUNDING]:
-                yield Suspect("critical", variant, scorer, case_id, before.get(case_id, math.nan), after[case_id])
+                yield Suspect("critical", variant, scorer, case_id, float(before[case_id]), float(after[case_id]))
         if not self.can_break(scorer):
             return
         fell = paired.differences(scorer, variant).loc[lambda change: fell_far(change, scale)]
@@ -130,10 +130,11 @@ class GatedRun:
         # Where a criterion applies on one side only, the other side did not break it.
         alone = self.one_sided(scorer, variant, paired.baseline).drop(hidden, errors="ignore")
         one_sided = sorted(alone.index[fell_far(alone - scale.high, scale)])
-        before |= dict.fromkeys(one_sided, scale.high)
+        case_ids = [*one_sided, *worst_first, *hidden]
+        scores = pd.DataFrame({"before": before.mask(before.index.isin(one_sided), scale.high), "after": after})
         accepted = self.accepted(scorer)
-        for case_id in (*one_sided, *worst_first, *hidden):
-            yield Suspect("break", variant, scorer, case_id, before[case_id], after[case_id], accepted.get(case_id))
+        for case_id, (old, new) in zip(case_ids, tuples(scores.loc[case_ids], "before", "after"), strict=True):
+            yield Suspect("break", variant, scorer, case_id, old, new, accepted.get(case_id))
 
     def _hidden_breaks(self, scorer: str, variant: str) -> list[str]:
         """The cases that would be breaks, if a score that failed were at its worst. Those of the variant come first.
