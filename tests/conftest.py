@@ -1,6 +1,8 @@
 import os
+import sys
 
 import pytest
+from clock import simulated
 from hypothesis import HealthCheck, settings
 
 # It takes `render_page` by name. Imported later, it could keep the stand-in of `without_the_page` for good.
@@ -19,6 +21,7 @@ def server(tmp_path, monkeypatch):
     """Every test works in its own folder, with its own loopback server as the default address."""
     scripted = Server()
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))  # A run adds its folder, and each later run would search it.
     for name in [name for name in os.environ if name.startswith(("OPENAI_", "GITHUB_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
@@ -26,6 +29,13 @@ def server(tmp_path, monkeypatch):
     yield scripted
     scripted.close()
     assert not scripted.faults, "the test's own script failed"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The test's calls are made in simulated time."""
+    with simulated(monkeypatch) as simulated_clock:
+        yield simulated_clock
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,20 @@ def told(call):
 def kinds(table):
     """The kind of each row's error, or None."""
     return [error.partition(":")[0] if isinstance(error, str) else None for error in table["error"]]
+
+
+def wait_until(has_happened):
+    """The deadline only ends a test that would otherwise hang."""
+    deadline = time.monotonic() + 120
+    while not has_happened():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+def wait_until_told(capsys, words):
+    """For a server's script: hold the reply until the run has written these words to its log."""
+    told = []
+    wait_until(lambda: told.append(capsys.readouterr().err) or words in "".join(told))
 
 
 def command(*arguments):

@@ -10,7 +10,8 @@ from server import Raw, completion, error, tokens
 class TokenLimit:
     """A bucket that refills evenly. As at OpenAI, a call counts as the larger of its prompt and its max_tokens."""
 
-    def __init__(self, limit, period_s, headers="openai", retry_after=False, hidden=0):
+    def __init__(self, limit, period_s, headers="openai", retry_after=False, hidden=0, clock=time):
+        self.clock = clock
         self.limit = limit
         self.rate = limit / period_s
         self.free = limit
@@ -19,7 +20,7 @@ class TokenLimit:
         self.hidden = hidden  # Tokens that the server adds to each prompt.
         self.refusals = 0
         self.charged = 0
-        self._counted_at = time.monotonic()
+        self._counted_at = self.clock.monotonic()
         self._lock = threading.Lock()
 
     def least_seconds(self):
@@ -29,7 +30,7 @@ class TokenLimit:
         prompt = len(call.system + call.user) // 4 + 1 + self.hidden
         charge = max(prompt, call.body.get("max_tokens") or 0)
         with self._lock:
-            now = time.monotonic()
+            now = self.clock.monotonic()
             self.free = min(self.free + (now - self._counted_at) * self.rate, self.limit)
             self._counted_at = now
             if charge > self.free:
@@ -45,7 +46,7 @@ class TokenLimit:
         until_full = (self.limit - self.free) / self.rate
         fields = {"limit": self.limit, "remaining": int(self.free), "reset": f"{until_full:.3f}s"}
         if self.headers == "anthropic":
-            full = time.time() + until_full
+            full = self.clock.time() + until_full
             fields["reset"] = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(full)) + f".{int(full % 1 * 1000):03}Z"
             return {f"anthropic-ratelimit-tokens-{name}": value for name, value in fields.items()}
         if self.headers == "azure":
@@ -56,7 +57,8 @@ class TokenLimit:
 class Outage:
     """Answers `after` calls, then gives `fault` for `seconds`, then answers again."""
 
-    def __init__(self, after, seconds, fault, respond=lambda call: "fine"):
+    def __init__(self, after, seconds, fault, respond=lambda call: "fine", clock=time):
+        self.clock = clock
         self.after = after
         self.seconds = seconds
         self.fault = fault
@@ -69,8 +71,8 @@ class Outage:
     def __call__(self, call):
         with self._lock:
             if self._began is None and self.answered >= self.after:
-                self._began = time.monotonic()
-            if self._began is not None and time.monotonic() - self._began < self.seconds:
+                self._began = self.clock.monotonic()
+            if self._began is not None and self.clock.monotonic() - self._began < self.seconds:
                 self.refusals += 1
                 return self.fault
             self.answered += 1

@@ -197,5 +197,18 @@ class Server:
                 self.billed += (total + usage["completion_tokens"] * self.price["output"]) / 1e6 * discount
         return Raw(200, reply)
 
+    def hold_until_at_once(self, count):
+        """Give no reply until so many calls are open together, and then leave time for one too many to arrive."""
+        respond, is_full = self.respond, threading.Event()
+
+        def held(call):
+            if self.most_at_once >= count and not is_full.is_set():
+                time.sleep(0.05)
+                is_full.set()
+            assert is_full.wait(120)
+            return respond(call)
+
+        self.respond = held
+
     def to(self, model):
         return [call for call in self.requests if call.model == model]

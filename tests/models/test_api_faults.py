@@ -1,5 +1,4 @@
 import random
-import time
 from pathlib import Path
 
 import pytest
@@ -17,19 +16,19 @@ def in_turn(server, *replies):
 
 
 def test_concurrency_is_reached_and_not_passed(server):
-    server.delay = 0.1
+    server.hold_until_at_once(5)
     suite(12).run(concurrency=5)
     assert server.most_at_once == 5
 
 
-def test_retry_after_holds_back_the_whole_run(server):
+def test_retry_after_holds_back_the_whole_run(server, clock):
     times = []
 
     def respond(call):
-        times.append(time.monotonic())
+        times.append(clock.monotonic())
         if len(times) == 1:
             return error(429, headers={"Retry-After": "1"}, code="rate_limit_exceeded")
-        time.sleep(0.5 if len(times) == 2 else 0)
+        clock.sleep(0.5 if len(times) == 2 else 0)
         return "fine"
 
     server.respond = respond
@@ -58,7 +57,7 @@ def test_a_hopeless_error_stops_at_once(server, capsys, reply, kind, cure):
 
 
 @pytest.mark.page
-def test_a_server_that_is_down_is_reported_at_once_and_stops_the_run(server, capsys):
+def test_a_server_that_is_down_is_reported_at_once_and_stops_the_run(server, clock, capsys):
     server.close()
     run = answers(50, run={"max_wait_s": 0.3}, retries=1)
     assert kinds(run.scores) == ["unreachable"] * 50
@@ -97,8 +96,8 @@ def test_a_failure_of_one_case_is_named_and_the_rest_go_on(server, reply, kind):
 
 
 @pytest.mark.page
-def test_dropped_connections_and_timeouts_are_retried_at_an_unknown_cost(server, quick_retries):
-    replies = iter([lambda: Raw(0), lambda: time.sleep(2) or "late", lambda: error(503), lambda: "fine"])
+def test_dropped_connections_and_timeouts_are_retried_at_an_unknown_cost(server, clock):
+    replies = iter([lambda: Raw(0), lambda: clock.sleep(2) or "late", lambda: error(503), lambda: "fine"])
     server.respond = lambda call: next(replies)()
     run = answers(timeout=1)
     assert run.outputs["output"].tolist() == ["fine"]
@@ -106,7 +105,7 @@ def test_dropped_connections_and_timeouts_are_retried_at_an_unknown_cost(server,
     assert run.calls["cost_usd"].isna().tolist() == [True, True, False, False]
 
 
-def test_a_flaky_provider_gives_the_scores_of_a_clean_run(server, quick_retries):
+def test_a_flaky_provider_gives_the_scores_of_a_clean_run(server, clock):
     clean = suite(40).run(cache=False)
     dice = random.Random(1)
 

@@ -114,7 +114,7 @@ def test_a_wave_is_split_at_the_providers_limit(api, monkeypatch):
 
 
 def test_a_live_bot_and_a_batch_judge_make_one_batch(server, api):
-    server.delay = 0.02
+    server.hold_until_at_once(3)
     assert suite(20, models=MODELS | {"bot": "bot"}).run(concurrency=3).status == "complete"
     assert (len(api.batches), server.most_at_once) == (1, 3)
 

@@ -1,6 +1,5 @@
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,7 +18,7 @@ BOT = {"model": "unlimited", "price": PRICE}
 LONG = "word " * 4000  # 5,000 tokens.
 
 
-def test_without_max_tokens_the_cap_holds_and_no_cut_reply_is_scored(server):
+def test_without_max_tokens_the_cap_holds_and_no_cut_reply_is_scored(server, clock):
     server.respond = provider = HeavyTail(1, PRICE)
     run = suite(60, models=UNLIMITED).run(budget_usd=0.3, concurrency=32)
     assert 0.85 * 0.3 < provider.billed <= 0.3  # What is left over varies, up to the price of a case or two.
@@ -59,13 +58,13 @@ def test_a_cut_is_seen_however_the_server_reports_it(server, cut):
     assert answers(options={"budget_usd": 1}, **BOT).outputs["output"][0] == "whole"
 
 
-def test_a_gateways_timeout_counts_against_the_cap(server):
+def test_a_gateways_timeout_counts_against_the_cap(server, clock):
     server.respond = lambda call: error(504)
     run = answers(options={"budget_usd": 0.01}, **BOT, max_tokens=1000)
     assert (run.status, len(server.requests)) == ("partial", 1)
 
 
-def test_a_call_waits_for_the_money_that_another_unit_is_about_to_give_back(server):
+def test_a_call_waits_for_the_money_that_another_unit_is_about_to_give_back(server, clock):
     def respond(call):
         """The first unit runs alone. Of the next two, one is cut, and needs what the other holds."""
         first, second = [*server.to("bot"), None][:2]
@@ -73,7 +72,7 @@ def test_a_call_waits_for_the_money_that_another_unit_is_about_to_give_back(serv
             return completion("cut", "length", tokens(9, call.body["max_tokens"]))
         if call.model == "grader":
             return completion(verdict(9), usage=tokens(9, 1))
-        time.sleep(0.1)
+        clock.sleep(0.1)
         return completion("whole", usage=tokens(9, 400 if call is first else 1))
 
     server.respond = respond

@@ -59,7 +59,7 @@ def test_so_does_one_that_begins_in_the_middle_of_a_run(server):
 
 
 @pytest.mark.parametrize("concurrency", [1, 16])
-def test_an_error_that_most_requests_get_stops_nothing_while_others_succeed(server, concurrency):
+def test_an_error_that_most_requests_get_stops_nothing_while_others_succeed(server, clock, concurrency):
     def respond(call):
         is_fine = call.user == server.requests[0].user or call.user.endswith("7")
         return default(call) if is_fine else error(400, "We do not like this one")
@@ -129,7 +129,7 @@ def test_no_answers_are_bought_once_nothing_can_score_them(server):
 
 @pytest.mark.parametrize("concurrency", [1, 16])
 @pytest.mark.parametrize("reply", [error(404, "No such file"), error(403, "No such file", type="permission_error")])
-def test_an_error_that_looks_hopeless_fails_only_its_cases_while_the_model_answers(server, reply, concurrency):
+def test_an_error_that_looks_hopeless_fails_only_its_cases_while_the_model_answers(server, clock, reply, concurrency):
     server.respond = lambda call: reply if call.user in ("question 0", "question 9") else "fine"
     run = answers(30, concurrency)
     assert (run.status, run.scores["score"].count()) == ("incomplete", 28)
@@ -146,7 +146,7 @@ def test_a_rerun_that_meets_only_the_same_bad_cases_does_not_blame_the_model(ser
     assert [answers(80).status for _ in range(2)] == ["incomplete", "incomplete"]
 
 
-def test_a_guardrail_that_is_down_has_blocked_nothing(server):
+def test_a_guardrail_that_is_down_has_blocked_nothing(server, clock):
     down = error(503, "The guardrail is unreachable, so the request was blocked")
     server.respond = lambda call: down if len(server.requests) == 2 else "fine"
     assert answers(4).outputs["output"].tolist() == ["fine"] * 4

@@ -1,7 +1,5 @@
 """Limits, outages, hopeless errors and odd bills are met alike in the protocols that pydantic-ai speaks."""
 
-import time
-
 import pytest
 from limited import Outage, answers
 
@@ -23,25 +21,28 @@ def no_real_keys(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-def test_the_limit_in_the_headers_is_kept(server, provider):
+def test_the_limit_in_the_headers_is_kept(server, clock, provider):
     times = []
     name = "anthropic-ratelimit-requests-{}" if provider == "anthropic" else "x-ratelimit-{}-requests"
     headers = {name.format(field): value for field, value in {"limit": 2, "remaining": 0, "reset": "1s"}.items()}
-    model = speak(server, provider, lambda _: times.append(time.monotonic()) or response(provider, Turn(), headers))
+    model = speak(server, provider, lambda _: times.append(clock.monotonic()) or response(provider, Turn(), headers))
     assert answers(4, **model).status == "complete"
     assert times[3] - times[1] > 0.7
 
 
-def test_refusals_use_no_retries_and_the_wait_in_the_body_is_kept(server, provider):
+def test_refusals_use_no_retries_and_the_wait_in_the_body_is_kept(server, clock, provider):
     times = []
     refusal = error(429, "Slow down", code=429, status="RESOURCE_EXHAUSTED", details=[{"retryDelay": "0.4s"}])
-    model = speak(server, provider, lambda _: times.append(time.monotonic()) or (refusal if len(times) < 3 else Turn()))
+    model = speak(
+        server, provider, lambda _: times.append(clock.monotonic()) or (refusal if len(times) < 3 else Turn())
+    )
     assert kinds(answers(retries=0, **model).calls) == ["rate_limit", "rate_limit", None]
     assert times[2] - times[0] >= 0.8
 
 
-def test_an_outage_loses_nothing(server, provider):
-    outage = Outage(after=4, seconds=0.5, fault=error(529, type="overloaded_error"), respond=lambda _: Turn())
+def test_an_outage_loses_nothing(server, clock, provider):
+    overloaded = error(529, type="overloaded_error")
+    outage = Outage(after=4, seconds=0.5, fault=overloaded, respond=lambda _: Turn(), clock=clock)
     run = answers(10, concurrency=4, retries=1, **speak(server, provider, outage))
     assert (run.status, run.scores["score"].count()) == ("complete", 10)
     assert 0 < outage.refusals <= 14

@@ -82,7 +82,7 @@ def test_a_judge_asks_for_its_schema_and_does_without_when_refused(server, provi
 
 
 @every_protocol
-def test_only_evalkit_retries_and_each_attempt_is_in_the_ledger(server, provider, quick_retries):
+def test_only_evalkit_retries_and_each_attempt_is_in_the_ledger(server, provider, clock):
     replies = iter(
         [
             provider_error(provider, 429, "Slow down", "rate_limit_error", {"retry-after-ms": "10"}),

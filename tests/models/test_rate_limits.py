@@ -1,42 +1,51 @@
 import itertools
-import time
 
 import pytest
 from limited import TokenLimit, answers
 
 from evalkit.models.traffic.rate_limits import seconds
 
-from helpers import kinds
+from helpers import kinds, wait_until, wait_until_told
 from server import Raw, completion, error, tokens
 
 
 @pytest.mark.parametrize("style", ["openai", "azure", "anthropic"])
-def test_calls_keep_to_the_limit_that_the_headers_give(server, style):
-    server.respond = limit = TokenLimit(10_000, period_s=0.5, headers=style)
+def test_calls_keep_to_the_limit_that_the_headers_give(server, clock, style):
+    server.respond = limit = TokenLimit(10_000, period_s=0.5, headers=style, clock=clock)
     run = answers(50, concurrency=8, max_tokens=1000, retries=0)
     assert (run.status, run.scores["score"].count()) == ("complete", 50)
     assert limit.refusals <= 15  # Of the 40 calls that do not fit at first.
 
 
 @pytest.mark.parametrize("retry_after", [False, True])
-def test_without_headers_the_calls_back_off_together_and_use_no_retries(server, retry_after):
-    server.respond = limit = TokenLimit(10_000, period_s=0.5, headers=None, retry_after=retry_after)
+def test_without_headers_the_calls_back_off_together_and_use_no_retries(server, clock, retry_after):
+    server.respond = limit = TokenLimit(10_000, period_s=0.5, headers=None, retry_after=retry_after, clock=clock)
     run = answers(50, concurrency=16, max_tokens=1000, retries=0)
     assert (run.status, run.scores["score"].count()) == ("complete", 50)
     assert 0 < limit.refusals <= 80
 
 
 def test_the_progress_line_says_which_limit_it_waits_for(server, capsys):
-    server.respond = TokenLimit(2000, period_s=1)
-    answers(4, max_tokens=1000)
-    assert "for bot's limit of 2,000 tokens" in capsys.readouterr().err
+    limit = TokenLimit(1000, period_s=600)
+
+    def respond(call):
+        """The first reply uses up the limit. The second ends the run, once the third call is seen to wait."""
+        wait_until(lambda: len(server.requests) >= 2)
+        if call is server.requests[0]:
+            return limit(call)
+        wait_until_told(capsys, "for bot's limit of 1,000 tokens")
+        return error(401)
+
+    server.respond = respond
+    answers(3, concurrency=2, max_tokens=1000)
+    assert len(server.requests) == 2
 
 
-def test_a_limit_on_requests_is_kept_too(server):
+def test_a_limit_on_requests_is_kept_too(server, clock):
     times = []
 
     def respond(call):
-        times.append(time.monotonic())
+        times.append(clock.monotonic())
         limit = {"limit": 2, "remaining": 0, "reset": "600ms"}
         return Raw(200, completion("fine", usage=None), {f"x-ratelimit-{k}-requests": v for k, v in limit.items()})
 
@@ -53,19 +62,18 @@ def test_a_limit_on_requests_is_kept_too(server):
         {"limit": "many", "remaining": "nan", "reset": "soon"},
     ],
 )
-def test_headers_that_give_no_pace_hold_nothing_back(server, capsys, limit):
+def test_headers_that_give_no_pace_hold_nothing_back(server, clock, limit):
     headers = {f"x-ratelimit-{name}-requests": value for name, value in limit.items()}
     server.respond = lambda call: Raw(200, completion("fine", usage=None), headers)
     assert answers(5).status == "complete"
-    assert "waiting" not in capsys.readouterr().err
+    assert clock.elapsed < 0.1
 
 
-def test_a_provider_that_counts_only_real_tokens_is_not_paced_by_max_tokens(server, capsys):
+def test_a_provider_that_counts_only_real_tokens_is_not_paced_by_max_tokens(server, clock):
     headers = {"x-ratelimit-limit-tokens": 30_000, "x-ratelimit-remaining-tokens": 29_900}
     server.respond = lambda call: Raw(200, completion("fine", usage=tokens(10, 2)), headers)
-    server.delay = 0.1
     assert answers(18, concurrency=6, max_tokens=25_000).status == "complete"
-    assert "waiting" not in capsys.readouterr().err
+    assert clock.elapsed < 0.1
 
 
 @pytest.mark.parametrize(
@@ -83,14 +91,14 @@ def test_reset_times_are_read(text, expected):
         error(429, headers={"retry-after-ms": 700}),
     ],
 )
-def test_a_wait_that_the_server_names_is_kept(server, refusal):
+def test_a_wait_that_the_server_names_is_kept(server, clock, refusal):
     times = []
-    server.respond = lambda call: times.append(time.monotonic()) or (refusal if len(times) == 1 else "fine")
+    server.respond = lambda call: times.append(clock.monotonic()) or (refusal if len(times) == 1 else "fine")
     assert answers().status == "complete"
     assert times[1] - times[0] >= 0.7
 
 
-def test_a_limit_that_never_lifts_ends_the_run_at_the_stated_time(server):
+def test_a_limit_that_never_lifts_ends_the_run_at_the_stated_time(server, clock):
     server.respond = lambda call: error(429)
     run = answers(30, concurrency=4, run={"max_wait_s": 0.6})
     assert (run.status, set(kinds(run.scores))) == ("failed", {"rate_limit"})
@@ -105,20 +113,14 @@ def test_a_wait_beyond_the_stated_time_is_not_begun(server):
     assert "a wait of 60 min" in run.scores["error"].iloc[0]
 
 
-def test_the_pace_follows_the_tokens_that_replies_report(server):
-    server.respond = limit = TokenLimit(9000, period_s=1.5, hidden=440)
+def test_the_pace_follows_the_tokens_that_replies_report(server, clock):
+    server.respond = limit = TokenLimit(9000, period_s=1.5, hidden=440, clock=clock)
     assert answers(50, 16, model="unlimited").status == "complete"
     assert limit.refusals <= 5
 
 
-def test_a_call_that_overtakes_others_does_not_free_their_tokens(server):
-    limit = TokenLimit(9000, period_s=3, hidden=440)
-    arrivals = itertools.count()
-
-    def respond(call):
-        time.sleep(0 if next(arrivals) % 4 == 3 else 0.05)  # The last of each four is counted first.
-        return limit(call)
-
-    server.respond = respond
+def test_a_call_that_overtakes_others_does_not_free_their_tokens(server, clock):
+    server.respond = limit = TokenLimit(9000, period_s=3, hidden=440, clock=clock)
+    clock.ways_there = itertools.cycle([0.05, 0.05, 0.05, 0.001])  # The last of each four is counted first.
     assert answers(26, 16, model="unlimited").status == "complete"
     assert limit.refusals <= 1

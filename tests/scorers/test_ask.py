@@ -96,11 +96,11 @@ def test_an_estimate_runs_no_users_code_and_says_what_it_leaves_out(server):
     assert estimate.calls == 8 and estimate.cost_usd is None and "mine" in repr(estimate)
 
 
-def test_the_timeout_leaves_out_the_wait_for_a_model(server):
+def test_the_timeout_leaves_out_the_wait_for_a_model(server, clock):
     async def mine(case, output, ask):
         return bool(await ask("grader", output))
 
-    server.delay = 1
+    server.respond = lambda call: clock.sleep(1) or "Yes."
     assert logged(["a"], {"s": ek.FunctionScorer(function=mine, timeout=0.5)}).scores["score"].tolist() == [1]
 
 

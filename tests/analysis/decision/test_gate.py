@@ -2,7 +2,6 @@ import json
 import random
 import re
 import sys
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -217,10 +216,10 @@ def test_a_cost_gate_needs_known_prices(server):
     assert "give its model a price" in str(unpriced.gate())
 
 
-def test_a_latency_gate_decides_the_same_from_the_cache(server):
+def test_a_latency_gate_decides_the_same_from_the_cache(server, clock):
     variants = {name: {"model": ek.Model("bot", price=PRICE), "system": name} for name in ("quick", "slow")}
     scorers = {"any": {"type": "regex", "pattern": "."}}
-    server.respond = lambda call: time.sleep(0.8 * (call.system == "slow")) or "hi"
+    server.respond = lambda call: clock.sleep(0.8 * (call.system == "slow")) or "hi"
     cold, warm = (suite(scorers=scorers, variants=variants, gate={"max_latency_rise": 0.1}).run() for _ in range(2))
     assert warm.calls["from_cache"].all()
     assert (cold.exit_code, str(cold.gate())) == (1, str(warm.gate()))
