@@ -100,4 +100,4 @@ class Checks(Scorer):
             ]
         failed = [f"{result['type']}: {result['reason'] or 'failed.'}" for result in results if not result["passed"]]
         reason = " ".join([f"Passed {len(results) - len(failed)} of {len(results)}.", *failed])
-        return Score(float(not failed), reason, {"checks": results}) if checks else None
+        return Score(float(not failed), reason, {"checks": results}) if results else None

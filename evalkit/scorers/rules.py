@@ -3,7 +3,7 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, ClassVar, Literal, NoReturn, Self
 
@@ -146,6 +146,26 @@ def same(actual: Any, wanted: Any) -> bool:
     if isinstance(actual, str) and isinstance(wanted, str):
         return nfc(actual) == nfc(wanted)
     return bool(actual == wanted) and isinstance(actual, bool) == isinstance(wanted, bool)
+
+
+def first_unmatched(given: Sequence[Any], wanted: Sequence[Any], fits: Callable[[Any, Any], bool]) -> int | None:
+    """The index of the first wanted item that cannot have a given item of its own, in any order.
+
+    This is bipartite matching. A library's would need every pair compared first, which is slow on a long list.
+    """
+    takers: dict[int, int] = {}  # By the position of a given item, the wanted one that has it.
+
+    def take(index: int, tried: set[int]) -> bool:
+        """Take a free item, or else one whose taker can move to another."""
+        for position in sorted(range(len(given)), key=lambda position: position in takers):
+            if position not in tried and fits(given[position], wanted[index]):
+                tried.add(position)
+                if position not in takers or take(takers[position], tried):
+                    takers[position] = index
+                    return True
+        return False
+
+    return next((index for index in range(len(wanted)) if not take(index, set())), None)
 
 
 def _embedded(text: str) -> Iterator[Any]:

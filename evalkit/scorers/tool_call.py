@@ -16,7 +16,7 @@ from evalkit.core.transcript import Call, name_and_arguments
 from evalkit.data.messages import Arguments
 from evalkit.data.nested import structured
 from evalkit.scorers.json_schema import JsonSchema, misfit
-from evalkit.scorers.rules import Rule, parsed, same
+from evalkit.scorers.rules import Rule, first_unmatched, parsed, same
 
 _EXPECTED_CALLS = (
     "expected_calls",
@@ -121,9 +121,10 @@ class ToolCall(Rule):
             if not positions:
                 return False, shorten(self._why_missing(one, calls), 400)
         names = [str(calls[positions[0]].name) for positions in fits]
-        problem = _out_of_order(names, fits) if self.in_order else _too_few(names, fits)
-        if problem is not None:
+        if self.in_order and (problem := _out_of_order(names, fits)):
             return False, problem
+        if (unmatched := first_unmatched(calls, wanted, self._fits)) is not None:
+            return False, f"Called {names[unmatched]} too few times."
         listed = (", then " if self.in_order else ", ").join(names)
         return True, shorten(f"Called {listed}.", 400) if wanted else "No wrong call was made."
 
@@ -232,15 +233,3 @@ def _out_of_order(names: list[str], fits: list[list[int]]) -> str | None:
             early = next(name for name, positions in zip(names, fits, strict=True) if position in positions)
             return f"Called {early} before {names[done]}."
     return None if done == len(fits) else f"Did not call {names[done]} after {names[done - 1]}."
-
-
-def _too_few(names: list[str], fits: list[list[int]]) -> str | None:
-    """Each wanted call needs a call of its own."""
-    if len(fits) < 2:
-        return None
-    from scipy.sparse import csgraph, csr_array
-
-    calls = range(max(map(max, fits)) + 1)
-    graph = csr_array([[float(position in positions) for position in calls] for positions in fits])
-    taken = csgraph.maximum_bipartite_matching(graph, perm_type="column").tolist()
-    return f"Called {names[taken.index(-1)]} too few times." if -1 in taken else None

@@ -17,6 +17,7 @@ from evalkit.models.ask import as_case
 from evalkit.scorers.extraction.dates import read_dates, same_date
 from evalkit.scorers.extraction.numerals import DecimalMark, Tolerance, differ_in_currency, is_close, whole_number
 from evalkit.scorers.json_answer import ABSENT, answer_text, field_at, last_object
+from evalkit.scorers.rules import first_unmatched
 from evalkit.scorers.scorer import Item, Score, Scorer, as_answer
 
 MOST_FIELDS = 200
@@ -128,13 +129,7 @@ class Fields(Scorer):
     def _same_items(self, actual: list[Any], expected: list[Any]) -> bool:
         if self.in_order:
             return all(map(self._same, actual, expected))
-        unmatched = list(actual)
-        for wanted in expected:
-            index = next((index for index, item in enumerate(unmatched) if self._same(item, wanted)), None)
-            if index is None:
-                return False
-            del unmatched[index]
-        return True
+        return first_unmatched(actual, expected, self._same) is None
 
     def _same_number(self, actual: Any, expected: Any) -> bool:
         if isinstance(expected, str) and _CODE.fullmatch(expected.strip()):
