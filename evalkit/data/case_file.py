@@ -32,7 +32,15 @@ class CaseFile:
         self._ending = path.suffix.lower()
         if self._ending not in _ENDINGS:
             raise EvalkitError(f"{path}: cases are written as csv, tsv, jsonl or json. Give it one of those endings.")
+        self._read()
+
+    def _content(self) -> bytes:
+        return self.path.read_bytes() if self.path.is_file() else b""
+
+    def _read(self) -> None:
+        path = self.path
         self._text = read_text(path) if path.exists() and path.stat().st_size else ""
+        self._as_read = self._content()
         self._line_end = "\r\n" if "\r\n" in self._text else "\n"
         dataset = read_dataset(path) if self._has_rows() else Dataset([], {}, {}, [], {})
         self.cases: list[Case] = dataset.cases
@@ -63,6 +71,8 @@ class CaseFile:
         """Each record has a `case_id`, which is left out if the file has no ids, as the reader makes the same one."""
         if not records:
             return
+        if self._content() != self._as_read:  # Its owner has edited it while the cases were made.
+            self._read()
         text = self._with_rows(records) if self._ending in _DELIMITED else self._with_objects(records)
         try:
             self.path.resolve().parent.mkdir(parents=True, exist_ok=True)
@@ -129,7 +139,7 @@ class CaseFile:
             writer.writerow(added)
         writer.writerows([_cell(record.get(name)) for name in header + added] for record in records)
         # The byte order mark tells Excel that the file is UTF-8.
-        has_mark = bool(self._text) and self.path.read_bytes().startswith(codecs.BOM_UTF8)
+        has_mark = self._as_read.startswith(codecs.BOM_UTF8)
         return ("\ufeff" if has_mark or not stream.getvalue().isascii() else "") + stream.getvalue()
 
     def _old_rows(self, separator: str, spaced: bool) -> Iterator[tuple[int, str, list[str]]]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify, to_json
+from evalkit.data.files import read_text
 from evalkit.data.storage import write_file
 
 _STARTER = Path(__file__).parent / "starter"
@@ -37,6 +38,6 @@ def write_project(folder: Path, files: dict[str, str], local: bool = False) -> l
         notify(f"Note: move {folder / _WORKFLOW} to {root / _WORKFLOW}. GitHub looks only at the repository's root.")
     written = [write_file(folder / name, text) for name, text in texts.items()]
     ignore = folder / ".gitignore"
-    lines = ignore.read_text("utf-8").splitlines() if ignore.exists() else []
+    lines = read_text(ignore).splitlines() if ignore.exists() else []
     lines += [line for line in _IGNORED if line not in lines]
     return [*written, write_file(ignore, "\n".join(lines) + "\n")]
