@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from evalkit.core.text import fold, plural, to_json, to_text
+from evalkit.core.text import fold, plural, some, to_json, to_text
 from evalkit.data.files.cells import plain
 from evalkit.data.headers import USUAL_HEADERS, is_named
 from evalkit.data.nested import structured
@@ -24,6 +24,10 @@ def assemble(
     suite: Keys = {"name": _slug(to_text(origin.config.get("description") or "promptfoo"), ())}
     suite |= {"cases": _cases_key(rows), "models": {}}
     suite["variants"] = _variants(templates, providers, suite["models"], files)
+    labels = [template.label for template in templates]
+    for provider in providers:
+        if unknown := [to_text(label) for label in provider.prompts if label not in labels]:
+            origin.lose(provider.label, f"its choice of the prompts {some(unknown)}, as no prompt has such a label")
     suite["scorers"] = _scorers(rows, suite["models"], origin)
     with origin.trying("evaluateOptions"):
         suite |= _run_key(origin)
