@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from evalkit.api.run import Run, load
@@ -52,6 +53,7 @@ def run_suites(
     results = []
     for file, folder in zip(files, _folders(files, out), strict=True):
         notify(f"\n{file}")
+        paid_before, billed = _paid_today(options, file), 0.0
         try:
             plan = Suite.from_yaml(file)._plan(only, limit, budget_usd=budget_usd)
             if plan.is_untouched:
@@ -65,15 +67,26 @@ def run_suites(
         except EvalkitError as error:
             notify(f"Error: {error}")
             results.append(SuiteResult(file.as_posix(), 2, f"It could not be run: {error}"))
-            continue
-        show(run)
-        results.append(SuiteResult(file.as_posix(), run.exit_code, run.decision.sentence, str(run.folder)))
+        else:
+            show(run)
+            results.append(SuiteResult(file.as_posix(), run.exit_code, run.decision.sentence, str(run.folder)))
+            billed = float(run.calls["billed_usd"].sum())
         if budget_usd is not None:
-            budget_usd = max(budget_usd - float(run.calls["billed_usd"].sum()), 0)
+            # The cache also knows what a run paid before it failed, and what a lost reply may have cost.
+            spent = max(billed, _paid_today(options, file) - paid_before)
+            budget_usd = max(budget_usd - spent, 0)
     if out is not None:
         stored = [result._replace(folder=result.folder and Path(result.folder).name)._asdict() for result in results]
         storage.write_file(out / INDEX, to_json(stored, indent=1) + "\n")
     return results
+
+
+def _paid_today(options: Options, suite: Path) -> float:
+    """By the suite's cache. It is 0 where there is none, or the run will report that it cannot be used."""
+    with suppress(EvalkitError), closing(options.open_cache(suite.parent)) as cache:
+        if cache.path.exists():
+            return cache.spent_today()
+    return 0.0
 
 
 def _folders(files: Sequence[Path], out: Path | None) -> Iterator[Path | None]:
