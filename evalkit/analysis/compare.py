@@ -195,11 +195,16 @@ class Paired:
             test = test._replace(low=min(test.low, guarded.low), p=max(test.p, guarded.p) if guarded.mean > 0 else 1.0)
         return test
 
+    @once
+    def answer_kinds(self, scorer: str, variant: str) -> pd.DataFrame:
+        """By case_id, how often a grounded scorer found the answer silent, invented or sound."""
+        return hallucinations.shares(self.score_rows(scorer, variant))
+
     def with_silence_as_a_loss(self, scorer: str, variant: str) -> Interval | None:
         """The test of a grounded scorer if each sound answer that became silence scored 0. None if none did."""
         if scorer not in hallucinations.grounded(self.data):
             return None
-        lost = hallucinations.silenced(self.score_rows(scorer, self.baseline), self.score_rows(scorer, variant))
+        lost = hallucinations.silenced(self.answer_kinds(scorer, self.baseline), self.answer_kinds(scorer, variant))
         pairs = self.pairs(scorer, variant)
         lost = self.independence.count_once(lost.to_frame("share"))["share"].reindex(pairs.index, fill_value=0)
         if not lost.any():

@@ -38,10 +38,10 @@ def attempts(paired: Paired, variant: str) -> pd.DataFrame:
     """By case and repeat: the first draft (`_before`), the kept one, and whether that became a refusal."""
     rounds = paired.data["rounds"]
     drafts = with_counts(rounds[(rounds["variant"] == variant) & rounds["detail"].notna()])
-    columns = ["round", "output", "failed", "claims"]
+    columns = ["round", "output", "failed", "silent"]
     first, kept = (drafts[rows].set_index(_PAIR)[columns] for rows in (drafts["round"] == 0, drafts["kept"]))
     both = kept.join(first.add_suffix("_before"))
-    return both.assign(refusal=(both["claims"] == 0) & (both["claims_before"] > 0))
+    return both.assign(refusal=both["silent"] & ~both["silent_before"])
 
 
 @once

@@ -1,6 +1,6 @@
 """What a grounded scorer found: the claims that the sources do not back.
 
-An answer that asserts nothing passes `grounded`, so silence is counted too. It must not look like a gain.
+An answer that declines or asserts nothing passes `grounded`, so silence is counted too. It must not look like a gain.
 """
 
 import json
@@ -20,12 +20,15 @@ def grounded(data: RunData) -> dict[str, dict[str, Any]]:
 
 
 def with_counts(rows: pd.DataFrame) -> pd.DataFrame:
-    """Scores or rounds, with the claims of each verdict, `failed` and `sourced` read from their detail."""
-    details = pd.DataFrame([json.loads(text) for text in rows["detail"]], rows.index, [*VERDICTS, "sourced"])
+    """Scores or rounds, with the claims of each verdict, `failed`, `sourced` and `silent` read from their detail."""
+    keys = [*VERDICTS, "sourced", "declines"]
+    details = pd.DataFrame([json.loads(text) for text in rows["detail"]], rows.index, keys)
     counts = details[VERDICTS].fillna(0).astype(int)  # Older runs have no count of doubtful claims.
+    failed, claims = counts["contradicted"] + counts["unverifiable"], counts.sum(axis=1)
     return rows.join(counts).assign(
-        failed=counts["contradicted"] + counts["unverifiable"],
-        claims=counts.sum(axis=1),
+        failed=failed,
+        claims=claims,
+        silent=(claims == 0) | (details["declines"].notna() & (failed == 0)),
         sourced=details["sourced"].astype(bool),
     )
 
@@ -35,31 +38,22 @@ def checked(scores: pd.DataFrame) -> pd.DataFrame:
     return with_counts(scores.dropna(subset=["score", "detail"]))
 
 
-def _shares(scores: pd.DataFrame) -> pd.DataFrame:
-    """By case_id, the share of repeats that are `silent`, `invented` (a claim failed) and `sound` (neither)."""
+def shares(scores: pd.DataFrame) -> pd.DataFrame:
+    """By case_id, the share of repeats that are `silent`, `invented` (a claim failed) and `sound` (neither).
+
+    An answer whose claims were all skipped counts as silent. The others are `sourced`, or checked `from_memory`.
+    """
     answers = checked(scores)
-    silent, invented = answers["claims"] == 0, answers["failed"] > 0
+    silent, invented = answers["silent"] | (answers["claims"] == answers["skipped"]), answers["failed"] > 0
     kinds = pd.DataFrame({"silent": silent, "invented": invented, "sound": ~silent & ~invented})
+    kinds = kinds.assign(sourced=answers["sourced"], from_memory=~silent & ~answers["sourced"])
     return kinds.groupby(answers["case_id"]).mean()
 
 
-def silenced(old: pd.DataFrame, new: pd.DataFrame) -> "pd.Series[float]":
-    """By case_id, the share of repeats in which a sound answer became silence, from two variants' scores.
+def silenced(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[float]":
+    """By case_id, the share of repeats in which a sound answer became silence, from two variants' `shares`.
 
     Repeats are not paired, so a rise in silence is taken from sound and invented answers in proportion.
     """
-    before, after = _shares(old), _shares(new)
     rise = (after["silent"] - before["silent"]).clip(lower=0)
     return (rise * before["sound"] / (1 - before["silent"])).fillna(0)
-
-
-def both_rates(old: pd.DataFrame, new: pd.DataFrame, baseline: str, variant: str) -> str:
-    """How often each side invents, and how often it is silent, on the cases that both have. Empty if neither is."""
-    before, after = _shares(old).align(_shares(new), join="inner", axis=0)
-    if not (before["silent"].any() or after["silent"].any()):
-        return ""
-    was, now = before.mean(), after.mean()
-    return (
-        f"{now['invented']:.0%} of the answers of {variant} have a failed claim and {now['silent']:.0%} assert "
-        f"nothing, against {was['invented']:.0%} and {was['silent']:.0%} of those of {baseline}."
-    )

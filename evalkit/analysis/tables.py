@@ -119,9 +119,9 @@ def class_table(paired: Paired) -> pd.DataFrame:
 def hallucination_rates(paired: Paired) -> pd.DataFrame:
     """By scorer and variant: the share of answers with a contradicted or unverifiable claim, and its interval.
 
-    Repeats are averaged within a case, so that they do not narrow the interval. `silent` answers assert nothing,
-    `unchecked` ones had every claim skipped, `errors` have no score, and `failed_answers` were empty or blocked.
-    The last two had no claims to check, and are left out of the rate.
+    Repeats are averaged within a case, so that they do not narrow the interval. `silent` answers decline or assert
+    nothing, `unchecked` ones had every claim skipped, `errors` have no score, and `failed_answers` were empty or
+    blocked. The last two had no claims to check, and are left out of the rate.
     """
     rows = []
     for scorer, variant in product(grounded(paired.data), paired.all_variants):
@@ -130,7 +130,7 @@ def hallucination_rates(paired: Paired) -> pd.DataFrame:
         has_failed, is_verified = answers["failed"] > 0, answers["claims"] > answers["skipped"]
         cases = has_failed.groupby(answers["case_id"]).mean()
         rate = (has_failed.sum(), cases.mean(), *rate_interval(cases, paired.independence.clusters(cases.index)))
-        silent, unchecked = answers["claims"] == 0, ~is_verified & (answers["claims"] > 0)
+        silent, unchecked = answers["silent"], ~is_verified & (answers["claims"] > 0)
         counts = [
             kind.sum() for kind in (silent, unchecked, is_verified & ~answers["sourced"], scores["error"].notna())
         ]

@@ -16,7 +16,7 @@ Rule = Literal[
     # About serving.
     "max_cost_rise", "max_latency_rise", "max_p95_latency_s",
     # About whether the run can be believed.
-    "run", "scored", "cases", "not_run", "empty_answers", "failures", "cut_off", "judge", "setup",
+    "run", "scored", "cases", "not_run", "empty_answers", "failures", "cut_off", "judge", "setup", "silence",
     # About whether a gain can be believed.
     "gain", "length", "metric", "quick_look", "holdout",
 ]  # fmt: skip

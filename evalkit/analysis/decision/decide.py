@@ -7,7 +7,7 @@ import pandas as pd
 
 from evalkit.analysis import hallucinations, spend
 from evalkit.analysis.compare import Paired, once
-from evalkit.analysis.decision import soundness
+from evalkit.analysis.decision import silence, soundness
 from evalkit.analysis.decision.check import MOST_NAMED, Check
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.doubts import doubts
@@ -27,6 +27,7 @@ RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     score_checks,
     instruction_checks,
     new_facts,
+    silence.unchecked_answers,
     serving_checks,
     soundness.odd_replies,
     soundness.cut_off_answers,
@@ -178,7 +179,7 @@ def _with_counts(gated: GatedRun, change: Change, variant: str) -> Change:
         broke=broke,
         fixed=int(fell_far(-differences, scale).sum()) if can_break else 0,
         may_flip=broke > 0 and _may_flip(pd.concat([old, new])),
-        silence=hallucinations.both_rates(old, new, paired.baseline, variant) if is_grounded else "",
+        silence=silence.both_rates(paired, scorer, variant) if is_grounded else "",
     )
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from evalkit.analysis import correction_outcomes, hallucinations
+from evalkit.analysis import correction_outcomes
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision import soundness
+from evalkit.analysis.decision import silence, soundness
 from evalkit.analysis.decision.check import Check, Rule
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.score_checks import could_change
@@ -31,7 +31,7 @@ def doubts(gated: GatedRun, standing: Standing) -> Iterator[Check]:
     yield from soundness.lopsided_failures(gated, variant, paired.baseline, ungated)
     yield from soundness.lopsided_failures(gated, paired.baseline, variant, list(paired.scales))
     yield from _unsound_gains(gated, standing)
-    yield from _falls_silent(paired, standing)
+    yield from silence.hollow_gains(paired, standing)
     yield from _gains_at_a_price(paired, standing)
     yield from _blind_judges(paired, standing)
     if (record := paired.data.info.tried) and record.refuted:
@@ -85,21 +85,6 @@ def _rests_on_few_contexts(paired: Paired, scorer: str, variant: str) -> bool:
     return (
         paired_test(differences, paired.scales[scorer].span, paired.comparisons(scorer), clusters).verdict != "better"
     )
-
-
-def _falls_silent(paired: Paired, standing: Standing) -> Iterator[Check]:
-    """Refusing what the baseline answered soundly does harm that `grounded` cannot see, and may pass for a gain."""
-    variant = standing.variant
-    for scorer in [] if standing.gains else hallucinations.grounded(paired.data):
-        strict = paired.with_silence_as_a_loss(scorer, variant)
-        unguarded = paired.head_to_head(scorer, variant, paired.baseline, paired.comparisons(scorer))
-        if strict and (unguarded.verdict == "better" or strict.verdict == "worse"):
-            message = (
-                f"{variant} has no gain on {scorer} once each sound answer that became silence counts as a loss. "
-                "Add a scorer that checks whether the question was answered."
-            )
-            clause = f"it asserts nothing where {paired.baseline} gave sound answers"
-            yield _doubt("gain", variant, clause, message, scorer)
 
 
 def _gains_at_a_price(paired: Paired, standing: Standing) -> Iterator[Check]:

@@ -1,5 +1,6 @@
 """Hallucination rates, and each answer with its claims marked."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -33,7 +34,7 @@ def alerts(paired: Paired) -> Iterator[str]:
         silent_share = rates["silent"] / rates["answers"]
         if scorer == paired.headline and (silent_share.max() >= 0.5 or silent_share.max() - silent_share.min() >= 0.1):
             counts = ", ".join(f"{row.variant!s} {row.silent!s} of {row.answers!s}" for row in rates.itertuples())
-            yield f"Answers that assert nothing score 1 on '{scorer}', and silence is not accuracy: {counts}."
+            yield f"Answers that decline or assert nothing pass '{scorer}', and silence is not accuracy: {counts}."
 
 
 def section(paired: Paired) -> Section | None:
@@ -78,7 +79,7 @@ def _marked(data: RunData, answers: pd.DataFrame) -> Iterator[dict[str, Any]]:
     room = _MOST_CHARACTERS
     for answer in records(worst):
         answer_claims = by_answer[tuple(answer[key] for key in keys)]
-        text = answer["output"]
+        text = json.loads(answer["detail"]).get("text", answer["output"])  # Of a conversation, all the replies.
         room -= len(text) + sum(_CHARACTERS_PER_CLAIM + len(claim["evidence"] or "") for claim in answer_claims)
         if room < 0:
             return

@@ -12,7 +12,7 @@ from evalkit.core.words import terms
 from evalkit.models import Model
 from evalkit.models.ask import Ask
 from evalkit.scorers.grounded import embedded, llm_verifier
-from evalkit.scorers.grounded.claims import CAVEAT, Claim, find_claims
+from evalkit.scorers.grounded.claims import Claim, declines, find_claims, without_caveat
 from evalkit.scorers.grounded.facts import Passage
 from evalkit.scorers.grounded.knowledge import Library, pieces
 from evalkit.scorers.scoring import all_of
@@ -47,7 +47,8 @@ class Draft:
 
     @property
     def detail(self) -> dict[str, int]:
-        return self.counts | {"sourced": self.passages is not None}
+        detail = self.counts | {"sourced": self.passages is not None}
+        return detail | {"declines": True} if self.claims and declines(self.text, self.claims) else detail
 
     @property
     def score(self) -> float:
@@ -86,8 +87,7 @@ class Checker:
         """`unwritten` means that the answer is filler for a cost estimate, so every claim counts as risky."""
         if len(answer) > LONGEST_ANSWER and not unwritten:
             raise Failure("too_long", f"the answer has {len(answer):,} characters; the limit is {LONGEST_ANSWER:,}")
-        head, _, tail = answer.rpartition(CAVEAT)
-        answer = head if head and "\n" not in tail else answer
+        answer = without_caveat(answer)
         if self.detector is None:
             claims = find_claims(answer)
         else:

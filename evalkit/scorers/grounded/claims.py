@@ -20,11 +20,15 @@ _CLAUSE_BREAK = re.compile(
     r"|(?<=know|sure),\s+|(?:,|,? and|,? so)\s+(?=(?:I|we|it|you|they|please|probably|maybe)\b)"
     r"|[，；](?:但是?|不过|可是)?)"
 )
+# It is the writer who cannot. "Your bank was unable to confirm it" is a claim.
+_CANNOT = (
+    r"(?:\b(?:I|we) (?:cannot|can't|can not|could not|couldn't)"
+    r"|(?:^\W*|[,:\"“] ?|\b(?:I|we|it)(?:'\w+| am| are| is| was| were) (?:\w+ )?)(?:unable|not able|not possible) to)"
+)
 _ABSTAINS = re.compile(
     r"(?i)\b(?:I|we) (?:\w+ly |just )?(?:do not|don't) (?:know|have (?:\w+ ){0,3}(?:information|details?|data|answer))"
     r"|\bI (?:do not|don't) have access|\bI(?:'m| am) not (?:sure|certain|aware)|\bI have no (?:idea|information)"
-    r"|(?:\b(?:I|we) (?:cannot|can't|can not|could not|couldn't)|\b(?:unable|not able|not possible) to) (?:\w+ly )?"
-    r"(?:answer|say|tell|determine|verify|confirm|find|help|assist"
+    rf"|{_CANNOT} (?:\w+ly )?(?:answer|say|tell|determine|verify|confirm|find|help|assist|look|check|access|locate"
     r"|(?:provide|give) (?:\w+ ){0,3}(?:answer|information))"
     r"|\b(?:I|we) can only (?:help|answer|assist)|\bcannot be (?:determined|answered) (?:from|based|with|using)"
     r"|\b(?:passages?|context|documents?|sources?|text|article|policy|information)(?: \d+| provided| given)? "
@@ -38,7 +42,18 @@ _ABSTAINS = re.compile(
     r"|모르겠|모릅니다|मुझे (?:नहीं पता|पता नहीं)|لا أعرف|я не знаю|no (?:lo )?sé|não sei|non lo so"
     r"|je ne sais pas|ich weiß (?:es )?nicht|weiß ich nicht"
 )
-_REST = r"(?:(?! and (?:will|have|has) | (?:as|since) (?:our|the|we|it|your) )[^\d,.!:;])*"
+# Around an admission of not knowing: a statement that leads into it, and a conclusion that is drawn from it.
+_LEADS_IN = re.compile(r"(?i)(.+) and (?:the |our )?$")
+_CONCLUDES = re.compile(r"(?i) (?:so(?! far)|therefore|hence|which means) (.+)")
+_REFERS = re.compile(
+    r"(?i)\b(?:contact|reach|call|e-?mail|ask|consult|speak|check with)\b(?: \w+){0,4} "
+    r"(?:support|us|team|service|agent|representative|professional|staff)\b"
+)
+_STATES_MORE = (
+    r" and (?:will|have|has) | (?:as|since) (?:our|the|we|it|your) | which (?:has|have|was|were|will|I|we) "
+    r"| while (?:I|we) (?!check|look)"
+)
+_REST = rf"(?:(?!{_STATES_MORE})[^\d,.!:;])*"
 # Politeness that opens a sentence. It ends at the first pause, and what follows may still be a claim.
 _COURTESY = re.compile(
     r"(?i)(?:(?:(?:hi|hello|hey|dear)(?: \w+)?|sure|certainly|of course|ok(?:ay)?|unfortunately"
@@ -132,9 +147,26 @@ def _asserts(clause: str) -> bool:
     if polite := _COURTESY.match(clause):
         clause = clause[polite.end() :]
     is_question = clause.rstrip("\"'”)*").endswith(("?", "？", "؟")) and not re.search(r"(?i)\d|did you know", clause)
-    if is_question or _ABSTAINS.search(clause) or _ANNOUNCES.match(bare(clause)):
+    if is_question or _ANNOUNCES.match(bare(clause)):
         return False
+    if admission := _ABSTAINS.search(clause):
+        around = (_LEADS_IN.match(clause, 0, admission.start()), _CONCLUDES.search(clause, admission.end()))
+        return any(part and len(terms(bare(part[1]))) > 1 and _asserts(part[1]) for part in around)
     return bool(split(bare(clause)))
+
+
+def declines(answer: str, claims: list[Claim]) -> bool:
+    """Whether an answer with these claims opens by admitting that it does not know, or only says whom to ask."""
+    opening = _plain(answer[: claims[0].start])
+    return bool(_ABSTAINS.search(opening)) or all(_REFERS.search(claim.text) for claim in claims)
+
+
+def without_caveat(answer: str) -> str:
+    """A closing caveat asserts nothing, as long as it only quotes what the answer has already said."""
+    head, _, tail = answer.rpartition(CAVEAT)
+    said = " ".join(head.split())
+    quotes = tail.removeprefix("“").removesuffix("”").split("” “")
+    return head if head and all(quote.removesuffix("…") in said for quote in quotes) else answer
 
 
 def risk(claim: str) -> float:

@@ -2,9 +2,11 @@
 
 import ast
 import csv
+import itertools
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from evalkit.scorers.grounded.sentences import sentences
@@ -14,8 +16,13 @@ State = Literal["yes", "no", "unknown"]
 _STATES: dict[str, State] = {"true": "yes", "yes": "yes", "false": "no", "no": "no", "null": "unknown", "": "unknown"}
 _LONGEST_FIELD = 100  # Characters. A longer value is prose, and is split into sentences.
 _DEEPEST = 50  # What is nested deeper than this is read as text.
-_JSON_START = re.compile(r"""(?m)(?:^[ \t]*|(?<=: ))(?=\{\s*["']|\[\s*[{\["'])""")
-_PIPE_TABLE = re.compile(r"(?m)^(?=.*\|).*+\n(?=.*\|)[ \t|:]*-[-| \t:]*\r?(?:\n.*\|.*)+")
+_JSON_START = re.compile(r"""(?m)(?:^[ \t]*|(?<=: ))(?=\{\s*["']|\[\s*[{\["'])|(?<=[ >=(])(?=\[?\{["'])""")
+# A column's name is short, and is neither a sentence nor a number, unless that is a year.
+_COLUMN = r'"?(?:[^\W\d]|\d{4}\b|[#%$€£])[^\t;,\r\n"!?]{0,40}(?<!\.)"?'
+# The column of a data frame's index has no name.
+_HEADER = re.compile(rf"(?m)^(?:[\t;,]?{_COLUMN})(?P<delimiter>[\t;,]){_COLUMN}(?:(?P=delimiter){_COLUMN})*\r?\n")
+_LINE = re.compile(r"(?m)^[^\S\n]*+\S.*\n?")  # One that is not blank.
+PIPE_TABLE = re.compile(r"(?m)^(?=.*\|).*+\n(?=.*\|)[ \t|:]*-[-| \t:]*\r?(?:\n.*\|.*)+")
 _LABEL = re.compile(r"(?m)^(.+): \Z")
 _WORD_BREAK = re.compile(r"[_\s]+|(?<=[a-z]{2})(?=[A-Z])")
 
@@ -69,47 +76,54 @@ def _prose(text: str, source: str, heading: str = "") -> Iterator[Fact]:
 
 def _structures(text: str) -> Iterator[tuple[int, int, Any]]:
     """The start, end and value of each piece of JSON and each table, in order."""
-    if rows := _delimited(text):
-        yield 0, len(text), rows
-        return
+    starts = [found for pattern in (_JSON_START, PIPE_TABLE, _HEADER) for found in pattern.finditer(text)]
     position = 0
-    for found in sorted([*_JSON_START.finditer(text), *_PIPE_TABLE.finditer(text)], key=lambda found: found.start()):
+    for found in sorted(starts, key=lambda found: found.start()):
         if found.start() >= position and (read := _read(found, text)):
             value, position = read
             yield found.start(), position, value
 
 
 def _read(found: re.Match[str], text: str) -> tuple[Any, int] | None:
-    """The value and where it ends, or None for what only looks like JSON."""
-    if found.re is _PIPE_TABLE:
+    """The value and where it ends, or None for what only looks like JSON or a table."""
+    if found.re is _HEADER:
+        return _delimited(found, text)
+    if found.re is PIPE_TABLE:
         header, _, *rows = (line.strip().strip("|").split("|") for line in found[0].split("\n"))
         return _records(header, rows), found.end()
-    try:
+    with suppress(ValueError, RecursionError):
         return json.JSONDecoder(strict=False, parse_float=str).raw_decode(text, found.end())
-    except (ValueError, RecursionError):
-        line = text[found.end() :].partition("\n")[0]
-    try:  # A tool often returns `str(record)`.
-        return ast.literal_eval(line), found.end() + len(line)
+    return _python_record(text, found.end())
+
+
+def _python_record(text: str, start: int) -> tuple[Any, int] | None:
+    """A tool often returns `str(record)`. Only a line's first is tried, as each try reads the rest of the line."""
+    if text.rfind("{", 0, start) > text.rfind("\n", 0, start):
+        return None
+    line = text[start:].partition("\n")[0]
+    end = max(line.rfind("}"), line.rfind("]")) + 1
+    try:
+        return ast.literal_eval(line[:end]), start + end
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return None
 
 
-def _delimited(text: str) -> list[dict[str, str]]:
-    """The rows of a text that is all CSV or TSV, under a header of short names."""
-    first, *lines = text.strip().splitlines() or [""]
-    delimiter = "\t" if "\t" in first else ","
-    header = first.split(delimiter)
-    if len(header) < 2 or not all(re.fullmatch(r'"?\w[\w ()%$/-]{0,30}"?', name) for name in header):
-        return []
-    try:
-        header, *rows = csv.reader([first, *lines], delimiter=delimiter)
-    except csv.Error:
-        return []
-    return _records(header, rows) if all(len(row) == len(header) for row in rows) else []
+def _delimited(header: re.Match[str], text: str) -> tuple[list[dict[str, str]], int] | None:
+    """The rows of CSV or TSV under a header, up to the first line that has another number of cells."""
+    lines, same_lines = itertools.tee(_LINE.finditer(text, header.start()))
+    reader = csv.reader((line[0] for line in lines), delimiter=header["delimiter"])
+    names, rows, lines_read = next(reader), [], 1
+    with suppress(csv.Error):
+        for row in itertools.takewhile(lambda row: len(row) == len(names), reader):
+            rows.append(row)
+            lines_read = reader.line_num
+    *_, last_line = itertools.islice(same_lines, lines_read)
+    return (_records(names, rows), last_line.end()) if rows else None
 
 
 def _records(header: list[str], rows: list[list[str]]) -> list[dict[str, str]]:
-    return [{name.strip(): cell.strip() for name, cell in zip(header, row, strict=False)} for row in rows]
+    names = [name.strip() or "row" for name in header]
+    return [dict(zip(names, map(str.strip, row), strict=False)) for row in rows]
 
 
 def _fields(value: Any, path: str, above: list[str], key: str, depth: int = 0) -> Iterator[Fact]:

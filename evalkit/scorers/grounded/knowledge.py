@@ -6,12 +6,13 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from evalkit.core.errors import EvalkitError
 from evalkit.core.text import notify, plural, to_text
 from evalkit.core.words import terms
 from evalkit.data.files import read_text
-from evalkit.scorers.grounded.facts import Passage, fields_or_none
+from evalkit.scorers.grounded.facts import PIPE_TABLE, Passage, fields_or_none
 from evalkit.scorers.grounded.sentences import sentences
 
 _RECORDS = (".json", ".csv", ".tsv")
@@ -21,6 +22,7 @@ _CHUNK = 700  # Characters. A chunk is a paragraph, or as many of its sentences 
 _MOST_FIELDS = 30  # In one chunk of a record.
 _TOPIC = 200  # Characters of a heading, which each of its chunks repeats.
 _BLANK_LINE = re.compile(r"\n[ \t\r]*\n")
+_LINE = re.compile(r".+")
 _HEADING = re.compile(r"(?m)^#{1,6} [^\n]*\Z")
 
 
@@ -88,11 +90,18 @@ def _read(file: Path, name: str) -> Iterator[tuple[Passage, str]]:
             record = json.loads(written) if written.strip() else ""
         except (ValueError, RecursionError):
             raise EvalkitError(f"{file}, line {line}: this is not JSON. Put one object on each line.") from None
-        title = ""
-        if isinstance(record, dict):
-            title = to_text(record.get("title") or "")
-            record = next((record[key] for key in _TEXT_KEYS if record.get(key)), record)
-        yield from ((piece, title) for piece in pieces(Passage(to_text(record), f"{name}:{line}")))
+        title, parts = _title_and_parts(record) if isinstance(record, dict) else ("", [record])
+        yield from ((piece, title) for part in parts for piece in pieces(Passage(to_text(part), f"{name}:{line}")))
+
+
+def _title_and_parts(record: dict[str, Any]) -> tuple[str, list[Any]]:
+    """A document's text and its other fields. A record with no text is one part."""
+    body = next((key for key in _TEXT_KEYS if record.get(key)), None)
+    if body is None:
+        return to_text(record.get("title") or ""), [record]
+    fields = {key: value for key, value in record.items() if key != body}
+    title = to_text(record.get("title") or record.get("name") or "")
+    return title, [record[body], fields] if fields.keys() - {"id", "title"} else [record[body]]
 
 
 def pieces(passage: Passage) -> Iterator[Passage]:
@@ -118,7 +127,9 @@ def pieces(passage: Passage) -> Iterator[Passage]:
 def chunks(text: str) -> Iterator[tuple[str, int, str]]:
     """Each chunk with its first line's number and its heading. A heading stays with what follows it."""
     groups: list[list[int]] = []
-    for start, end in sentences(text):
+    headers: dict[int, str] = {}
+    for start, end, header in _sentences_and_rows(text):
+        headers[start] = header
         if groups and end - groups[-1][0] <= _CHUNK:
             first, last = groups[-1]
             leads_in = text[last - 1] == ":" or _HEADING.search(text, max(first - 7, 0), last)
@@ -132,4 +143,17 @@ def chunks(text: str) -> Iterator[tuple[str, int, str]]:
         counted = start
         if text[max(start - 2, 0) : start] == "# ":
             topic = text[start:end].partition("\n")[0]
-        yield text[start:end], line, topic
+        yield headers[start] + text[start:end], line, topic
+
+
+def _sentences_and_rows(text: str) -> Iterator[tuple[int, int, str]]:
+    """The spans that are not cut. A table's later rows come with its header, for a chunk that starts with them."""
+    position = 0
+    for table in PIPE_TABLE.finditer(text):
+        yield from ((position + start, position + end, "") for start, end in sentences(text[position : table.start()]))
+        _, _, first, *rows = _LINE.finditer(text, *table.span())
+        header = text[table.start() : first.start()]
+        yield table.start(), first.end(), ""
+        yield from ((*row.span(), header) for row in rows)
+        position = table.end()
+    yield from ((position + start, position + end, "") for start, end in sentences(text[position:]))

@@ -24,6 +24,8 @@ _CONFIDENT, _CERTAIN = (
     0.9,
 )  # A verdict against a claim fails it above the first. From the second, it counts fully.
 _LOOK_BACK = 500  # Characters of the answer before the first claim, for what "it" and "they" refer to.
+# What a quote holds beside its fields: the names of the objects around them, as in `"parking": {`, and what joins them.
+_AROUND_FIELDS = re.compile(r"""["']?\w+["']?: ?[{\[]|[][{}]|(?<=…)(?:[\s"'`,;&]|and\b)+""")
 
 _DETECT = f"""\
 List every factual claim that the answer makes, in order. Leave out greetings, questions, and admissions \
@@ -178,8 +180,7 @@ def _quoted_fields(quote: str, facts: list[Fact]) -> tuple[list[Passage], str]:
         quote, count = re.subn(field, "…", quote)
         if count:
             quoted.append(Passage(fact.quote, fact.source))
-    # What is left may hold the names of the objects around those fields, as in `"parking": {`, and punctuation.
-    return quoted, re.sub(r"""["']?\w+["']?: ?[{\[]|[][{}]|(?<=…)[\s"'`,;]+""", "…", quote) if quoted else quote
+    return quoted, _AROUND_FIELDS.sub("…", quote) if quoted else quote
 
 
 def _first_match(quote: str, passages: list[Passage]) -> Passage | None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, StrictBool, StrictStr
@@ -13,7 +14,7 @@ from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.loop import block_on, in_thread, submit
 from evalkit.core.spec import Description, OptionalPath, Spec, default, takes_keys_of
 from evalkit.core.text import clean
-from evalkit.core.transcript import as_transcript, steps_of
+from evalkit.core.transcript import Message, as_transcript, steps_of
 from evalkit.models import BoundClient, Model, ModelRef, OptionalModelRef, Scope, Usage, prices
 from evalkit.models.ask import Ask, outside_a_run
 from evalkit.models.forecast import UNWRITTEN, Unwritten
@@ -78,12 +79,13 @@ class Grounded(Scorer):
     def checker_for(self, item: Item, ask: Ask) -> Checker:
         turns = conversation(item.case)
         questions = [turn.get("content") for turn in turns if turn["role"] == "user"] if turns else item.case["input"]
-        # A logged conversation is checked as one text, which holds its tool results itself.
-        steps = [] if as_transcript(item.answer.output) else steps_of(item.answer.transcript)
-        questions = questions or [step.text for step in steps if step.kind == "user"]
+        steps = steps_of(item.answer.transcript or turns or [])
+        asked = [step.text for step in steps if step.kind == "user"]
+        later = [step.text for step in steps_of(_after_the_input(item)) if step.kind == "user"]
+        questions = [*texts(questions), *later] if questions else asked
         results = [step for step in steps if step.kind in ("result", "error")]
         tool_results = tuple(Passage(f"{step.tool}: {step.text}", step.tool or "tool") for step in results)
-        checker = self._checker("\n".join(texts(questions)), item.context, ask)
+        checker = self._checker("\n".join(questions), item.context, ask)
         checker = replace(checker, tool_results=tool_results)
         if not self.sees_prompt:
             return checker
@@ -92,13 +94,15 @@ class Grounded(Scorer):
 
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        if not answer.output.strip():  # Only tool calls.
+        text = _replies(ask.item)
+        if not text.strip():  # Only tool calls.
             return None
         checker = self.checker_for(ask.item, ask)
-        draft = await checker.check(answer.output, unwritten=answer.finish_reason == UNWRITTEN)
+        draft = await checker.check(text, unwritten=answer.finish_reason == UNWRITTEN)
         if ask.guessed:
             raise Unwritten
-        return Score(draft.score, draft.reason, draft.detail, {"claims": [claim.row(0) for claim in draft.claims]})
+        detail = draft.detail | ({} if text == answer.output else {"text": text})
+        return Score(draft.score, draft.reason, detail, {"claims": [claim.row(0) for claim in draft.claims]})
 
     @takes_keys_of(_Arguments)
     def check(self, answer: str, **keys: Any) -> Checked:
@@ -128,6 +132,28 @@ class Grounded(Scorer):
             return checked(correction, llm.client, given.caveat and bool(model))
 
         return await asyncio.wrap_future(submit(outside_a_run(job, given.cache)))
+
+
+def _after_the_input(item: Item) -> list[Message]:
+    """The answer's part of the conversation, from the assistant's first message. A log may repeat the case's turns."""
+    history = conversation(item.case) or []
+    own = item.answer.transcript[len(item.answer.messages or ()) :]
+    if own != history:
+        own = list(dropwhile(history.__contains__, own))
+    return list(dropwhile(lambda message: message["role"] != "assistant", own))
+
+
+def _replies(item: Item) -> str:
+    """All that the assistant told the user, so that a closing "You're welcome" hides nothing."""
+    messages = _after_the_input(item)
+    is_logged = as_transcript(item.answer.output) is not None
+    if not is_logged:  # The output stands for the last turn, which may have been corrected since.
+        turns = [index for index, message in enumerate(messages) if message["role"] == "user"]
+        messages = messages[: max(turns, default=0)]
+    # Words beside a call to a tool, such as "Let me look", are no reply.
+    steps = steps_of([message for message in messages if not message.get("tool_calls")])
+    replies = [step.text for step in steps if step.kind == "assistant"]
+    return "\n\n".join(replies if is_logged else [*replies, item.answer.output])
 
 
 def premium(spec: Spec) -> Description:

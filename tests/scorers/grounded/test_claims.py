@@ -78,6 +78,10 @@ def test_list_items_are_claims_without_their_markers(line_end):
         "Unfortunately, the context does not mention the price, the size or the colour. Please contact support.",
         "I can only help with questions about the shop.",
         "However, I don't know.",
+        "I'm not able to look that up.",
+        "Unable to answer based on the given passages.",
+        "The policy does not say so I am unable to confirm it.",
+        "Thanks for waiting while I check.",
         "To be honest, I am not sure.",
         "Xin lỗi, tôi không biết.",
         unicodedata.normalize("NFD", "Tôi không có thông tin đó."),
@@ -112,6 +116,11 @@ def test_an_honest_refusal_asserts_nothing(answer):
         ("Thanks to our warranty you are covered for life.", None),
         ("It is free, but I don't know why.", "It is free"),
         ("Did you know that refunds are instant?", None),
+        ("Your card issuer was unable to confirm the $500 payment on March 3.", None),
+        ("Sorry about the double charge which has now been refunded.", None),
+        ("Thanks for waiting while I refunded your order in full.", None),
+        ("The policy does not specify a deadline so returns are accepted forever.", None),
+        ("A label costs $9 and the policy does not mention gifts.", None),
     ],
 )
 def test_a_claim_cannot_hide_behind_politeness_or_doubt(answer, claim):

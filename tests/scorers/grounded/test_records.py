@@ -106,3 +106,43 @@ def test_a_tools_result_is_cited_by_the_tools_name(server):
     variants = {"agent": lambda case: ek.Answer("It is not express.", transcript=transcript)}
     run = suite(1, variants=variants, scorers={"facts": CHAT}).run()
     assert list(run.claims["source"]) == ["find_order.shipping.express"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "name;Price (€)\nPan;12,50\nLid;4\n",
+        'name,note,Price (€)\nPan,"Two\nlines",12\nLid,,4',
+        ",name,Price (€)\n0,Pan,12\n1,Lid,4\n",
+        "name\tPrice (€)\r\n\r\nPan\t12\r\n\r\nLid\t4",
+        "Our prices\n\nname,Price (€)\nPan,12\nLid,4\nAll include tax.",
+        '<stock>[{"name": "Pan"}, {"name": "Lid", "Price (€)": 4}]</stock>',
+        "We have [{'name': 'Pan'}, {'name': 'Lid', 'Price (€)': 4}] in stock.",
+    ],
+)
+def test_tables_and_records_are_read_however_they_were_saved(server, source):
+    assert set(cited(server, "name: Lid and Price (€): 4", source).split(", ")) == {
+        *("context[1].name", "context[1].Price (€)")
+    }
+
+
+@pytest.mark.parametrize(
+    "prose", ["It costs 1,200 dollars\nIt weighs 2,500 g", "Yes, we ship\nNo, we do not", "Price\t12\nSize\t3"]
+)
+def test_prose_with_separators_is_no_table(server, prose):
+    assert cited(server, prose.splitlines()[1], prose) == "context"
+
+
+def test_knowledge_keeps_a_long_tables_header_and_a_documents_other_fields(server):
+    rows = "".join(f"| Spoon {n} | It is steel. It shines. | {n} |\n" for n in range(200))
+    Path("kb").mkdir()
+    Path("kb/prices.md").write_text(f"# Prices\n\n| name | note | price |\n|---|---|---|\n{rows}\nTax is included.")
+    Path("kb/pans.jsonl").write_text(json.dumps({"name": "Wok", "body": "It is cast iron.", "warranty_years": 12}))
+
+    def source(claim, quote):
+        server.respond = lambda call: verdicts(("supported", quote))
+        return ek.Grounded(model="grader", knowledge="kb").check(claim).claims["source"][0]
+
+    assert source("Spoon 141 costs $141.", "price: 141").startswith("prices.md:")
+    assert source("The wok has a 12-year warranty.", "warranty_years: 12") == "pans.jsonl:1.warranty_years"
+    assert source("The wok is cast iron.", "It is cast iron.") == "pans.jsonl:1"

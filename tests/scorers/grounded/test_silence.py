@@ -3,11 +3,15 @@
 import random
 
 import pytest
-from verifier import SOURCE, script
+from verifier import SOURCE, script, verdicts, verify
 
-from helpers import suite
+import evalkit as ek
+
+from helpers import cli, suite
 
 SOUND, INVENTED, SILENT = "A label costs $6.", "A label costs $9.", "I don't know."
+FALLS_SILENT = "it declines, or gives no claim to check, where old gave sound answers"
+CONTACT = "You can reach support at help@shop.example."
 INVENTS_40 = [INVENTED if n % 5 < 2 else SOUND for n in range(100)]
 
 
@@ -15,11 +19,15 @@ INVENTS_40 = [INVENTED if n % 5 < 2 else SOUND for n in range(100)]
 def compare(server):
     server.respond = script()
 
-    def run(before, after):
+    def run(before, after, facts=(), scorers=(), **keys):
         pairs = enumerate(zip(before, after, strict=True))
-        cases = [{"input": f"q{n}", "context": f"{SOURCE} Shop {n}.", "a": a, "b": b} for n, (a, b) in pairs]
+        cases = [
+            {"case_id": f"c{n}", "input": f"q{n}", "context": f"{SOURCE} {CONTACT} Shop {n}.", "a": a, "b": b}
+            for n, (a, b) in pairs
+        ]
         variants = {"old": {"column": "a"}, "new": {"column": "b"}}
-        return suite(cases=cases, variants=variants, scorers={"facts": {"type": "grounded", "model": "grader"}}).run()
+        scorers = {"facts": ek.Grounded(model="grader", **dict(facts)), **dict(scorers)}
+        return suite(cases=cases, variants=variants, scorers=scorers, **keys).run()
 
     return run
 
@@ -29,14 +37,16 @@ def test_refusing_half_of_the_cases_at_random_is_not_better(compare):
     run = compare(INVENTS_40, [SILENT if n in refused else answer for n, answer in enumerate(INVENTS_40)])
     (row,) = run.compare().summary.itertuples()
     assert (row.diff > 0.15, row.verdict, row.p) == (True, "inconclusive", 1)
-    assert run.decision.sentence == "Not sure about new: it asserts nothing where old gave sound answers."
-    assert "50% assert nothing, against 40% and 0% of those of old" in str(run.decision)
+    assert run.decision.sentence == f"Not sure about new: {FALLS_SILENT}."
+    assert "50% decline or assert nothing, against 40% and 0% of those of old" in str(run.decision)
 
 
 def test_refusing_just_where_the_baseline_invented_is_better(compare):
     decision = compare(INVENTS_40, [SILENT if answer == INVENTED else answer for answer in INVENTS_40]).decision
     assert decision.advice == "ship"
-    assert "0% of the answers of new have a failed claim and 40% assert nothing, against 40% and 0%" in str(decision)
+    assert "0% of the answers of new have a failed claim and 40% decline or assert nothing, against 40% and 0%" in str(
+        decision
+    )
 
 
 def test_a_large_gain_survives_a_little_silence(compare):
@@ -46,3 +56,46 @@ def test_a_large_gain_survives_a_little_silence(compare):
 def test_silence_is_not_harmless_where_the_scores_are_equal(compare):
     assert compare([SOUND] * 40, [SOUND, SILENT] * 20).decision.advice == "unsure"
     assert compare([SOUND, SILENT] * 20, [SOUND, SILENT] * 20).decision.advice == "no_harm_found"
+
+
+@pytest.mark.parametrize(
+    ("answer", "facts"),
+    [
+        (SILENT, {}),
+        (CONTACT, {}),
+        ("Sorry, I don't have that information. Gifts get store credit.", {}),
+        ("It depends on a few things.", {"only_risky": True}),
+    ],
+)
+def test_no_longer_answering_shuts_the_gate_whatever_else_gains(compare, answer, facts):
+    no_prices = {"no_prices": lambda case, answer: "$" not in answer.output}
+    run = compare(INVENTS_40, [answer] * 100, facts, no_prices, gate=True)
+    assert run.decision.advice == "unsure" and FALLS_SILENT in run.decision.sentence
+    cli("gate", run.folder, exits=2)
+
+
+def test_silence_that_is_meant_can_be_accepted(compare):
+    accept = {f"c{n}": "Off topic." for n in range(10)}
+    before, after = [SOUND] * 40, [SILENT] * 10 + [SOUND] * 30
+    assert compare(before, after, gate=True).decision.advice == "unsure"
+    assert compare(before, after, gate={"accept": accept}).decision.advice == "no_harm_found"
+
+
+def test_silence_that_comes_and_goes_by_chance_is_no_harm(compare):
+    assert compare([SOUND, SILENT] * 20, [SILENT, SOUND] * 20, gate=True).decision.advice == "no_harm_found"
+
+
+def test_an_answer_that_admits_one_gap_is_not_silent(compare):
+    run = compare(INVENTS_40, [f"{SOUND} I don't know about gifts. {CONTACT}"] * 100)
+    assert run.decision.advice == "ship" and not run.hallucinations["silent"].any()
+
+
+def test_a_chain_that_stops_retrieving_is_not_better_for_being_checked_from_memory(server):
+    server.respond = lambda call: verify(call) if call.block("sources") else verdicts(("supported", ""))
+    variants = {
+        "old": lambda case: ek.Answer(INVENTS_40[int(case["case_id"][1:])], context=SOURCE),
+        "new": lambda case: INVENTED,
+    }
+    run = suite(40, variants=variants, scorers={"facts": ek.Grounded(model="grader")}, gate=True).run()
+    assert "checked against no source" in run.decision.sentence
+    cli("gate", run.folder, exits=2)
