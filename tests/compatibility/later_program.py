@@ -10,8 +10,6 @@ from program import PRICE, columns, evalkit, outcome
 
 import evalkit as ek
 
-from media import png
-
 BOT = ek.Model("bot", price=PRICE, max_tokens=100)
 GRADER = ek.Model("grader", price=PRICE, max_tokens=300)
 
@@ -38,7 +36,6 @@ def refund(order: int) -> str:
 
 
 def agents():
-    png("pan.png")
     suite = ek.Suite(
         cases=[
             {"case_id": "fixed", "input": "Refund order 42.", "turns": ["Thank you."], "goal": ""},
