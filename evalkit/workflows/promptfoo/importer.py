@@ -21,19 +21,17 @@ from evalkit.runner.plan import resolve
 from evalkit.runner.session import Options
 from evalkit.runner.suite_file import SuiteFile
 from evalkit.runner.units import Unit, unit_job
-from evalkit.variants.prompt import Prompt
 from evalkit.workflows.promptfoo.assertions import argument_schemas
 from evalkit.workflows.promptfoo.cases import CHECKS, as_case, lose_test_keys, read_tests
 from evalkit.workflows.promptfoo.media import FILES
 from evalkit.workflows.promptfoo.providers import Provider, read_providers
 from evalkit.workflows.promptfoo.source import Keys, Origin, mapping, read_document
 from evalkit.workflows.promptfoo.suite_keys import assemble
-from evalkit.workflows.promptfoo.templates import Template, read_templates
+from evalkit.workflows.promptfoo.templates import STAND_IN, Template, read_templates
 
 _CARRIED = (
     "description prompts providers targets tests scenarios defaultTest assertionTemplates evaluateOptions $schema"
 )
-_STAND_IN = "gpt-6-luna"
 _EXAMPLE = "example"  # The id of the case that stands in where no test carries over.
 _EXAMPLE_PROMPT = "Write your prompt here."
 
@@ -65,8 +63,8 @@ def import_promptfoo(
     origin = _open(path / "promptfooconfig.yaml" if path.is_dir() else path)
     providers = read_providers(origin.config.get("providers") or origin.config.get("targets"), origin)
     if not providers:
-        origin.notes.append(f"No provider was carried over, so {_STAND_IN} stands in. Set yours under `models`.")
-        providers = [Provider("model", {"model": _STAND_IN}, [], [])]
+        origin.notes.append(f"No provider was carried over, so {STAND_IN} stands in. Set yours under `models`.")
+        providers = [Provider("model", {"model": STAND_IN}, [], [])]
     origin.tool_schemas = argument_schemas([tool for provider in providers for tool in provider.tools])
     with origin.trying("defaultTest"):
         default_test = mapping(origin.load(origin.config.get("defaultTest")), "defaultTest")
@@ -126,7 +124,7 @@ def _example_templates(rows: list[Keys], origin: Origin) -> list[Template]:
         for name in names
         if name not in ("case_id", "description", CHECKS, FILES)
     ]
-    return [Template("prompt", None, [], "\n".join([_EXAMPLE_PROMPT, *lines]))]
+    return [Template(label="prompt", user="\n".join([_EXAMPLE_PROMPT, *lines]))]
 
 
 def _open(path: Path) -> Origin:
@@ -146,20 +144,19 @@ def _usable(templates: list[Template], rows: list[Keys], origin: Origin) -> list
     for template in templates:
         with origin.trying(f"the prompt '{template.label}'"):
             template = template.with_files(origin)
-            prompt = Prompt(model=_STAND_IN, system=template.system, messages=template.messages, user=template.user)
             chats = []
             for row in rows:
                 case = as_case(row, row["case_id"])
-                *_, last = (render(text, case, "its template") for text in template.texts())
+                *_, last = (render(text, case, "its template") for text in template.templates())
                 chats.append(_messages(structured(last)))
-                prompt.preview(case)
+                template.preview(case)
             if any(chats) or re.match(r'(?s)\s*\[\s*\{.*"role"', template.user or ""):
                 if not all(chats) or len(templates) > 1 or "input" in map(fold, template.variables()):
                     raise EvalkitError("a list of messages that exists only after its template is filled in")
                 for row, chat in zip(rows, chats, strict=True):
                     row["input"] = chat
                 origin.notes.append("The prompt was filled in for each test: `input` holds the whole conversation.")
-                return [template._replace(user=None)]
+                return [template.model_copy(update={"user": None})]
             usable.append(template)
     for row in rows:  # A variable that holds messages is for the template: it is not the conversation to send.
         if "input" not in map(fold, row) and any(_messages(structured(value)) for value in row.values()):

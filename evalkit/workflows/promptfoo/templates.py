@@ -4,20 +4,23 @@ import json
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from evalkit.core.case import Case, require
 from evalkit.core.content import map_texts, texts_in
 from evalkit.core.errors import EvalkitError
+from evalkit.core.spec import default
 from evalkit.core.templates import variables
 from evalkit.core.text import to_json
-from evalkit.core.transcript import Message
 from evalkit.data.files import parse_yaml, read_rows, read_text
 from evalkit.data.files.cells import plain
 from evalkit.data.messages import standard_role
+from evalkit.models import Model, ModelRef
+from evalkit.variants.prompt import Prompt
 from evalkit.workflows.promptfoo.media import chat_content, without_file_parts
 from evalkit.workflows.promptfoo.source import Origin, is_file, listed, mapping
 
+STAND_IN = "gpt-6-luna"  # The model where no provider carries over.
 _BRACE = "__opening_brace__"
 _PATH = re.compile(r"(exec:.*|[^\s{}]+\.(txt|md|j2|jsonl?|ya?ml|csv|[cm]?[jt]s|py|rb|go|sh)(:\w+)?)")
 _DUMPED = re.compile(r"(:\s*)\{\{\s*([\w.]+)\s*\|\s*dump\s*(?:\|\s*safe\s*)?\}\}")
@@ -33,18 +36,11 @@ _NUNJUCKS = {
 }
 
 
-class Template(NamedTuple):
+class Template(Prompt):
+    """Its `user` is None where the case's input is the whole conversation, or `messages` end with the user's turn."""
+
     label: str
-    system: str | None
-    messages: list[Message]
-    user: str | None  # None where the case's input is the whole conversation, or `messages` end with the user's turn.
-
-    def texts(self) -> list[str]:
-        parts = (self.system, *(message.get("content") for message in self.messages), self.user)
-        return [text for part in parts for text in texts_in(part)]
-
-    def variables(self) -> set[str]:
-        return {name for text in self.texts() for name in variables(text)}
+    model: ModelRef = default(Model(STAND_IN))
 
     def with_values(self, names: Container[str]) -> "Template":
         """In conditions, these numbers and truth values are false where a test lacks them."""
@@ -56,7 +52,8 @@ class Template(NamedTuple):
 
     def rewritten(self, rewrite: Callable[[str], str]) -> "Template":
         messages = [message | {"content": map_texts(message.get("content"), rewrite)} for message in self.messages]
-        return Template(self.label, map_texts(self.system, rewrite), messages, map_texts(self.user, rewrite))
+        system, user = map_texts(self.system, rewrite), map_texts(self.user, rewrite)
+        return Template(label=self.label, system=system, messages=messages, user=user)
 
     def with_files(self, origin: Origin) -> "Template":
         """Without the last turn's parts that sent a file variable. If only text is left, that is the user template."""
@@ -65,10 +62,10 @@ class Template(NamedTuple):
         *earlier, last = self.messages
         content = without_file_parts(last["content"], origin)
         if isinstance(content, str):
-            return self._replace(messages=earlier, user=content)
+            return self.model_copy(update={"messages": earlier, "user": content})
         if not any(map(variables, texts_in(content))):
             raise EvalkitError("a prompt whose last turn has an image and no variable")
-        return self._replace(messages=[*earlier, last | {"content": content}])
+        return self.model_copy(update={"messages": [*earlier, last | {"content": content}]})
 
 
 def read_templates(origin: Origin) -> list[Template]:
@@ -133,7 +130,7 @@ def _template(label: str, content: Any) -> Template:
         with suppress(ValueError, RecursionError):  # With a loop, it is JSON only once it is filled in.
             content = json.loads(_DUMPED.sub(r'\1"{{ \2 }}"', content), strict=False)
     if isinstance(content, str):
-        return Template(label, None, [], content)
+        return Template(label=label, user=content)
     messages = listed(content)
     if not messages or not all(isinstance(message, dict) and "role" in message for message in messages):
         raise EvalkitError("a prompt that is neither text nor a list of messages")
@@ -147,5 +144,5 @@ def _template(label: str, content: Any) -> Template:
     if isinstance(system, list):
         raise EvalkitError("a system message with an image")
     if isinstance(last["content"], list):
-        return Template(label, system, [*earlier, last], None)
-    return Template(label, system, earlier, last["content"])
+        return Template(label=label, system=system, messages=[*earlier, last])
+    return Template(label=label, system=system, messages=earlier, user=last["content"])
