@@ -186,7 +186,7 @@ def test_yaml_and_json_cells_keep_their_spelling():
     Path("c.yaml").write_text("- {input: no, a: 0042, b: 1.50, c: 12:30, d: 2024-01-31}\n")
     Path("c.json").write_text('[{"input": "no", "a": "0042", "b": 1.50, "c": "12:30", "d": "2024-01-31"}]')
     for name in ("c.yaml", "c.json"):
-        assert list(read_rows(name)[0].cells.values()) == ["no", "0042", "1.50", "12:30", "2024-01-31"]
+        assert list(read_rows(name, ())[0].cells.values()) == ["no", "0042", "1.50", "12:30", "2024-01-31"]
 
 
 def test_a_workbook_that_a_colleague_keeps(capsys):

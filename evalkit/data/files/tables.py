@@ -24,14 +24,13 @@ _JSON_LINES = (".jsonl", ".ndjson")
 _DOCUMENTS = (".json", ".yaml", ".yml")
 _SHEET = re.compile(r"(?is)(.*\.xls[xm])(?:#(.+))?")
 _FENCED = re.compile(r"(?s)\s*```\w*(?=[\r\n])(.*[\r\n])```\s*")
-_COMMON_NAMES = frozenset({"id", "case_id", "input", "question", "expected", "answer", "variant", "score"})
 # In a document with several lists, the cases are under one of these keys, and never under a key for their graders.
 _CASE_LISTS = ("cases", "testdata", "test_data", "tests", "test_cases", "testcases", "examples", "goldens", "samples")
 _GRADER_LISTS = ("evaluators", "report_evaluators", "scorers", "metrics", "graders", "testing_criteria")
 _MAX_UNPACKED = 4 * MAX_BYTES
 
 
-def read_rows(source: Source, known: Collection[str] = _COMMON_NAMES) -> list[Row]:
+def read_rows(source: Source, known: Collection[str]) -> list[Row]:
     """`known` are names that the header may have. They tell it from a title, and its sheet from others."""
     rows: list[Row]
     if isinstance(source, str | os.PathLike):

@@ -4,10 +4,10 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from evalkit.core.attachment import SUFFIXES, Attachment
 from evalkit.core.frames import records
+from evalkit.data.files import Cells
 from evalkit.data.run_tables import table
 from evalkit.data.storage.run_info import RunData
 
@@ -16,7 +16,7 @@ FOLDER = "case-files"
 
 def add_files(data: RunData, by_case: Mapping[str, Sequence[Attachment]]) -> None:
     """List the cases' files in the run, so that writing it stores them."""
-    rows: list[dict[str, Any]] = []
+    rows: list[Cells] = []
     for case_id, files in by_case.items():
         for file in files:
             data.file_sources[file.sha256] = file.path

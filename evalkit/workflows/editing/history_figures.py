@@ -17,7 +17,7 @@ def minute(created: str) -> str:
     return created[:16].replace("T", " ")
 
 
-def _version_axis(names: list[str], **keys: Any) -> dict[str, Any]:
+def _version_axis(names: list[str], **keys: Any) -> Figure:
     every_name, step = named_axis(names, downwards=False, **keys), -(-len(names) // _MOST_NAMED)
     return every_name | {"tickvals": every_name["tickvals"][::step], "ticktext": every_name["ticktext"][::step]}
 

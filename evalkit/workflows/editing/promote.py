@@ -13,6 +13,7 @@ from evalkit.analysis.merge import differing
 from evalkit.core.diff import unified
 from evalkit.core.errors import EvalkitError
 from evalkit.core.secrets import scrub, secrets_in, unmasked
+from evalkit.core.spec import Description
 from evalkit.core.text import printable, some
 from evalkit.data.files import read_text
 from evalkit.data.prompt_files import parse_prompt_file
@@ -100,7 +101,7 @@ def _baseline_source(suite: SuiteFile) -> tuple[str, Prompt]:
     return name, variant
 
 
-def _changes(written: Prompt, current: Prompt, tried: Prompt, scope: Scope) -> dict[str, Any]:
+def _changes(written: Prompt, current: Prompt, tried: Prompt, scope: Scope) -> Description:
     """The keys to give the variant, with their new values."""
     before, after = current.describe(), tried.describe()
     changes = {}
@@ -112,7 +113,7 @@ def _changes(written: Prompt, current: Prompt, tried: Prompt, scope: Scope) -> d
     return changes
 
 
-def _model_keys(written: Model, tried: Model, scope: Scope) -> str | dict[str, Any]:
+def _model_keys(written: Model, tried: Model, scope: Scope) -> str | Description:
     """The shortest way to name the tried model. The suite's `models` stay as they are, as a judge may use them too."""
     wanted = tried.describe()
     candidates = []
@@ -183,11 +184,11 @@ def _may_be_written(key: str, value: Any, suite_text: str) -> bool:
 
 
 def _new_texts(
-    changes: dict[str, Any], written: Prompt, target: str, root: Path, path: Path | None
-) -> tuple[dict[Path, str], dict[str, Any]]:
+    changes: Description, written: Prompt, target: str, root: Path, path: Path | None
+) -> tuple[dict[Path, str], Description]:
     """The new text of each file, and the keys that no file can take."""
     texts: dict[Path, str] = {}
-    unwritten: dict[str, Any] = {}
+    unwritten: Description = {}
     for key, value in changes.items():
         file = getattr(written, f"{key}_file", None)
         if file and isinstance(value, str):
@@ -219,7 +220,7 @@ def _write(root: Path, texts: dict[Path, str], promotion: Promotion) -> None:
         promotion.files, promotion.backup = list(contents), replace_files(root, contents)
 
 
-def _text_to_paste(keys: dict[str, Any], as_yaml: bool) -> str:
+def _text_to_paste(keys: Description, as_yaml: bool) -> str:
     parts = []
     for key, value in keys.items():
         yaml_text = yaml.safe_dump({key: value}, allow_unicode=True, sort_keys=False).rstrip("\n")
@@ -228,7 +229,7 @@ def _text_to_paste(keys: dict[str, Any], as_yaml: bool) -> str:
     return "\n".join(parts)
 
 
-def _paste_notes(keys: dict[str, Any]) -> Iterator[str]:
+def _paste_notes(keys: Description) -> Iterator[str]:
     if secrets_in(keys.get("model")):
         yield "Note: [key] stands for a secret in the model's settings. Fill it in yourself."
     if any("run" in tool for tool in keys.get("tools", [])):

@@ -1,10 +1,11 @@
 """The prompt that an edit makes, and the prompt that a version's name or result stands for."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evalkit.analysis.merge import differing, settings
 from evalkit.core.errors import EvalkitError, located, suggest
+from evalkit.core.spec import Description
 from evalkit.core.text import digest
 from evalkit.data.storage import RunInfo
 from evalkit.models import Model
@@ -38,7 +39,7 @@ def working_prompt(plan: Plan) -> Prompt | None:
     return next(variant for variant in (today, plan.variants[name]) if isinstance(variant, Prompt))
 
 
-def edited_prompt(plan: Plan, edit: dict[str, Any]) -> Prompt:
+def edited_prompt(plan: Plan, edit: Description) -> Prompt:
     """The suite's first prompt, with the keys of `edit` changed in it or in its model."""
     original = working_prompt(plan)
     if not edit:
@@ -50,7 +51,7 @@ def edited_prompt(plan: Plan, edit: dict[str, Any]) -> Prompt:
     if original and isinstance(model_name := prompt_keys.get("model"), str) and model_name not in plan.scope.models:
         # Another model at the same address.
         model_keys = {"model": prompt_keys.pop("model"), "price": None} | model_keys
-    keys: dict[str, Any] = {"model": original.model} | prompt_keys if original else prompt_keys
+    keys: Description = {"model": original.model} | prompt_keys if original else prompt_keys
     edited = Prompt(**keys).bind(plan.scope)
     if original is not None:
         replaced = {key.removesuffix("_file") for key in prompt_keys}
@@ -110,7 +111,7 @@ def _stored_prompt(plan: Plan, run: RunInfo, name: str) -> Prompt:
         return Prompt(**keys)
 
 
-def _up_to_date(tried: dict[str, Any], baseline: dict[str, Any], today: dict[str, Any]) -> dict[str, Any]:
+def _up_to_date(tried: Description, baseline: Description, today: Description) -> Description:
     """A model's price, timeout and the like change no answer. They follow the suite, unless the try set them."""
     if any(tried.get(key) != today.get(key) for key in ("model", "provider", "base_url")):
         return tried

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -16,6 +15,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.merge import merge
 from evalkit.analysis.moves import changed
 from evalkit.core.errors import EvalkitError, located
+from evalkit.core.spec import Description
 from evalkit.core.text import digest, notify, some
 from evalkit.data import storage
 from evalkit.data.holdout import Selection, choose
@@ -31,7 +31,7 @@ from evalkit.workflows.editing.prompts import Version, before_promotion, edited_
 
 
 def try_edit(
-    plan: Plan, options: Options, edit: dict[str, Any], note: str | None, only: Selection | None
+    plan: Plan, options: Options, edit: Description, note: str | None, only: Selection | None
 ) -> tuple[Paired, Paired | None]:
     """The stored try, and its comparison with the previous one."""
     past = EarlierRuns(plan)

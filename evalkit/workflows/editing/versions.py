@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from evalkit.analysis.stats.intervals import Interval
 from evalkit.core.numbers import decimals
 from evalkit.core.text import plural, some
 from evalkit.data import storage
+from evalkit.data.files import Cells
 from evalkit.workflows.editing.past import standing_hold
 from evalkit.workflows.editing.timeline import Point, Timeline, Version, by_case, change_interval, mean_interval
 
@@ -27,8 +28,8 @@ class Contender(NamedTuple):
     point: Point  # The Hold that stands against it, else its most telling comparison, else its latest run.
 
 
-def _measures(judge: int, mean: Interval, baseline: str | None, difference: Interval | None) -> dict[str, Any]:
-    row: dict[str, Any] = {"n": mean.n}
+def _measures(judge: int, mean: Interval, baseline: str | None, difference: Interval | None) -> Cells:
+    row: Cells = {"n": mean.n}
     if mean.n:
         row |= {"judge": judge, "mean": mean.mean, "ci_low": mean.low, "ci_high": mean.high}
     if difference and difference.n:
