@@ -143,6 +143,8 @@ def _cases_needed(paired: Paired, decision: Decision) -> Iterator[str]:
     test = next((change.test for change in leader.changes if change.scorer == paired.headline), None)
     if test is None or test.verdict != "inconclusive" or leader.advice in ("ship", "hold"):
         return
+    if paired.with_silence_as_a_loss(paired.headline, leader.variant):  # More cases would not make silence a gain.
+        return
     span, differences = paired.scales[paired.headline].span, paired.pairs(paired.headline, leader.variant)["diff"]
     if abs(test.mean) >= _SMALL * span:
         clusters = paired.independence.clusters(differences.index)

@@ -71,6 +71,7 @@ def test_no_longer_answering_shuts_the_gate_whatever_else_gains(compare, answer,
     no_prices = {"no_prices": lambda case, answer: "$" not in answer.output}
     run = compare(INVENTS_40, [answer] * 100, facts, no_prices, gate=True)
     assert run.decision.advice == "unsure" and FALLS_SILENT in run.decision.sentence
+    assert "cases would show it" not in run.comment()
     cli("gate", run.folder, exits=2)
 
 
