@@ -11,7 +11,7 @@ import evalkit as ek
 from helpers import questions, reference, suite
 
 WORDS = [start + end for start in ("ba", "ko", "mi", "tu", "re", "zo") for end in ("lan", "pet", "gor", "vik")]
-NOTHING = "The answers did not change beyond chance"
+NOTHING = "with no clear trend"
 
 
 def prose(seed, length=30):
@@ -110,3 +110,50 @@ def test_real_answers_to_a_prompt_that_asks_for_less():
     sentences = list(run_of(rows["default"], rows["concise"]).changes["sentence"])
     assert sentences[0].startswith("Answers are shorter")
     assert sentences[1] == "Fewer answers have a list: 70 of 400, down from 129."
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "sentence"),
+    [
+        ("A", "B", 'More answers say "b"'),
+        ("A", "D", 'More answers say "d"'),
+        ("Answer: A", "Answer: D", 'More answers end with "d"'),
+        ("是", "否", 'More answers say "否"'),
+        ("1", "5", 'More answers say "5"'),
+        ("Rating: 1, for order {n}", "Rating: 5, for order {n}", 'More answers say "5"'),
+        ("It costs ${n}.", "It costs €{n}.", 'More answers say "€"'),
+        ("Order {n} has left.", "ORDER {n} HAS LEFT.", "More answers are in capitals"),
+    ],
+)
+def test_a_change_of_one_letter_number_or_sign(before, after, sentence):
+    changes = run_of(*([text.format(n=100 + n) for n in range(20)] for text in (before, after))).changes
+    assert sum(sentence in each and each.endswith("20 of 20, up from 0.") for each in changes["sentence"]) == 1
+
+
+def test_the_numbers_of_a_list_are_no_phrases():
+    before = [f"{prose(n)}\n{prose(n + 50)}" for n in range(20)]
+    changes = run_of(before, ["1. " + text.replace("\n", "\n2. ") for text in before]).changes
+    assert set(changes["trait"]) == {"has a list", "words"}
+
+
+def test_only_the_amounts_in_tool_calls_change():
+    def refund(amount, order):
+        arguments = json.dumps({"order": order, "amount": amount})
+        call = {"id": "1", "type": "function", "function": {"name": "refund", "arguments": arguments}}
+        acted = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "Paid"}]
+        return json.dumps([{"role": "user", "content": "Hi"}, *acted, {"role": "assistant", "content": "Done."}])
+
+    run = run_of([refund(n - 1, n) for n in range(20)], [refund(10 * n + 0.25, n) for n in range(20)])
+    assert list(run.changes["sentence"]) == ["Answers pass a higher amount to refund: 95.25 on average, up from 8.50."]
+    assert "95.25" not in run.report(redact=True).read_text("utf-8")
+
+
+def test_answers_that_differ_with_no_trend_are_not_called_unchanged():
+    labels = ["billing", "returns", "delivery"] * 10
+    assert "15 of 30 answers differ" in repr(run_of(labels, [*labels[1:16], *labels[15:]]))
+    assert "All 30 answers are the same as the baseline's." in repr(run_of(labels, labels))
+
+
+def test_a_change_too_small_to_show_is_not_reported():
+    run = run_of([prose(n, 200) for n in range(400)], [prose(n, 200 + (n < 18)) for n in range(400)])
+    assert run.changes.empty

@@ -25,13 +25,15 @@ _MOST_SEARCHED = 500  # Pairs of answers in which phrases are looked for. Those 
 _MOST_TRIED, _MOST_PHRASES = 200, 15
 _MOSTLY = 0.7
 _COUNTS = ("words", "turns")
-_QUOTING = ("says ", "opens with ", "ends with ", "calls ")
+_QUOTING = ("says ", "opens with ", "ends with ", "calls ", "passes ")
 
 
 class Change(NamedTuple):
     variant: str
     trait: str
-    before: float  # The mean of `words` and `turns`. Of any other trait, the share of answers that have it.
+    before: (
+        float  # The mean of `words`, `turns` and `passes ...`. Of any other trait, the share of answers that have it.
+    )
     after: float
     p_value: float  # It allows for all the traits and variants that were tried.
     sentence: str
@@ -48,6 +50,10 @@ class _Pair(NamedTuple):
     unit: int  # Its cluster, or else its case. The answers of one unit are not independent.
     before: Reading
     after: Reading
+
+    def can_compare(self, trait: str) -> bool:
+        """A tool's argument needs a call on both sides."""
+        return not trait.startswith("passes ") or (trait in self.before.traits and trait in self.after.traits)
 
 
 def _readings(paired: Paired, variant: str) -> dict[tuple[str, int], Reading]:
@@ -106,22 +112,33 @@ def _compare(variant: str, pairs: list[_Pair], variants: int, unit: str) -> Chan
     clear = [place for place in np.argsort(-np.abs(scores).round(9), kind="stable") if p_values[place] <= _ALPHA]
     found = {}
     for place in (place for place in clear if place < len(traits)):
-        values = [(pair.before.traits.get(names[place], 0), pair.after.traits.get(names[place], 0)) for pair in pairs]
-        found[place] = _change(variant, names[place], pairs, values, p_values[place])
+        name = names[place]
+        compared = [pair for pair in pairs if pair.can_compare(name)]
+        values = [(pair.before.traits.get(name, 0), pair.after.traits.get(name, 0)) for pair in compared]
+        found[place] = _change(variant, name, compared, values, p_values[place])
     clear_phrases = {place: names[place] for place in clear if place >= len(traits)}
     found |= dict(_phrase_changes(variant, pairs, clear_phrases, scores.tolist(), p_values.tolist()))
     # Whole answers can disagree with the test, which cuts them to one length or takes the logarithm of a count.
     agreeing = [found[at] for at in clear if at in found and (found[at].after - found[at].before) * scores[at] > 0]
-    return Changes(_echoes_last(agreeing), "The answers did not change beyond chance in length, form or wording.")
+    return Changes(_echoes_last([change for change in agreeing if change.sentence]), _without_a_trend(pairs))
+
+
+def _without_a_trend(pairs: list[_Pair]) -> str:
+    differing = sum(pair.before.content_hash != pair.after.content_hash for pair in pairs)
+    if not differing:
+        return f"All {len(pairs):,} answers are the same as the baseline's."
+    count = f"{differing:,} of {len(pairs):,} answers {'differs' if differing == 1 else 'differ'}"
+    return f"{count}, with no clear trend in length, form, common phrases, tools called or numbers passed to them."
 
 
 def _trait_moves(pairs: list[_Pair], width: int) -> tuple[list[str], csr_array]:
-    """The traits, and how far each moved in each unit. The logarithm keeps one long answer from drowning the rest."""
+    """The traits, and how far each moved in each unit. asinh, a logarithm with a sign, tames very large values."""
     moves: dict[str, Floats] = defaultdict(lambda: np.zeros(width))
-    for _, unit, before, after in pairs:
-        for name in before.traits | after.traits:
+    for pair in pairs:
+        _, unit, before, after = pair
+        for name in filter(pair.can_compare, before.traits | after.traits):
             if name != "words" or before.is_unspaced == after.is_unspaced:  # Else they count different things.
-                moves[name][unit] += math.log1p(after.traits.get(name, 0)) - math.log1p(before.traits.get(name, 0))
+                moves[name][unit] += math.asinh(after.traits.get(name, 0)) - math.asinh(before.traits.get(name, 0))
     return list(moves), csr_array(np.array(list(moves.values())).round(9))
 
 
@@ -174,14 +191,19 @@ def _change(variant: str, trait: str, pairs: list[_Pair], values: Sequence[tuple
 
 
 def _sentence(trait: str, before: float, after: float, pairs: list[_Pair]) -> str:
+    """It is empty where the change is too small to show."""
     direction = "up" if after > before else "down"
+    if trait.startswith("passes "):
+        subject = trait.replace("passes", f"Answers pass a {'higher' if after > before else 'lower'}", 1)
+        old, new = f"{before:,.2f}", f"{after:,.2f}"
+        return "" if old == new else f"{subject}: {new} on average, {direction} from {old}."
     if trait in _COUNTS:
         is_unspaced = trait == "words" and 2 * sum(pair.after.is_unspaced for pair in pairs) > len(pairs)
         old, new = (f"{mean:,.{0 if abs(after - before) >= 3 else 1}f}" for mean in (before, after))
         subject = "Answers" if trait == "words" else "Conversations"
         longer = "longer" if after > before else "shorter"
         unit = "characters" if is_unspaced else trait
-        return f"{subject} are {longer}: {new} {unit} on average, {direction} from {old}."
+        return "" if old == new else f"{subject} are {longer}: {new} {unit} on average, {direction} from {old}."
     verb, space, rest = trait.partition(" ")
     verb = {"has": "have", "is": "are"}.get(verb, verb.removesuffix("s"))
     rest = re.sub(r"\bi\b(?!\.)", "I", rest)

@@ -11,12 +11,15 @@ from itertools import pairwise
 from evalkit.core.words import MARKS, STOP_WORDS, UNSPACED
 
 START, END = "^", "$"
+_EDGES = f"{START}{END} "
 _MOST_READ = 400  # Words of one answer.
 _LONGEST = 12  # Words in a phrase that has grown.
 _NEARLY_ALL = 0.8
 _LETTERS = rf"(?:[^\W_{UNSPACED}]+|[{MARKS}]+)+"
 # Punctuation matches outside the group, and so gives an empty word.
-_WORD = re.compile(rf"([{UNSPACED}][\u0e31\u0e34-\u0e3a\u0e47-\u0e4e]*|{_LETTERS}(?:['.@-]{_LETTERS})*)|\S|\n")
+_WORD = re.compile(
+    rf"([{UNSPACED}][\u0e31\u0e34-\u0e3a\u0e47-\u0e4e]*|{_LETTERS}(?:(?:['.@-]|,(?=\d{{3}})){_LETTERS})*)|\S|\n"
+)
 _NEEDLESS_SPACE = re.compile(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 _FILLER = STOP_WORDS | {START, END, "it's", "i'm", "you're", "that's", "here's"}
 
@@ -49,12 +52,15 @@ def _phrases(line: str, room: int) -> set[str]:
 
 
 def telling_words(phrase: str) -> set[str]:
-    return {word for word in phrase.split() if word not in _FILLER and not word.isdigit()}
+    """A stop word counts only at the end of an answer, as in "Answer: A"."""
+    last_word = phrase.strip(_EDGES).split()[-1:] if phrase.endswith(END) else []
+    return set(phrase.split()) - _FILLER or set(last_word)
 
 
 def is_telling(phrase: str) -> bool:
-    """Stop words, numbers and a single character say nothing to a reader."""
-    return len("".join(telling_words(phrase))) > 1
+    """A single character says nothing to a reader, unless it is a digit or ends the answer."""
+    telling = "".join(telling_words(phrase))
+    return len(telling) > 1 or telling.isdigit() or (bool(telling) and phrase.endswith(END))
 
 
 def grown(phrase: str, lines: list[str]) -> str:
@@ -71,6 +77,7 @@ def grown(phrase: str, lines: list[str]) -> str:
 
 
 def as_trait(phrase: str) -> str:
-    verb = "opens with" if phrase.startswith(START) else "ends with" if phrase.endswith(END) else "says"
-    text = _NEEDLESS_SPACE.sub("", phrase.strip(f"{START}{END} "))
+    opens, ends = phrase.startswith(START), phrase.endswith(END)
+    verb = "says" if opens == ends else "opens with" if opens else "ends with"
+    text = _NEEDLESS_SPACE.sub("", phrase.strip(_EDGES))
     return f'{verb} "{text}"'

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from evalkit.analysis.changes.phrases import as_line
+from evalkit.core.text import to_text
 from evalkit.core.transcript import name_and_arguments, steps_of
 from evalkit.core.words import UNSPACED
 from evalkit.data.storage.answers import stored_answer
@@ -15,6 +16,7 @@ from evalkit.data.storage.answers import stored_answer
 _OPENING = 400  # Characters. A refusal and the language both show this early.
 _UNSPACED_LETTER = re.compile(f"[{UNSPACED}]")
 _KANA = re.compile("[\u3040-\u30ff]")
+_NUMBER_ARGUMENT = re.compile(r'"(\w+)":\s*"?(-?\d{1,15}(?:\.\d+)?)"?\s*[,}]')
 # Each is searched for in the answer in lower case, with a line break before it.
 _FORMS = {
     "has a list": re.compile(r"\n[ \t]*(?:[-*+•] |\d{1,3}(?:[.)] |、))"),
@@ -47,9 +49,10 @@ _SCRIPTS = {"CJK": "Chinese", "HANGUL": "Korean", "THAI": "Thai"}
 
 
 class Reading(NamedTuple):
-    traits: dict[str, float]  # A count for `words` and `turns`, and 1 for any other trait that the answer has.
+    traits: dict[str, float]  # A number for `words`, `turns` and `passes ...`, and 1 for any other that it has.
     line: str  # Its words, as `phrases` reads them.
     is_unspaced: bool  # Its script has no spaces, so `words` counts characters.
+    content_hash: int  # Of its text and its tool calls.
 
 
 def read(output: Mapping[Any, Any]) -> Reading:
@@ -59,23 +62,28 @@ def read(output: Mapping[Any, Any]) -> Reading:
     said = [step.text for step in steps if step.kind == "assistant"]
     text = "\n".join(said) or answer.output
     lower = "\n" + unicodedata.normalize("NFC", text).lower().replace("’", "'")
-    line = as_line(lower)
-    tools = [step.tool for step in steps if step.kind == "call"]
-    tools += [name_and_arguments(call)[0] for call in answer.tool_calls or ()]
+    line = as_line(_FORMS["has a list"].sub("\n", lower))  # The numbers of a list are no phrases.
+    calls = [(step.tool, step.text) for step in steps if step.kind == "call"]
+    calls += [(tool, to_text(arguments)) for tool, arguments in map(name_and_arguments, answer.tool_calls or ())]
     language = _language(lower[:_OPENING], line[:_OPENING])
     has = {
         "refuses": _REFUSAL.search(lower[:_OPENING]),
         "is valid JSON": _is_json(text),
-        "is empty": not text.strip() and not tools,
+        "is empty": not text.strip() and not calls,
+        "is in capitals": text.isupper(),
         "is cut off": answer.finish_reason == "length",
         f"is in {language}": language,
         **{name: pattern.search(lower) for name, pattern in _FORMS.items()},
-        **{f"calls {tool}": True for tool in tools},
+        **{f"calls {tool}": True for tool, _ in calls},
+        **{f'says "{sign}"': True for sign in sorted(set(text)) if unicodedata.category(sign) == "Sc"},  # Currencies.
     }
     spaced, unspaced_letters = _UNSPACED_LETTER.subn(" x ", text)
     words = len(spaced.split())
-    counts = {"words": float(words), "turns": float(max(len(said), 1))}
-    return Reading(counts | {name: 1.0 for name, found in has.items() if found}, line, 2 * unspaced_letters > words)
+    traits = {"words": float(words), "turns": float(max(len(said), 1))}
+    traits |= {name: 1.0 for name, found in has.items() if found}
+    for tool, arguments in calls:
+        traits |= {f"passes {key} to {tool}": float(value) for key, value in _NUMBER_ARGUMENT.findall(arguments)}
+    return Reading(traits, line, 2 * unspaced_letters > words, hash((text, *calls)))
 
 
 def _is_json(text: str) -> bool:
