@@ -29,7 +29,7 @@ _FEWEST_ANSWERS, _MOST_ANSWERS = 30, 100
 # No text is cut. Past the first size only the fewest answers are offered, and past the second no more at all.
 _USUAL_BYTES, _MOST_BYTES = 400_000, 8_000_000
 _QUESTIONS = {  # What the scorers that have no rubric look for.
-    "grounded": "Does the context back all that the answer claims?",
+    "grounded": "Do the sources back all that the answer claims?",
     "entails": "Does the answer say what the expected answer says?",
     "instructions": "Does the answer follow each of the prompt's instructions that applies to it?",
 }
@@ -90,6 +90,8 @@ class _Form:
         cells = self._cells[case_id]
         sources = {"Context": self._outputs[key]["context"] or cells["context"], "Expected": cells["expected"]}
         fields = _question(cells, data) | {name: "\n\n".join(passages(cell)) for name, cell in sources.items()}
+        if _settings(data, scorer).get("knowledge"):
+            fields["Quoted from the sources"] = _quotes(data, case_id, scorer)
         variants = [variant, data.variants[0]] if scale.unit == "pair" else [variant]
         # Half of the pairs show the baseline first, so that the position does not give the variant away.
         mirrored = len(variants) == 2 and int(sort_key, 16) % 2 == 1
@@ -121,6 +123,13 @@ def _readable(text: str) -> str:
 def _answer(output: dict[str, Any]) -> str:
     cut_off = "\n[Cut off at the token limit.]" if output["finish_reason"] == "length" else ""
     return _readable(stored_answer(output).for_judge()) + cut_off
+
+
+def _quotes(data: RunData, case_id: str, scorer: str) -> str:
+    """What the verifier quoted for any answer to the case. Each answer shows all, so that no verdict is given away."""
+    claims = data["claims"].loc[lambda rows: (rows["case_id"] == case_id) & (rows["scorer"] == scorer)]
+    quotes = {f"{source}: {quote}" for source, quote in tuples(claims, "source", "evidence") if quote}
+    return "\n\n".join(sorted(quotes)) or "The verifier found nothing to quote."
 
 
 def _answer_columns(settings: dict[str, Any]) -> Iterator[str]:

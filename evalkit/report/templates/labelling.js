@@ -16,9 +16,13 @@
     try { return JSON.parse(localStorage.getItem(`${prefix}-${index}`)) ?? {}; } catch { return {}; }
   }
 
+  function store(prefix, index, entry) {
+    try { localStorage.setItem(`${prefix}-${index}`, JSON.stringify(entry)); } catch {}
+  }
+
   function update(change) {
     entries[current] = { ...entries[current], ...stored(memory, current), ...change };
-    try { localStorage.setItem(`${memory}-${current}`, JSON.stringify(entries[current])); } catch {}
+    store(memory, current, entries[current]);
   }
 
   // A pair's label is the variant's result, whichever side it was shown on.
@@ -96,12 +100,13 @@
     const rows = samples.flatMap((sample) => sample.items.flatMap(({ key: [caseId, variant, repeat, hash] }, index) => {
       const { score = "", comment = "" } = { ...sample.entries[index], ...stored(sample.memory, index) };
       if (score === "" && !comment) return [];
-      return [[caseId, variant, repeat, score, sample.scorer, sample.scale, hash, comment].map(cell).join(",")];
+      return [[caseId, variant, repeat, score, sample.scorer, sample.scale, hash, comment, part("rater").value].map(cell).join(",")];
     }));
-    return ["case_id,variant,repeat,score,scorer,scale,output_hash,comment", ...rows, ""].join("\r\n");
+    return ["case_id,variant,repeat,score,scorer,scale,output_hash,comment,rater", ...rows, ""].join("\r\n");
   }
 
   function download() {
+    if (!part("rater").reportValidity()) return; // Only the name tells a second download from a second person.
     const href = URL.createObjectURL(new Blob(["\ufeff", asCsv()], { type: "text/csv" }));
     Object.assign(document.createElement("a"), { href, download: "labels.csv" }).click();
   }
@@ -114,6 +119,11 @@
   part("copy").addEventListener("toggle", () => show(current));
   part("scores").addEventListener("keydown", (event) => { if (event.repeat && event.key === "Enter") event.preventDefault(); });
   part("comment").addEventListener("input", (event) => update({ comment: event.target.value }));
+  part("rater").value = stored("evalkit", "rater").name ?? "";
+  part("rater").addEventListener("input", (event) => {
+    store("evalkit", "rater", { name: event.target.value });
+    part("csv").value = asCsv();
+  });
   part("back").addEventListener("click", () => show(current - 1));
   part("next").addEventListener("click", () => show(current + 1));
   part("download").addEventListener("click", download);

@@ -1,7 +1,6 @@
 """Labels from a sheet as people fill it in: one column of them, or one for each variant, criterion or rater."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -51,10 +50,10 @@ class _Column(NamedTuple):
         return self.rank[0]
 
 
-def read_sheet(source: Source, rater: str, data: RunData, random: bool | None) -> tuple[list[Label], list[str]]:
+def read_sheet(source: Source, data: RunData, random: bool | None) -> tuple[list[Label], list[str]]:
     """The labels, and notes on how they were read. An empty cell is an answer that was not labelled."""
     sheet = _Sheet(source, data)
-    return sheet.labels(rater, random), sheet.notes
+    return sheet.labels(random), sheet.notes
 
 
 def _take(text: str, names: Mapping[str, str]) -> tuple[str, str]:
@@ -69,7 +68,6 @@ class _Sheet:
     def __init__(self, source: Source, data: RunData) -> None:
         self.notes: list[str] = []
         self._data = data
-        self._raters: dict[str, str] = {}
         self._comments: set[str] = set()
         self._frame, self._place = read_table(source, names_in(LABELS))
         self._name = self._place(self._frame.index[0]).rpartition(", ")[0] or "the table"
@@ -93,13 +91,13 @@ class _Sheet:
                 del self._shared["variant"]
         self._used = set(self._shared.values())
 
-    def labels(self, rater: str, random: bool | None) -> list[Label]:
+    def labels(self, random: bool | None) -> list[Label]:
         columns = self._label_columns()
         per_subject = Counter((column.variant, column.scorer) for column in columns)
         labels = []
         for column in columns:
             is_named = column.kind == _GUESSED or (column.rest and per_subject[column.variant, column.scorer] > 1)
-            read = list(self._read(column, column.rest if is_named else rater, random))
+            read = list(self._read(column, column.rest if is_named else None, random))
             labels += self._typed_over(read, column) if column.is_judges else read
         if not labels and self._is_export:
             cure = f"Add a column such as '{self._data.variants[-1]} label', and fill it."
@@ -216,7 +214,7 @@ class _Sheet:
         shared = {role: header for role, header in self._shared.items() if role != "output" or not column.variant}
         return variant, shared | own
 
-    def _read(self, column: _Column, rater: str, random: bool | None) -> Iterator[Label]:
+    def _read(self, column: _Column, rater: str | None, random: bool | None) -> Iterator[Label]:
         variant, roles = self._own_columns(column)
         self._used |= {column.header, *roles.values()}
         texts = {
@@ -250,14 +248,10 @@ class _Sheet:
                 output=None if _WAS_CUT in cells.get("output", "") else cells.get("output"),
                 passed=value if isinstance(value, bool) else None,
                 comment=comment,
-                rater=self._first_spelling(cells.get("rater", rater)),
+                rater=cells.get("rater", rater),
                 random=random,
                 place=place,
             )
-
-    def _first_spelling(self, rater: str) -> str:
-        """`Ana`, `ANA` and `Ana.` are one person."""
-        return self._raters.setdefault(unicodedata.normalize("NFKC", rater).casefold().rstrip("."), rater)
 
     def _note_unused(self, labels: list[Label]) -> None:
         if comments := self._comments - {label.comment for label in labels}:

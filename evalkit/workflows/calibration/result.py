@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 import pandas as pd
@@ -20,7 +19,7 @@ from evalkit.data.storage.label_file import LABELS_FILE, Label, labels_text, rea
 from evalkit.report import markdown, page
 from evalkit.report.portable import portable
 from evalkit.report.sections.calibration import render_html, render_text
-from evalkit.workflows.calibration.label_table import read_sheet
+from evalkit.workflows.calibration.raters import read_tables
 
 if TYPE_CHECKING:
     from evalkit.models.model import ModelLike
@@ -119,37 +118,20 @@ def calibrate(
         if not data.labels:
             raise EvalkitError(data.labels_fault or "this run has no labels yet. Give some with --labels.")
         return Calibration(Calibrated(Paired(data), data.labels, scorer))
-    given, notes = [], []
-    for rater, source in _by_rater(labels).items():
-        sheet, sheet_notes = read_sheet(source, rater, data, random)
-        given += sheet
-        notes += sheet_notes
+    earlier = [] if replace else data.labels
+    if data.folder is not None and not replace:  # Someone may have added labels since this run was opened.
+        earlier = read_labels(data.folder)
+    is_several = isinstance(labels, list | tuple) and labels and not isinstance(labels[0], Mapping)
+    sources = cast("list[Source]", labels if is_several else [labels])
+    given, notes = read_tables(sources, data, earlier, scorer and paired.scorer_named(scorer), random)
     calibrated = Calibrated(Paired(data), given, scorer)
-    calibrated.notes += [*notes, *_keep(paired, calibrated.labels, replace)]
+    calibrated.notes += [*notes, *_keep(paired, calibrated.labels, earlier)]
     return Calibration(calibrated)
 
 
-def _by_rater(labels: "Source | Sequence[Source]") -> dict[str, Source]:
-    """Each table under the rater of its labels, unless they name another: the file's name, or "table"."""
-    is_several = isinstance(labels, list | tuple) and labels and not isinstance(labels[0], Mapping)
-    sources = cast("list[Source]", labels if is_several else [labels])
-    paths = {Path(source) for source in sources if isinstance(source, str | os.PathLike)}
-    has_namesakes = len({path.stem for path in paths}) < len(paths)
-    by_rater: dict[str, Source] = {}
-    for number, source in enumerate(sources, 1):
-        if isinstance(source, str | os.PathLike):
-            by_rater[str(source) if has_namesakes else Path(source).stem] = source
-        else:
-            by_rater["table" if len(sources) == 1 else f"table {number}"] = source
-    return by_rater
-
-
-def _keep(paired: Paired, labels: list[Label], replace: bool) -> list[str]:
-    """Add the labels to the run's, and write its pages again. Gives notes on what became of the earlier labels."""
+def _keep(paired: Paired, labels: list[Label], earlier: list[Label]) -> list[str]:
+    """Add the labels to the earlier ones, and write the run's pages again. Gives notes on what became of those."""
     data, folder = paired.data, paired.data.folder
-    earlier = [] if replace else data.labels
-    if folder is not None and not replace:  # Someone may have added labels since this run was opened.
-        earlier = read_labels(folder)
     data.labels, changed = with_newer(
         data, earlier, [label._replace(drawn_from=len(data["cases"])) for label in labels]
     )

@@ -1,6 +1,7 @@
 """Labelling in the report, in a real browser."""
 
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -24,7 +25,8 @@ def browser():
         yield started
 
 
-def download(page):
+def download(page, rater="Ana"):
+    page.fill("#lab-rater", rater)
     with page.expect_download() as coming:
         page.click("#lab-download")
     coming.value.save_as("labels.csv")
@@ -197,3 +199,38 @@ def test_every_criterion_can_be_labelled_with_what_the_judge_saw(server, browser
             assert (criterion.endswith(meaning), standard_rubric in told) == (True, True)
             page.click(f"#lab-scores button[value='{mark}']")
         assert download(page)[["scorer", "score"]].values.tolist() == [["q.tone", "3"], ["q.facts", "9"]]
+
+
+def test_the_form_asks_for_a_name_so_that_each_person_counts_once(browser):
+    run = scored(range(5), range(5)).run()
+    for rater, marks in (("Ana", "12"), ("Ben", "9"), ("ana", "345")):
+        with opened(run.report(), "#labelling", browser) as page:
+            page.click("#lab > summary")
+            for mark in marks:
+                page.click(f"#lab-scores button[value='{mark}']")
+            page.click("#lab-download")
+            assert page.evaluate("document.activeElement.id") == "lab-rater"
+            download(page, rater)
+            page.reload()
+            assert page.input_value("#lab-rater") == rater
+        run.calibrate("labels.csv")
+    assert run.calibrate().labels.groupby("rater").score.agg(sorted).to_dict() == {"Ana": [3, 4, 5], "Ben": [9]}
+
+
+def test_every_answer_to_a_case_shows_what_was_quoted_from_the_knowledge(server, browser):
+    def verify(call):
+        quote = "A label costs $6." if "$6" in call.block("answer") else ""
+        found = {"claim": 1, "quote": quote, "verdict": "supported" if quote else "unverifiable", "confidence": 1}
+        return json.dumps({"verdicts": [found]})
+
+    server.respond = verify
+    Path("rules.md").write_text("Returns take 30 days.\n\nA label costs $6.\n")
+    cases = [{"input": "Is it free?", "old": "A label costs $6.", "new": "A label is free."}]
+    facts = ek.Grounded(model="grader", knowledge="rules.md")
+    with opened(
+        suite(cases=cases, variants=COLUMNS, scorers={"facts": facts}).run().report(), "#labelling", browser
+    ) as page:
+        page.click("#lab > summary")
+        for _ in COLUMNS:
+            assert "rules.md:3: A label costs $6." in page.inner_text("#lab-case")
+            page.click("#lab-scores >> text=Pass")
