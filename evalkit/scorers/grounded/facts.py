@@ -20,7 +20,7 @@ _JSON_START = re.compile(r"""(?m)(?:^[ \t]*|(?<=: ))(?=\{\s*["']|\[\s*[{\["'])|(
 # A column's name is short, and is neither a sentence nor a number, unless that is a year.
 _COLUMN = r'"?(?:[^\W\d]|\d{4}\b|[#%$€£])[^\t;,\r\n"!?]{0,40}(?<!\.)"?'
 # The column of a data frame's index has no name.
-_HEADER = re.compile(rf"(?m)^(?:[\t;,]?{_COLUMN})(?P<delimiter>[\t;,]){_COLUMN}(?:(?P=delimiter){_COLUMN})*\r?\n")
+_HEADER = re.compile(rf"(?m)^[\t;,]?{_COLUMN}(?P<delimiter>[\t;,]){_COLUMN}(?:(?P=delimiter){_COLUMN})*[\t;,]?\r?\n")
 _LINE = re.compile(r"(?m)^[^\S\n]*+\S.*\n?")  # One that is not blank.
 PIPE_TABLE = re.compile(r"(?m)^(?=.*\|).*+\n(?=.*\|)[ \t|:]*-[-| \t:]*\r?(?:\n.*\|.*)+")
 _LABEL = re.compile(r"(?m)^(.+): \Z")
@@ -111,7 +111,7 @@ def _python_record(text: str, start: int) -> tuple[Any, int] | None:
 def _delimited(header: re.Match[str], text: str) -> tuple[list[dict[str, str]], int] | None:
     """The rows of CSV or TSV under a header, up to the first line that has another number of cells."""
     lines, same_lines = itertools.tee(_LINE.finditer(text, header.start()))
-    reader = csv.reader((line[0] for line in lines), delimiter=header["delimiter"])
+    reader = csv.reader((line[0] for line in lines), delimiter=header["delimiter"], skipinitialspace=True)
     names, rows, lines_read = next(reader), [], 1
     with suppress(csv.Error):
         for row in itertools.takewhile(lambda row: len(row) == len(names), reader):
@@ -122,8 +122,9 @@ def _delimited(header: re.Match[str], text: str) -> tuple[list[dict[str, str]], 
 
 
 def _records(header: list[str], rows: list[list[str]]) -> list[dict[str, str]]:
-    names = [name.strip() or "row" for name in header]
-    return [dict(zip(names, map(str.strip, row), strict=False)) for row in rows]
+    names = [header[0].strip() or "row", *map(str.strip, header[1:])]
+    filled = (list(map(str.strip, row)) for row in rows if "".join(row).strip())
+    return [{name: cell for name, cell in zip(names, row, strict=False) if name or cell} for row in filled]
 
 
 def _fields(value: Any, path: str, above: list[str], key: str, depth: int = 0) -> Iterator[Fact]:

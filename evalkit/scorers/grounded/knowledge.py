@@ -79,6 +79,9 @@ def _library(folder: Path, stamps: tuple[tuple[Path, int, int, int], ...]) -> Li
 def _read(file: Path, name: str) -> Iterator[tuple[Passage, str]]:
     """Each chunk, with the heading or title that it stands under."""
     text = read_text(file)
+    if file.suffix.lower() == ".csv":  # Elsewhere, a space after each comma marks a line as prose.
+        header, *rows = text.splitlines() or [""]
+        text = "\n".join([header.replace(", ", ","), *rows])
     if file.suffix.lower() in _RECORDS:
         yield from ((piece, "") for piece in pieces(Passage(text, name)))
         return

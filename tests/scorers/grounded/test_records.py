@@ -146,3 +146,11 @@ def test_knowledge_keeps_a_long_tables_header_and_a_documents_other_fields(serve
     assert source("Spoon 141 costs $141.", "price: 141").startswith("prices.md:")
     assert source("The wok has a 12-year warranty.", "warranty_years: 12") == "pans.jsonl:1.warranty_years"
     assert source("The wok is cast iron.", "It is cast iron.") == "pans.jsonl:1"
+
+
+@pytest.mark.parametrize("text", ["name, price\rPan, 12\rLid, 4\r", "name;price;\nPan;12;\n;;\nLid;4;\n"])
+def test_a_knowledge_table_as_it_was_typed(server, text):
+    Path("prices.csv").write_text(text, newline="")
+    server.respond = lambda call: verdicts(("supported", "price: 4"))
+    checked = ek.Grounded(model="grader", knowledge="prices.csv").check("A lid costs $4.")
+    assert list(checked.claims["source"]) == ["prices.csv[1].price"]
