@@ -31,9 +31,8 @@ _QUOTING = ("says ", "opens with ", "ends with ", "calls ", "passes ")
 class Change(NamedTuple):
     variant: str
     trait: str
-    before: (
-        float  # The mean of `words`, `turns` and `passes ...`. Of any other trait, the share of answers that have it.
-    )
+    # The mean of `words`, `turns` and `passes ...`. Of any other trait, the share of answers that have it.
+    before: float
     after: float
     p_value: float  # It allows for all the traits and variants that were tried.
     sentence: str

@@ -4,7 +4,6 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from evalkit.analysis.calibration.labels import match_labels, with_newer
@@ -16,6 +15,8 @@ from evalkit.data.storage.label_file import Label
 from evalkit.workflows.calibration.label_table import read_sheet
 
 _DOWNLOAD_NUMBER = re.compile(r"(?<=\S) ?\(\d+\)$")  # A browser adds it to a name that is taken.
+_USUAL_WORDS = "label|review|rating|score|annotation|verdict|grade|export|sheet|result|case|answer|human|my"
+_NOBODYS = re.compile(rf"(?i)(?:(?:{_USUAL_WORDS})s?|[\W\d_])+")
 _FOLDER_OR_NUMBER = re.compile(r".*/| \d+$")
 
 
@@ -47,14 +48,12 @@ def read_tables(
     return given, notes
 
 
-def _file_name(file: Path, folder: Path | None) -> str:
-    """Its path from the project's folder, such as `ana/labels`. So it is the same from any working directory."""
-    file, root = file.resolve(), folder.resolve().parent if folder else Path.cwd()
-    if root.parent.name == "runs":
-        root = root.parent.parent
-    with suppress(ValueError):  # On Windows, no path leads to another drive.
-        file = Path(os.path.relpath(file, root))
-    return file.with_suffix("").as_posix()
+def _file_name(file: Path, run_folder: Path | None) -> str:
+    """Its name. If that is nobody's, the folder may be, as in `ana/labels`, unless the run lies in that folder too."""
+    folder = file.resolve().parent
+    is_shared = (run_folder or Path.cwd()).resolve().is_relative_to(folder)
+    is_nobodys = _NOBODYS.fullmatch(_DOWNLOAD_NUMBER.sub("", file.stem))
+    return f"{folder.name}/{file.stem}" if is_nobodys and not is_shared else file.stem
 
 
 def _original_of(name: str, sheet: list[Label], earlier: list[Label], data: RunData) -> str | None:

@@ -87,3 +87,8 @@ def test_a_named_rater_is_one_person_in_any_file_and_spelling(run):
     run.calibrate(saved("labels.csv", BEN, rater="Ben"))
     run.calibrate(saved("labels (1).csv", [0, *ANA[1:]], rater="ana"))
     assert stored(run) == {"Ana": [0, *ANA[1:]], "Ben": BEN}
+
+
+def test_a_file_that_is_named_after_its_rater_is_theirs_wherever_it_lies(run):
+    run.calibrate([saved("downloads/ana.csv", ANA), saved("mail/ben.csv", BEN)])
+    assert stored(run) == {"ana": ANA, "ben": BEN}
