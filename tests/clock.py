@@ -15,6 +15,7 @@ from evalkit.models.backends.live import Live
 
 ONE_WAY_S = 0.005
 _TICK_S = 1e-7  # No two readings are the same, as with a real clock.
+_LATE_S = 0.001  # A real loop wakes a little late, and so reads replies that come close together in one turn.
 _START_S = 1000.0  # The pacer takes 0 for "never".
 
 
@@ -75,7 +76,7 @@ class _SkippingSelector(selectors.DefaultSelector):
             return super().select()
         events = super().select(0)
         if not events:
-            self._clock.elapsed += timeout
+            self._clock.elapsed += timeout and timeout + _LATE_S
         return events
 
 

@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import sys
 
@@ -6,7 +8,7 @@ from clock import simulated
 from hypothesis import HealthCheck, settings
 
 # It takes `render_page` by name. Imported later, it could keep the stand-in of `without_the_page` for good.
-import evalkit.report.saving  # noqa: F401
+import evalkit.report.saving
 
 from server import Server
 
@@ -14,6 +16,17 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=20, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    """Many tests start a process. It need not compile the package again, nor start threads for large matrices."""
+    compileall.compile_dir(evalkit.__path__[0], quiet=2)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """The libraries and the tests stay to the end, so no collection of garbage needs to look at them."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import threading
 import time
 from dataclasses import dataclass, field
@@ -158,11 +159,20 @@ class Server:
         self._http = _Http(("127.0.0.1", port), Handler)
         self.origin = f"http://127.0.0.1:{self._http.server_port}"
         self.url = f"{self.origin}/v1"
-        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        self._is_open = True
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def _listen(self):
+        while self._is_open:
+            self._http.handle_request()
 
     def close(self):
-        self._http.shutdown()
-        self._http.server_close()
+        if self._is_open:
+            self._is_open = False
+            socket.create_connection(self._http.server_address).close()  # It wakes the listener.
+            self._listener.join()
+            self._http.server_close()
 
     def _chat(self, call):
         with self._lock:
