@@ -44,7 +44,7 @@ class Agreement(NamedTuple):
 
 
 def _joined(comments: "pd.Series[str]") -> str | None:
-    return "\n".join(comments.dropna().unique()) or None
+    return "\n".join(dict.fromkeys(text for text in comments if isinstance(text, str))) or None
 
 
 class Calibrated:

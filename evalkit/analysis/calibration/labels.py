@@ -101,11 +101,13 @@ def with_draw_marked(data: RunData, labels: list[Label]) -> list[Label]:
     return marked
 
 
-def answers(data: RunData, case_ids: Iterable[str]) -> dict[tuple[str, str, int], Rated]:
-    """The answers to these cases, by case, variant and repeat."""
+def answers(data: RunData, case_ids: Iterable[str], variants: Iterable[str] = ()) -> dict[tuple[str, str, int], Rated]:
+    """The answers to these cases, by case, variant and repeat. With `variants`, only theirs and the baseline's."""
+    rows = data["scores" if data["outputs"].empty else "outputs"]
+    rows = rows[rows["case_id"].isin(case_ids) & rows["variant"].isin([data.variants[0], *(variants or data.variants)])]
     if data["outputs"].empty:
-        return {key: Rated(*key) for key in tuples(data["scores"][data["scores"]["case_id"].isin(case_ids)], *KEYS)}
-    outputs = records(data["outputs"].loc[lambda rows: rows["case_id"].isin(case_ids) & rows["error"].isna()])
+        return {key: Rated(*key) for key in tuples(rows, *KEYS)}
+    outputs = records(rows[rows["error"].isna()])
     inputs = dict(tuples(data["cases"], "case_id", "input"))
     texts = {(row["case_id"], row["variant"], row["repeat"]): _rated_text(row) for row in outputs}
     rated = {}
@@ -186,7 +188,7 @@ def match_labels(data: RunData, labels: list[Label]) -> Matched:
         for label in labels
     ]
     by_key = defaultdict(list)
-    for row in answers(data, {label.case_id for label in labels}).values():
+    for row in answers(data, {label.case_id for label in labels}, {label.variant for label in labels}).values():
         by_key[row.case_id, row.variant].append(row)
     main_scale = data.scales[main_judge(data)]
     matched, left_out, guessed = [], defaultdict(list), 0
