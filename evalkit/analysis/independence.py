@@ -52,7 +52,7 @@ class Independence:
         """
         cases = self._cases
         inputs = sorted(({"input"} | templated_columns(self._suite, cases.columns)) & set(cases.columns))
-        cases = cases[cases[inputs].notna().any(axis=1)]
+        cases = cases[cases[inputs].notna().any(axis=1).to_numpy()]
         cases = cases[cases.duplicated(inputs, keep=False)]
         if cases.empty:
             return pd.Series([], dtype=object)
@@ -93,7 +93,7 @@ class Independence:
 
     def test(self, differences: "pd.Series[float]", span: float, comparisons: int = 1) -> Interval:
         """The paired test of differences by case_id, in which a cluster counts as one observation."""
-        return paired_test(differences, span, comparisons, self.clusters(differences.index))
+        return paired_test(differences.to_numpy(), span, comparisons, self.clusters(differences.index))
 
     @cached_property
     def shared_contexts(self) -> "pd.Series[int] | None":
@@ -145,7 +145,7 @@ class Independence:
         )
 
     def _context_warning(self) -> str | None:
-        if "context" not in self._cases:
+        if "context" not in self._cases or self._cases["context"].isna().all():
             return None
         distinct = self._cases.drop(index=self.originals.index)
         uses = distinct["context"].value_counts()

@@ -119,8 +119,7 @@ class Model(Spec):
 
     def parameters(self) -> dict[str, Any]:
         """The fields that go into each request."""
-        values = {name: getattr(self, name) for name in _SENT_AS_SET}
-        return {name: value for name, value in values.items() if value is not None} | self.params
+        return {name: value for name in _SENT_AS_SET if (value := getattr(self, name)) is not None} | self.params
 
 
 class ModelList(Model):

@@ -124,17 +124,17 @@ class GatedRun:
                 yield Suspect("critical", variant, scorer, case_id, float(before[case_id]), float(after[case_id]))
         if not self.can_break(scorer):
             return
-        fell = paired.differences(scorer, variant).loc[lambda change: fell_far(change, scale)]
-        worst_first = fell.sort_index().sort_values(kind="stable").index.tolist()
+        scores = pd.DataFrame({"before": before, "after": after, "diff": after - before})
+        is_far = fell_far(scores["diff"].to_numpy(), scale)  # With a Series as the mask, pandas would hash every id.
+        fell = scores[is_far].sort_index().sort_values("diff", kind="stable")
         hidden = [case_id for case_id in self._hidden_breaks(scorer, variant) if case_id not in fell.index]
         # Where a criterion applies on one side only, the other side did not break it.
-        alone = self.one_sided(scorer, variant, paired.baseline).drop(hidden, errors="ignore")
-        one_sided = sorted(alone.index[fell_far(alone - scale.high, scale)])
-        case_ids = [*one_sided, *worst_first, *hidden]
-        scores = pd.DataFrame({"before": before.mask(before.index.isin(one_sided), scale.high), "after": after})
+        alone = self.one_sided(scorer, variant, paired.baseline).drop(hidden, errors="ignore").sort_index()
+        one_sided = pd.DataFrame({"before": scale.high, "after": alone[fell_far(alone - scale.high, scale)]})
         accepted = self.accepted(scorer)
-        for case_id, (old, new) in zip(case_ids, tuples(scores.loc[case_ids], "before", "after"), strict=True):
-            yield Suspect("break", variant, scorer, case_id, old, new, accepted.get(case_id))
+        for rows in (one_sided, fell, scores.loc[hidden]):
+            for case_id, (old, new) in zip(rows.index.tolist(), tuples(rows, "before", "after"), strict=True):
+                yield Suspect("break", variant, scorer, case_id, old, new, accepted.get(case_id))
 
     def _hidden_breaks(self, scorer: str, variant: str) -> list[str]:
         """The cases that would be breaks, if a score that failed were at its worst. Those of the variant come first.
