@@ -24,8 +24,10 @@ def pytest_configure():
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-def pytest_collection_finish():
-    """The libraries and the tests stay to the end, so no collection of garbage needs to look at them."""
+@pytest.fixture(autouse=True, scope="module")
+def quick_garbage_collection():
+    """What has been imported so far stays to the end, so no later collection needs to look at it."""
+    gc.collect()
     gc.freeze()
 
 

@@ -1,6 +1,7 @@
 """What many tests need: a small suite, the command line, and the reference data."""
 
 import contextlib
+import logging
 import os
 import re
 import subprocess
@@ -90,13 +91,15 @@ def command(*arguments):
 
 
 def cli(*arguments, exits=0, cwd=None):
-    """Run a command in this process, and forget the user's modules afterwards, as a process that ends would."""
+    """Run a command in this process, then forget its log and the user's modules, as a process that ends would."""
     arguments = [str(argument) for argument in arguments]
     folder, known_modules, search_path = Path.cwd(), dict(sys.modules), list(sys.path)
     try:
         with contextlib.chdir(cwd or folder):
             result = CliRunner().invoke(app, arguments, prog_name="evalkit", catch_exceptions=False)
     finally:
+        logging.getLogger("evalkit").handlers.clear()
+        logging.getLogger("evalkit").setLevel(logging.NOTSET)
         sys.path[:] = search_path
         new_modules = {name: module for name, module in sys.modules.items() if module is not known_modules.get(name)}
         for name, module in new_modules.items():

@@ -1,7 +1,6 @@
 import re
 import signal
 import subprocess
-import time
 
 import pytest
 from limited import answers
@@ -103,7 +102,7 @@ def test_calls_cancelled_in_flight_count_as_the_amount_reserved(server, capsys):
     def respond(call):
         if call is server.requests[-1] and len(server.requests) == 2:
             process.send_signal(signal.SIGINT)
-        time.sleep(5)
+        process.wait(120)
         return "late"
 
     server.respond = respond

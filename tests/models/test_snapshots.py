@@ -40,7 +40,7 @@ def means(run):
 
 @pytest.mark.parametrize("options", [{}, {"concurrency": 1}, {"stop_early": True}, {"budget_usd": 1}])
 @pytest.mark.parametrize(("moved", "calls"), [(new_bot, 80), (new_judge, 60)])
-def test_the_stale_side_is_asked_again_and_stored(server, moved, calls, options):
+def test_the_stale_side_is_asked_again_and_stored(server, clock, moved, calls, options):
     cache_the_baseline(server)
     server.respond = moved
     run = suite(20, run=options).run()

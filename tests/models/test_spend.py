@@ -143,7 +143,7 @@ def test_no_price_cap_or_concurrency_overspends(server, rates, cap, concurrency,
 
 
 @pytest.mark.page
-def test_a_budget_buys_whole_pairs_with_nearly_all_of_it_and_can_be_resumed(server):
+def test_a_budget_buys_whole_pairs_with_nearly_all_of_it_and_can_be_resumed(server, clock):
     server.respond = wordy
     write_suite(100)
     assert "budget of $0.1" in cli("run", "--budget", 0.1, "--out", "out", exits=2).stderr
@@ -158,7 +158,7 @@ def test_a_budget_buys_whole_pairs_with_nearly_all_of_it_and_can_be_resumed(serv
     assert len(server.requests) == 400
 
 
-def test_long_replies_without_max_tokens_stay_within_the_cap(server):
+def test_long_replies_without_max_tokens_stay_within_the_cap(server, clock):
     server.respond = lambda call: completion(verdict(9, call.system), usage=tokens(50, 5000))
     models = {name: {"model": name, "price": PRICE} for name in ("bot", "grader")}
     assert suite(50, models=models).run(budget_usd=1, concurrency=32).status == "partial"
@@ -209,7 +209,7 @@ def test_a_full_disk_gets_one_message_and_no_half_folder(room, message):
     assert ek.Suite.from_yaml().run(out="out").status == "complete"
 
 
-def test_a_gateway_that_charges_more_is_seen_before_the_rest_start(server):
+def test_a_gateway_that_charges_more_is_seen_before_the_rest_start(server, clock):
     server.respond = lambda call: completion(default(call), usage=tokens(50, 100) | {"cost": 0.01})
     suite(40, run={"concurrency": 64}).run(budget_usd=0.2)
     assert 4 <= len(server.requests) <= 20

@@ -85,7 +85,8 @@ def test_the_command_and_the_package_give_one_version():
 
 def test_verbose_logs_each_call_and_neither_keys_nor_prompts():
     write_suite(1)
-    first, second, quiet = cli_process("run", "--verbose"), cli_process("--verbose", "run"), cli_process("run")
+    first = cli_process("run", "--verbose")  # In a process, where the logs of other libraries would show too.
+    second, quiet = cli("--verbose", "run"), cli("run")
     assert "generate for case c0, variant v2: model bot, attempt 1, answered" in first.stderr
     assert "judge for case c0, variant v2: model grader, attempt 1, from the cache" in second.stderr
     assert "fake-key-5150" not in first.stderr and "question 0" not in first.stderr

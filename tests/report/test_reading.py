@@ -50,7 +50,7 @@ def test_back_and_reload_keep_the_place_in_the_list(browser):
     with opened(table(quality=lambda n: 2).report(), browser=browser) as page:
         page.get_by_role("button", name="Next").click()
         page.locator("details.case > summary").nth(15).click()
-        page.wait_for_timeout(400)
+        page.wait_for_function("() => history.state?.toggled.length === 1 && history.state.top === scrollY")
         before = place(page)
         assert (before[0][15], before[1] > 0) == (["c35", True], True)
         page.reload()

@@ -39,15 +39,17 @@ def test_exceptions_and_timeouts_are_named():
     never = threading.Event()
 
     def app(case):
-        steps = {"c0": never.wait, "c1": lambda: int(os.environ["OPENAI_API_KEY"]), "c2": lambda: None, "c3": exit}
+        steps = {"c0": lambda: int(os.environ["OPENAI_API_KEY"]), "c1": lambda: None, "c2": exit}
         return steps.get(case.case_id, lambda: "fine")()
 
-    run = suite(5, variants={"app": ek.Function(function=app, timeout=1)}).run()
+    run = suite(4, variants={"app": app, "hangs": ek.Function(function=lambda _: never.wait(), timeout=0.05)}).run()
     never.set()
-    assert kinds(run.scores) == ["timeout", "function_error", None, "function_exit", None]
+    scores = run.scores.query("variant == 'app'")
+    assert kinds(scores) == ["function_error", None, "function_exit", None]
+    assert kinds(run.scores.query("variant == 'hangs'")) == ["timeout"] * 4
     assert run.exit_code == 2
-    assert run.outputs["failure"][2] == "empty"
-    assert run.scores["error"][1].endswith("ValueError: invalid literal for int() with base 10: '[key]'")
+    assert run.outputs.query("variant == 'app'")["failure"].iloc[1] == "empty"
+    assert scores["error"].iloc[0].endswith("ValueError: invalid literal for int() with base 10: '[key]'")
 
 
 def test_an_error_with_no_output_is_a_failure_and_not_an_answer():

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from pull_requests import commit, git, github_fixture, job  # noqa: F401
 import evalkit as ek
 from evalkit.core.project.reads import OUTDATED
 
-from helpers import cli, command, keys, kinds, questions
+from helpers import cli, command, keys, kinds, questions, wait_until
 from server import completion, default
 
 PROMPTS = 'PLAN = "Plan it."\nANSWER = "Be brief."\nJOINED = PLAN + " " + ANSWER\n'
@@ -56,7 +55,6 @@ def repository(monkeypatch, without_the_page):
     monkeypatch.setattr("evalkit.core.project.reads._read_by", defaultdict(set))  # Forget what other tests have read.
     Path("repo").mkdir()
     monkeypatch.chdir("repo")
-    monkeypatch.setattr(sys, "path", list(sys.path))
     git("init", "-b", "main")
     files = {"__init__.py": "", "prompts.py": PROMPTS, "chain.py": CHAIN, "tone.md": "", "other.py": ""}
     commit(
@@ -288,13 +286,17 @@ def test_errors_timeouts_and_concurrency_are_those_of_any_function():
         "import threading, time\ntogether = threading.Barrier(3)\n"
         "def answer(case):\n"
         "    if case.case_id == 'c0': raise ValueError('no')\n"
-        "    if case.case_id == 'c1': time.sleep(60)\n"
-        "    if case.case_id != 'c2': together.wait()\n"
+        "    if case.case_id > 'c2': together.wait()\n"
         "    return 'Fine.'\n"
+        "def hang(case): time.sleep(600)\n"
     )
-    on_main({"src/shop/chain.py": code, SUITE: suite_file({"function": "shop.chain:answer", "timeout": 3})})
-    old = run().outputs.query("variant == 'main'")
-    assert kinds(old) == ["function_error", "timeout", None, None, None, None]
+    edits = {"edit": {"function": "shop.chain:answer"}, "hang": {"function": "shop.chain:hang", "timeout": 0.05}}
+    variants = {"main": {"same_as": "edit", "ref": "main"}, "main-hang": {"same_as": "hang", "ref": "main"}} | edits
+    on_main({"src/shop/chain.py": code, SUITE: suite_file(None, variants=variants, gate=False)})
+    answers = run().outputs
+    old = answers.query("variant == 'main'")
+    assert kinds(old) == ["function_error", None, None, None, None, None]
+    assert kinds(answers.query("variant == 'main-hang'")) == ["timeout"] * 6
     assert old["error"].iloc[0] == "function_error: ValueError: no"
 
 
@@ -366,16 +368,15 @@ def test_what_git_ignores_is_there_for_the_old_code():
 def test_a_kill_leaves_no_checkout_and_no_process(tmp_path):
     started, temporary = tmp_path / "started", tmp_path / "temporary"
     temporary.mkdir()
-    code = f"import time\ndef answer(case):\n    open({str(started)!r}, 'w').close()\n    time.sleep(60)"
+    code = f"import time\ndef answer(case):\n    open({str(started)!r}, 'w').close()\n    time.sleep(300)"
     on_main({"src/shop/chain.py": code})
     process = subprocess.Popen(
         command("run", SUITE), env=os.environ | {"TMPDIR": str(temporary)}, stderr=subprocess.PIPE
     )
-    while not started.exists() and process.poll() is None:
-        time.sleep(0.05)
+    wait_until(lambda: started.exists() or process.poll() is not None)
     assert list(temporary.iterdir())
     process.kill()
-    process.communicate(timeout=30)  # The other process holds the same pipe until it ends.
+    process.communicate(timeout=120)  # The other process holds the same pipe until it ends.
     assert not list(temporary.iterdir())
     assert git("status", "--porcelain") == ""
 
