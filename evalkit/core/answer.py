@@ -41,12 +41,18 @@ class Answer:
     tool_calls: list[Call] | None = None
     transcript: list[Message] = field(default_factory=list)
     context: str | list[str] | None = None
+    context_by_turn: list[list[str]] | None = None  # In a conversation, what each turn retrieved, in its order.
     messages: list[Message] | None = None  # What was sent to the model. In a conversation, at its start.
     finish_reason: str | None = None
     latency_s: float | None = None
     error: Failure | None = None  # No answer could be had, so its scores are null.
     failure: Failure | None = None  # The variant did answer, with nothing usable, which counts against it.
     rows: Rows = field(default_factory=dict)
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether it came with the case. A prompt's answer has its messages, and a function's has its time."""
+        return self.messages is None and self.latency_s is None
 
     def for_judge(self) -> str:
         """All that followed the case's input. The variant's own prompt is left out."""

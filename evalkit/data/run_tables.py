@@ -11,7 +11,8 @@ _KEYS = "case_id variant repeat:int64"
 _SCORE = "scorer score:float64 reason status error detail"
 # Columns are text unless they name a type. The cases table has the dataset's own columns, all text.
 CORE_SCHEMAS = {
-    "outputs": f"{_KEYS} messages output tool_calls context finish_reason error latency_s:float64 failure transcript",
+    "outputs": f"{_KEYS} messages output tool_calls context finish_reason error latency_s:float64 failure transcript "
+    "context_by_turn",
     "scores": f"{_KEYS} {_SCORE}",
     "calls": f"{_KEYS} stage scorer round:int64 attempt:int64 model input_tokens:int64 cached_tokens:int64 "
     "output_tokens:int64 latency_s:float64 from_cache:bool error cost_usd:float64 billed_usd:float64 purpose "

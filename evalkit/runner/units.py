@@ -161,6 +161,7 @@ def _output(answer: Answer) -> dict[str, Any]:
         "latency_s": answer.latency_s,
         "failure": answer.failure and answer.failure.kind,
         "transcript": to_json(answer.transcript) if answer.transcript else None,
+        "context_by_turn": answer.context_by_turn and to_json(answer.context_by_turn),
     }
 
 

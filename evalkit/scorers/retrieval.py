@@ -23,7 +23,8 @@ _SHORTEST_QUOTE = 30  # A shorter text may be an id, and `doc-1` must not be fou
 class Retrieval(Scorer):
     """Compares the first `k` passages that a variant returned, or their ids, with the case's `expected_context`.
 
-    The score is recall. `NAME.precision`, `NAME.mrr` and `NAME.ndcg` stand beside it.
+    The score is recall. `NAME.precision`, `NAME.mrr` and `NAME.ndcg` stand beside it. In a conversation, the first `k`
+    of every turn count. The case's own `context` stands in for a logged answer only.
     """
 
     kind: ClassVar[str] = "retrieval"
@@ -42,12 +43,13 @@ class Retrieval(Scorer):
         wanted = {_plain(text): text for text in texts(split_at_bars(structured(case[_COLUMN]))) if text.strip()}
         if not wanted:
             return None
-        context = case["context"] if answer.context is None else answer.context
+        context = case["context"] if answer.context is None and answer.is_logged else answer.context
         if context is None:
-            raise Failure("no_context", "the variant returned no `context`, and the case has none")
-        retrieved = texts(structured(context))[: self.k]
+            raise Failure("no_context", "the variant returned no `context`; return [] where it retrieves nothing")
+        turns = answer.context_by_turn or [texts(structured(context))]
+        retrieved = [(rank, passage) for turn in turns for rank, passage in enumerate(turn[: self.k], 1)]
         missing, ranks = dict(wanted), []  # A passage that brings nothing new is no hit.
-        for rank, passage in enumerate(retrieved, 1):
+        for rank, passage in sorted(retrieved):
             if found := [key for key, text in missing.items() if _is_match(text, passage)]:
                 ranks.append(rank)
                 missing = {key: text for key, text in missing.items() if key not in found}
@@ -55,10 +57,11 @@ class Retrieval(Scorer):
         reason = f"Found {hits} of {len(wanted)} among {plural(len(retrieved), 'passage')}."
         if missing:
             reason += f" Missing: {some(list(missing.values()), 3)}."
-        best_ranks = range(1, min(len(wanted), self.k or len(wanted)) + 1)
+        places = self.k * len(turns) if self.k else len(retrieved)
+        best_ranks = [rank for rank in range(1, (self.k or len(wanted)) + 1) for _ in turns][: len(wanted)]
         return {
             "": Score(hits / len(wanted), reason),
-            "precision": Score(len(ranks) / max(len(retrieved), 1)),
+            "precision": Score(len(ranks) / max(places, 1)),
             "mrr": Score(1 / ranks[0] if ranks else 0.0),
             "ndcg": Score(sum(map(_gain, ranks)) / sum(map(_gain, best_ranks))),
         }

@@ -8,7 +8,7 @@ from sklearn.metrics import ndcg_score, precision_score, recall_score
 
 import evalkit as ek
 
-from helpers import kinds, suite
+from helpers import kinds, logged, suite
 
 DOCUMENTS = [f"doc-{n}" for n in range(20)]
 
@@ -59,3 +59,49 @@ def test_cases_without_the_column_are_refused_before_any_call(server):
     with pytest.raises(ek.EvalkitError, match="'expected_context' is missing"):
         suite(scorers={"found": {"type": "retrieval"}}).run()
     assert not server.requests
+
+
+FOUND = {"found": {"type": "retrieval", "k": 5}}
+
+
+def retrieving(passages_for):
+    return lambda case: {"output": "x", "context": passages_for(case)}
+
+
+@pytest.mark.parametrize("new", [lambda case: "x", retrieving(lambda case: None), {"model": "bot"}])
+def test_a_variant_that_stops_retrieving_is_not_given_the_datasets_passages(server, new):
+    cases = [{"input": str(n), "context": f"doc-{n}", "expected_context": f"doc-{n}"} for n in range(30)]
+    old = retrieving(lambda case: [case["context"] if int(case["input"]) % 3 else "other"])
+    run = suite(cases=cases, variants={"old": old, "new": new}, scorers=FOUND, gate=True).run()
+    assert run.exit_code == 2
+    for each in (run, ek.load(run.folder).rescore(FOUND)):
+        assert each.decision.advice == "unsure"
+        assert set(kinds(each.scores.query("variant == 'new'"))) == {"no_context"}
+
+
+def test_a_logged_answer_is_scored_on_the_passages_that_were_logged_with_it():
+    run = logged(["x", "y"], FOUND, context=[["d9", "d1"], ["d9"]], expected_context=["d1", "d1"])
+    for each in (run, ek.load(run.folder).rescore(FOUND)):
+        assert each.scores.query("scorer == 'found'")["score"].tolist() == [1, 0]
+
+
+def test_every_turn_has_its_own_first_k_passages():
+    def app(follow_up):
+        return retrieving(lambda case: ["returns", "d1", "d2", "gifts"] if len(case["input"]) == 1 else follow_up)
+
+    cases = [{"input": f"q{n}", "turns": ["And gifts?"], "expected_context": "returns|gifts"} for n in range(12)]
+    variants = {"old": app(["gifts", "d1"]), "new": app(["d1", "d2", "d3", "gifts"])}
+    scorers = {"found": {"type": "retrieval", "k": 3}}
+    run = suite(cases=cases, variants=variants, scorers=scorers, gate=True).run()
+    assert run.exit_code == 1
+    for each in (run, ek.load(run.folder).rescore(scorers)):
+        assert each.scores["score"][:8].tolist() == pytest.approx([1, 2 / 6, 1, 1, 0.5, 1 / 6, 1, 0.5])
+
+
+def test_returning_more_of_the_first_k_passages_is_no_loss_of_precision():
+    def top(count):
+        return retrieving(lambda case: DOCUMENTS[:count])
+
+    cases = [{"input": f"q{n}", "expected_context": "doc-0" if n % 4 else "doc-4"} for n in range(60)]
+    run = suite(cases=cases, variants={"old": top(3), "new": top(5)}, scorers=FOUND, gate=True).run()
+    assert (run.exit_code, run.decision.advice) == (0, "ship")

@@ -24,6 +24,7 @@ def stored_answer(row: Mapping[Any, Any], error: Failure | None = None) -> Answe
         tool_calls=row["tool_calls"] and json.loads(row["tool_calls"]),
         transcript=as_transcript(row["transcript"] or row["output"]) or [],
         context=from_record(row["context"]),
+        context_by_turn=row["context_by_turn"] and json.loads(row["context_by_turn"]),
         finish_reason=row["finish_reason"],
         latency_s=row["latency_s"],
         error=error,

@@ -1,10 +1,11 @@
 """One conversation as it unfolds: what has been said, and whose move it is. It calls nothing itself."""
 
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Literal
 
 from evalkit.core.answer import Answer, failed_answer
-from evalkit.core.case import Case, conversation
+from evalkit.core.case import Case, conversation, texts
 from evalkit.core.errors import Failure
 from evalkit.core.text import plural, to_text
 from evalkit.core.transcript import Call, Message, tool_calls_in
@@ -116,21 +117,17 @@ class Conversation:
         latencies = [reply.latency_s for reply in self.replies if reply.latency_s is not None]
         ended_well = last.finish_reason in ("stop", None)
         finish_reason = "max_turns" if self.reached_max_turns and ended_well else last.finish_reason
+        has_context = any(reply.context is not None for reply in self.replies)
+        by_turn = [texts(reply.context) for reply in self.replies]
         return Answer(
             last.output,
             tool_calls=tool_calls_in(self.messages) or None,
             transcript=transcript,
-            context=_all_retrieved(self.replies),
+            context=list(dict.fromkeys(chain(*by_turn))) if has_context else None,
+            context_by_turn=by_turn if has_context else None,
             messages=sent_first,
             finish_reason=finish_reason,
             latency_s=sum(latencies) if latencies else None,
             failure=self.failure,
             rows=last.rows,
         )
-
-
-def _all_retrieved(replies: list[Answer]) -> list[str] | None:
-    """The passages that an application retrieved in any turn, each once."""
-    contexts = [reply.context for reply in replies if reply.context is not None]
-    lists = ([context] if isinstance(context, str) else context for context in contexts)
-    return list(dict.fromkeys(passage for passages in lists for passage in passages)) if contexts else None
