@@ -1,6 +1,7 @@
 """Variants against a baseline, paired by case."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
@@ -121,6 +122,14 @@ class Paired:
         present = set(table.index.unique("scorer"))
         nothing = pd.DataFrame(columns=table.columns, index=pd.Index([], name="case_id", dtype=str), dtype=float)
         return {name: pd.DataFrame(table.loc[name]) if name in present else nothing for name in self.scales}
+
+    @cached_property
+    def on_all_cases(self) -> "Paired":
+        """A confirmation as a plain run would see it."""
+        if not self.data.info.decided_on_held_out:
+            return self
+        data = replace(self.data, info=self.data.info.model_copy(update={"decided_on_held_out": False}))
+        return Paired(data, self.baseline, self.variants)
 
     def deciding_rows(self, by_case: ByCase) -> ByCase:
         """The rows that means and verdicts rest on: all of them, or in a confirmation the held-out cases."""

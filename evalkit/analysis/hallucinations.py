@@ -38,16 +38,24 @@ def checked(scores: pd.DataFrame) -> pd.DataFrame:
     return with_counts(scores.dropna(subset=["score", "detail"]))
 
 
-def shares(scores: pd.DataFrame) -> pd.DataFrame:
-    """By case_id, the share of repeats that are `silent`, `invented` (a claim failed) and `sound` (neither).
+def _answer_kinds(scores: pd.DataFrame) -> pd.DataFrame:
+    """Whether each checked answer is `silent`, `invented` (a claim failed) or `sound` (neither).
 
     An answer whose claims were all skipped counts as silent. The others are `sourced`, or checked `from_memory`.
     """
     answers = checked(scores)
     silent, invented = answers["silent"] | (answers["claims"] == answers["skipped"]), answers["failed"] > 0
     kinds = pd.DataFrame({"silent": silent, "invented": invented, "sound": ~silent & ~invented})
-    kinds = kinds.assign(sourced=answers["sourced"], from_memory=~silent & ~answers["sourced"])
-    return kinds.groupby(answers["case_id"]).mean()
+    return kinds.assign(sourced=answers["sourced"], from_memory=~silent & ~answers["sourced"])
+
+
+def is_of_kind(scores: pd.DataFrame, kind: str) -> "pd.Series[bool]":
+    return _answer_kinds(scores)[kind].reindex(scores.index, fill_value=False).astype(bool)
+
+
+def shares(scores: pd.DataFrame) -> pd.DataFrame:
+    """By case_id, the share of repeats that are of each kind."""
+    return _answer_kinds(scores).groupby(scores["case_id"]).mean()
 
 
 def silenced(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[float]":

@@ -15,6 +15,7 @@ from evalkit.data.storage.records import EarlyStopInfo, SequentialInterval
 from evalkit.runner.plan import Plan
 from evalkit.runner.units import Unit
 from evalkit.scorers.cascade import Cascade
+from evalkit.scorers.grounded.scorer import Grounded
 from evalkit.scorers.pairwise import Pairwise
 from evalkit.scorers.scorer import Score, bounds_of, score_names, score_parents
 
@@ -46,6 +47,8 @@ class EarlyStop:
             breaks_allowed(plan.gate, scores, score) == math.inf or isinstance(plan.scorers[name], Pairwise)
             for score, name in scores.items()
         )
+        if isinstance(scorer, Grounded):  # Its gain may be silence, which only the whole run shows.
+            self._may_stop_on_gain = False
         self._loss_holds = not plan.gate or any(headline in covered_scores(rule, scores) for rule in plan.gate)
         self._margin = margin_of(plan.gate, scores, headline) or 0
         self._beyond_margin = {variant: BettingTest(span + self._margin, len(variants)) for variant in variants}

@@ -1,7 +1,7 @@
 """Fresh samples of the cases that the gate suspects."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from evalkit.analysis.decision.rechecks import (
     State,
     Suspect,
 )
+from evalkit.analysis.decision.silence import silent_cases
 from evalkit.analysis.instructions import instruction_scorers
 from evalkit.core.answer import Answer
 from evalkit.core.errors import Failure
@@ -31,6 +32,7 @@ from evalkit.runner.units import Unit
 from evalkit.scorers.instructions import Instructions
 from evalkit.variants.variation import can_vary
 
+_Reader = Callable[[pd.DataFrame], pd.DataFrame]
 _WAVE = 10  # Cases rechecked together. Once the gate has failed, later waves are not paid for.
 
 
@@ -39,12 +41,11 @@ def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
     sampler = _Sampler(plan, data, session)
     for variant in gated.variants if plan.rechecks else []:
         for scorer in gated.scorers:
-            suspects = [suspect for suspect in gated.suspects(scorer, variant) if suspect.accepted is None]
-            for rule, allowed in (("break", gated.breaks_allowed(scorer)), ("critical", 0)):
-                if allowed < math.inf:
-                    sampler.settle([suspect for suspect in suspects if suspect.rule == rule], allowed)
+            sampler.settle_cases(gated, scorer, variant)
             if gated.paired.variants and scorer in instruction_scorers(data):
                 sampler.settle_instructions(gated, scorer, variant)
+        for scorer, silent in silent_cases(gated, variant):
+            sampler.settle_cases(silent.gated(), scorer, variant, silent.scored)
     table = sampler.table()
     for pending in table["error"][storage.error_kinds(table["error"]) == "batch_pending"][:1]:
         data.info.status = "waiting"
@@ -65,11 +66,18 @@ class _Sampler:
     def table(self) -> pd.DataFrame:
         return storage.table("rechecks", list(self.rows.values()))
 
-    def settle(self, suspects: list[Suspect], allowed: float) -> None:
+    def settle_cases(self, gated: GatedRun, scorer: str, variant: str, read: _Reader = lambda rows: rows) -> None:
+        """`read` gives the fresh samples the scores that they have in `gated`."""
+        suspects = [suspect for suspect in gated.suspects(scorer, variant) if suspect.accepted is None]
+        for rule, allowed in (("break", gated.breaks_allowed(scorer)), ("critical", 0)):
+            if allowed < math.inf:
+                self._settle([suspect for suspect in suspects if suspect.rule == rule], allowed, read)
+
+    def _settle(self, suspects: list[Suspect], allowed: float, read: _Reader) -> None:
         """Sample suspects that share a rule, variant and scorer, until more than `allowed` are confirmed."""
         confirmed = 0
         for start in range(0, len(suspects), _WAVE):
-            states = self._sample_wave(suspects[start : start + _WAVE])
+            states = self._sample_wave(suspects[start : start + _WAVE], read)
             confirmed += states.count("confirmed")
             # A whole wave stays open only if the calls keep failing, and further ones would fail too.
             if confirmed > allowed or set(states) == {"open"}:
@@ -100,7 +108,7 @@ class _Sampler:
         variants = {name: self.plan.variants[name] for name in sides}
         return replace(self.plan, variants=variants, scorers=scorers, used_columns=self.plan.variables)
 
-    def _sample_wave(self, suspects: list[Suspect]) -> list[State]:
+    def _sample_wave(self, suspects: list[Suspect], read: _Reader) -> list[State]:
         """A first look at each suspect, then the rest of its samples if it is still open."""
         first = suspects[0]
         rule, variant, scorer = first.rule, first.variant, first.scorer
@@ -113,7 +121,7 @@ class _Sampler:
         is_greedy = all(model.backend == "local" and not model.temperature for model in plan.models())
         first_look = SAMPLES if "batch" in plan.backends else FIRST_LOOK
         for step in (repeats[:first_look], repeats[first_look:]):
-            fresh = self._samples_of(suspects)
+            fresh = self._samples_of(suspects, read)
             # The samples' names are stable, so a rerun is free and decides the same.
             units = [
                 Unit(self.cases[suspect.case_id], repeat, "0" if is_greedy and not is_varied else f"recheck-{repeat}")
@@ -123,13 +131,13 @@ class _Sampler:
             ]
             if units:
                 self._sample(plan, units)
-        fresh = self._samples_of(suspects)
+        fresh = self._samples_of(suspects, read)
         return [fresh.state(suspect, scale) for suspect in suspects]
 
-    def _samples_of(self, suspects: list[Suspect]) -> RecheckSamples:
+    def _samples_of(self, suspects: list[Suspect], read: _Reader) -> RecheckSamples:
         ids = {suspect.case_id for suspect in suspects}
         rows = [row for row in self.rows.values() if row["case_id"] in ids]
-        return RecheckSamples(storage.table("rechecks", rows), self.baseline)
+        return RecheckSamples(read(storage.table("rechecks", rows)), self.baseline)
 
     def _sample(self, plan: Plan, units: list[Unit]) -> None:
         for unit in units:  # A case that fell on several scorers is answered once, even with no cache.

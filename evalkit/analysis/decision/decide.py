@@ -1,7 +1,6 @@
 """From a run and its rules to the Decision."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import pandas as pd
 
@@ -27,7 +26,8 @@ RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     score_checks,
     instruction_checks,
     new_facts,
-    silence.unchecked_answers,
+    silence.silenced_answers,
+    silence.lost_sources,
     serving_checks,
     soundness.odd_replies,
     soundness.cut_off_answers,
@@ -127,8 +127,7 @@ def _checks(gated: GatedRun, variant: str) -> list[Check]:
 def _losses_on_all_cases(gated: GatedRun, variant: str, checks: list[Check]) -> list[Check]:
     """A confirmation compares on the held-out cases, but must not pass what the gate of a plain run would fail."""
     paired = gated.paired
-    data = replace(paired.data, info=paired.data.info.model_copy(update={"decided_on_held_out": False}))
-    on_all_cases = score_checks(GatedRun(Paired(data, paired.baseline, paired.variants), gated.rules), variant)
+    on_all_cases = score_checks(GatedRun(paired.on_all_cases, gated.rules), variant)
     failed = {(check.rule, check.scorer) for check in checks if check.status == "failed"}
     return [
         check._replace(

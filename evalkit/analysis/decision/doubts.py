@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evalkit.analysis import correction_outcomes
 from evalkit.analysis.compare import Paired
-from evalkit.analysis.decision import silence, soundness
+from evalkit.analysis.decision import soundness
 from evalkit.analysis.decision.check import Check, Rule
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.score_checks import could_change
@@ -31,7 +31,6 @@ def doubts(gated: GatedRun, standing: Standing) -> Iterator[Check]:
     yield from soundness.lopsided_failures(gated, variant, paired.baseline, ungated)
     yield from soundness.lopsided_failures(gated, paired.baseline, variant, list(paired.scales))
     yield from _unsound_gains(gated, standing)
-    yield from silence.hollow_gains(paired, standing)
     yield from _gains_at_a_price(paired, standing)
     yield from _blind_judges(paired, standing)
     if (record := paired.data.info.tried) and record.refuted:

@@ -1,67 +1,99 @@
 """The harm that a grounded scorer's numbers hide: answers that pass it only because it had nothing to hold them to."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.check import Check
 from evalkit.analysis.decision.gated import GatedRun
-from evalkit.analysis.decision.standing import Standing
-from evalkit.analysis.hallucinations import grounded, silenced
+from evalkit.analysis.decision.score_checks import score_checks
+from evalkit.analysis.hallucinations import grounded, is_of_kind
 from evalkit.core.text import plural, some
 
-_SILENCE = "it declines, or gives no claim to check, where {baseline} gave sound answers"
-_NO_SOURCE = "its claims were checked against no source, where those of {baseline} had one"
+_CURE = "Read those answers, and `accept` them if they are right."
 
 
-def unchecked_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
-    """Like breaks, such answers keep the gate shut until they are accepted. A gain that survives silence excuses it."""
+class SilentCases:
+    """The cases in which one side gave a sound answer, and one was silent or only called a tool."""
+
+    def __init__(self, gated: GatedRun, scorer: str, variant: str) -> None:
+        self._gated, self._scorer = gated, scorer
+        rows = pd.concat([gated.paired.score_rows(scorer, side) for side in (gated.paired.baseline, variant)])
+        is_silent = is_of_kind(rows, "silent") | (rows["status"] == "not_applicable")
+        self.ids = set(rows["case_id"][is_silent]) & set(rows["case_id"][is_of_kind(rows, "sound")])
+        self.ids -= gated.accepted(scorer).keys()
+
+    def scored(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Scores or rechecks in which only a sound answer to these cases scores 1. Every other case scores 1 too."""
+        rows = table[(table["scorer"] == self._scorer) & table["status"].isin(["ok", "not_applicable"])]
+        passes = is_of_kind(rows, "sound") | ~rows["case_id"].isin(self.ids)
+        return pd.concat([table.drop(rows.index), rows.assign(score=passes.astype(float), status="ok")]).sort_index()
+
+    def gated(self) -> GatedRun:
+        """The run under the same rules, `scored` so that a sound answer that falls silent is a break like any other."""
+        paired = self._gated.paired.on_all_cases
+        scores = self.scored(paired.data["scores"]).dropna(subset="score")  # Missing scores have rules of their own.
+        tables = paired.data.tables | {"scores": scores, "rechecks": self.scored(paired.data["rechecks"])}
+        data = replace(paired.data, tables=tables, info=paired.data.info.model_copy(update={"early_stop": None}))
+        return GatedRun(Paired(data, paired.baseline, paired.variants), self._gated.rules)
+
+
+def silent_cases(gated: GatedRun, variant: str) -> Iterator[tuple[str, SilentCases]]:
+    """By gated grounded scorer, if it has any."""
+    for scorer in grounded(gated.paired.data) if gated.paired.variants else []:
+        if scorer in gated.scorers and (silent := SilentCases(gated, scorer, variant)).ids:
+            yield scorer, silent
+
+
+def silenced_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """What would fail the gate if silence scored 0 leaves it undecided, as a refusal may be right."""
+    for scorer, silent in silent_cases(gated, variant):
+        view = silent.gated()
+        has_gain = gated.paired.on_all_cases.test(scorer, variant).verdict == "better"
+        objections = [
+            check for check in score_checks(view, variant) if check.scorer == scorer and _objects(check, has_gain)
+        ]
+        if not objections:
+            continue
+        fell = view.paired.differences(scorer, variant).loc[lambda change: change < 0].index
+        cases = tuple(dict.fromkeys(case_id for check in objections for case_id in check.cases or sorted(fell)))
+        clause = f"it declines, or gives no claim to check, where {gated.paired.baseline} gave sound answers"
+        message = f"{variant} passes {scorer} on {plural(len(cases), 'case')}, but {clause}: {some(cases)}. {_CURE}"
+        not_rechecked = all(check.not_rechecked for check in objections)
+        yield Check("silence", variant, scorer, "undecided", message, cases, not_rechecked, clause)
+
+
+def _objects(check: Check, has_gain: bool) -> bool:
+    """A gain has already counted silence as a loss, so it answers for the mean. It excuses no case or slice."""
+    if check.rule in ("regression", "margin"):
+        return check.status == "failed" and not has_gain
+    return check.rule in ("slice", "break", "critical") and check.status != "passed"
+
+
+def lost_sources(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """With no source, a verifier goes by what it knows. That is another, easier test than the baseline's."""
     paired = gated.paired
     for scorer in grounded(paired.data) if paired.variants else []:
         before, after = _both_sides(paired, scorer, variant)
-        losses = {_NO_SOURCE: after["from_memory"] * before["sourced"] - before["from_memory"] * after["sourced"]}
-        if paired.test(scorer, variant).verdict != "better":
-            losses[_SILENCE] = silenced(before, after) - silenced(after, before)
-        for finding, lost in losses.items():
-            lost = lost.mask(lost.index.isin(list(gated.accepted(scorer))), 0)
-            if _is_beyond_chance(paired, scorer, lost):
-                cases, clause = tuple(sorted(lost.index[lost > 0])), finding.format(baseline=paired.baseline)
-                message = (
-                    f"{variant} passes {scorer} on {plural(len(cases), 'case')}, but {clause}: {some(cases)}. "
-                    "Read those answers, and `accept` them if they are right."
-                )
-                is_advisory = scorer not in gated.scorers
-                yield Check(
-                    "silence", variant, scorer, "undecided", message, cases, clause=clause, advisory=is_advisory
-                )
+        lost = after["from_memory"] * before["sourced"] - before["from_memory"] * after["sourced"]
+        lost = lost.drop(list(gated.accepted(scorer)), errors="ignore")
+        if not (lost > 0).any():
+            continue
+        distinct = paired.independence.count_once(lost.to_frame("share"))["share"]
+        is_proven = paired.independence.test(-distinct, 1, paired.comparisons(scorer)).verdict == "worse"
+        if is_proven or lost.index[lost == 1].isin(gated.critical(scorer, variant)["case_id"]).any():
+            cases = tuple(sorted(lost.index[lost > 0]))
+            clause = f"its claims were checked against no source, where those of {paired.baseline} had one"
+            message = f"In {plural(len(cases), 'case')} of {variant}, {clause}: {some(cases)}. {_CURE}"
+            is_advisory = scorer not in gated.scorers
+            yield Check("silence", variant, scorer, "undecided", message, cases, clause=clause, advisory=is_advisory)
 
 
 def _both_sides(paired: Paired, scorer: str, variant: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     before, after = paired.answer_kinds(scorer, paired.baseline), paired.answer_kinds(scorer, variant)
     return before.align(after, join="inner", axis=0)
-
-
-def _is_beyond_chance(paired: Paired, scorer: str, lost: "pd.Series[float]") -> bool:
-    if not lost.any():
-        return False
-    distinct = paired.independence.count_once(lost.to_frame("share"))["share"]
-    return paired.independence.test(-distinct, 1, paired.comparisons(scorer)).verdict == "worse"
-
-
-def hollow_gains(paired: Paired, standing: Standing) -> Iterator[Check]:
-    """A gain that does not survive counting silence as a loss, though too few answers fell silent to prove harm."""
-    variant = standing.variant
-    is_told = any(check.rule == "silence" for check in (*standing.checks, *standing.doubts))
-    for scorer in [] if standing.gains or is_told else grounded(paired.data):
-        unguarded = paired.head_to_head(scorer, variant, paired.baseline, paired.comparisons(scorer))
-        if unguarded.verdict == "better" and paired.with_silence_as_a_loss(scorer, variant):
-            message = (
-                f"{variant} has no gain on {scorer} once each sound answer that became silence counts as a loss. "
-                "Add a scorer that checks whether the question was answered."
-            )
-            clause = _SILENCE.format(baseline=paired.baseline)
-            yield Check("gain", variant, scorer, "undecided", message, clause=clause, advisory=True)
 
 
 def both_rates(paired: Paired, scorer: str, variant: str) -> str:

@@ -101,10 +101,17 @@ class Standing:
         undecided = [check for check in self.undecided if not self._is_outweighed(check)]
         return sorted([*undecided, *self.doubts], key=lambda check: (check.not_rechecked, check.rule == "break"))
 
+    @property
+    def unexcused_silence(self) -> list[Check]:
+        """These hold nothing, as a refusal may be right. But no other feature may take such an edit for a good one."""
+        return [check for check in self.open_questions if check.rule == "silence"]
+
     def _is_outweighed(self, check: Check) -> bool:
         """With no gate, nothing is rechecked. Breaks that can be chance then pass, if a proven gain fixed more."""
         if check.rule == "not_run":
             return check.not_rechecked and bool(self.gains)
+        if check.rule == "silence":  # A gain on a grounded scorer has already counted each as a loss.
+            return check.not_rechecked and any(change.scorer == check.scorer for change in self.gains)
         outweighing = {change.scorer for change in self.gains if change.may_flip and change.fixed > change.broke}
         return check.not_rechecked and check.rule == "break" and check.scorer in outweighing
 

@@ -31,6 +31,7 @@ class Draft:
     claims: list[Claim]
     passages: list[Passage] | None
     embedded: bool = False  # That verifier's weakest claim already stands for the whole answer.
+    declines: bool = False
 
     @property
     def failed(self) -> list[Claim]:
@@ -48,7 +49,7 @@ class Draft:
     @property
     def detail(self) -> dict[str, int]:
         detail = self.counts | {"sourced": self.passages is not None}
-        return detail | {"declines": True} if self.claims and declines(self.text, self.claims) else detail
+        return detail | {"declines": True} if self.claims and self.declines else detail
 
     @property
     def score(self) -> float:
@@ -108,7 +109,7 @@ class Checker:
         # A corrector is shown these, and must not copy the prompt into an answer.
         passages = passages and [passage for passage in passages if passage.source != "prompt"]
         asserted = [claim for claim in claims if claim.verdict != llm_verifier.NO_CLAIM]
-        return Draft(answer, asserted, passages, self.embedded)
+        return Draft(answer, asserted, passages, self.embedded, declines([answer], self.question))
 
     async def _excuse(
         self, claims: list[Claim], verdicts: tuple[str, ...], source: Passage, answer: str, round: int

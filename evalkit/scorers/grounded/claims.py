@@ -64,12 +64,13 @@ _COURTESY = re.compile(
     r"|(?:please )?(?:let (?:me|us) know|feel free to (?:ask|contact|reach|let|write))|(?:best|kind) regards"
     r"|if you (?:have|need) (?:any )?(?:other|more|further)|have a (?:great|nice|good|wonderful)|you're welcome"
     r"|(?:(?:(?:I'm|I am|I'd be|I would be|we're|we are) )?(?:happy|glad|here) to|I can(?= help))"
-    r" (?:(?:help|assist)(?! (?:you )?(?:to )?(?:get|claim|receive|return|cancel|exchange)\b)|hear|answer|explain|chat)"
+    r" (?:(?:help|assist)(?! (?:you )?(?:to )?(?:get|claim|receive|return|cancel|exchange|with a (?:full|free))\b)"
+    r"|hear|answer|explain|chat)"
     rf"|xin (?:chào|lỗi)|cảm ơn){_REST}"
     r"|please (?:contact|ask) (?:our |the )?(?:customer )?(?:support|us)(?: team)?"
     r"|[你您]好|谢谢\w{0,5}|(?:很)?抱歉|对不起)(?:[,.!，。！]+\s*|$))+"
 )
-_ANNOUNCES = re.compile(r"(?i)(?:here(?:'s| is| are)|the following|below)\b.*:$|[a-z]+(?: [a-z]+){0,2}:$")
+_ANNOUNCES = re.compile(r"(?i)(?:here(?:'s| is| are)|the following|below)\b[^$€£%]*:$|[a-z]+(?: [a-z]+){0,2}:$")
 _CERTAIN = re.compile(
     r"(?i)\b(?:always|never|every|all|definitely|certainly|guarantee[sd]?|proven|undoubtedly|only|must|best|first"
     r"|largest|studies show|lifetime|unlimited|free|luôn|chắc chắn|không bao giờ)\b|一定|绝对|总是|从不|保证"
@@ -155,10 +156,22 @@ def _asserts(clause: str) -> bool:
     return bool(split(bare(clause)))
 
 
-def declines(answer: str, claims: list[Claim]) -> bool:
-    """Whether an answer with these claims opens by admitting that it does not know, or only says whom to ask."""
-    opening = _plain(answer[: claims[0].start])
-    return bool(_ABSTAINS.search(opening)) or all(_REFERS.search(claim.text) for claim in claims)
+def declines(replies: list[str], question: str) -> bool:
+    """Whether the last reply that is more than politeness has nothing to offer but an admission, or whom to ask."""
+    asked = set(terms(question))
+    for reply in reversed(replies):
+        claims, admits = find_claims(reply), bool(_ABSTAINS.search(_plain(reply)))
+        if claims or admits:
+            return not any(_answers(claim.text, asked, admits) for claim in claims)
+    return False
+
+
+def _answers(claim: str, asked: set[str], beside_an_admission: bool) -> bool:
+    """A refusal often comes with a true stock sentence, which has none of the question's words."""
+    is_on_topic, refers = not asked.isdisjoint(terms(claim)), _REFERS.search(claim)
+    if beside_an_admission:
+        return not refers and (is_on_topic or any(map(str.isdigit, claim)))
+    return is_on_topic or not refers
 
 
 def without_caveat(answer: str) -> str:

@@ -21,7 +21,7 @@ from evalkit.models.forecast import UNWRITTEN, Unwritten
 from evalkit.scorers.grounded import embedded
 from evalkit.scorers.grounded.check_answer import Checked, checked
 from evalkit.scorers.grounded.checker import Checker
-from evalkit.scorers.grounded.claims import RISKY
+from evalkit.scorers.grounded.claims import RISKY, declines, without_caveat
 from evalkit.scorers.grounded.correction import MOST_ROUNDS, ROUNDS, correct
 from evalkit.scorers.grounded.facts import Passage
 from evalkit.scorers.grounded.knowledge import Library, open_library
@@ -94,13 +94,16 @@ class Grounded(Scorer):
 
     @asks_models
     async def score(self, case: Case, answer: Answer, ask: ScorerAsk) -> Outcome:
-        text = _replies(ask.item)
+        replies = _replies(ask.item)
+        text = "\n\n".join(map(without_caveat, replies)) if len(replies) != 1 else replies[0]
         if not text.strip():  # Only tool calls.
             return None
         checker = self.checker_for(ask.item, ask)
         draft = await checker.check(text, unwritten=answer.finish_reason == UNWRITTEN)
         if ask.guessed:
             raise Unwritten
+        if len(replies) > 1:
+            draft = replace(draft, declines=declines(replies, checker.question))
         detail = draft.detail | ({} if text == answer.output else {"text": text})
         return Score(draft.score, draft.reason, detail, {"claims": [claim.row(0) for claim in draft.claims]})
 
@@ -143,7 +146,7 @@ def _after_the_input(item: Item) -> list[Message]:
     return list(dropwhile(lambda message: message["role"] != "assistant", own))
 
 
-def _replies(item: Item) -> str:
+def _replies(item: Item) -> list[str]:
     """All that the assistant told the user, so that a closing "You're welcome" hides nothing."""
     messages = _after_the_input(item)
     is_logged = as_transcript(item.answer.output) is not None
@@ -153,7 +156,7 @@ def _replies(item: Item) -> str:
     # Words beside a call to a tool, such as "Let me look", are no reply.
     steps = steps_of([message for message in messages if not message.get("tool_calls")])
     replies = [step.text for step in steps if step.kind == "assistant"]
-    return "\n\n".join(replies if is_logged else [*replies, item.answer.output])
+    return replies if is_logged else [*replies, item.answer.output]
 
 
 def premium(spec: Spec) -> Description:

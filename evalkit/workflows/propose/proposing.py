@@ -84,7 +84,7 @@ class Proposing:
         gains = [
             each for each in scorers if paired.head_to_head(each, name, self.variant, len(scorers)).verdict == "better"
         ]
-        if not gains or decision_of(paired).advice == "hold":
+        if not gains or _does_harm(paired):
             return "nothing", f"{_NOTHING}: the best candidate, {name}, failed its confirmation. {_gain(paired, None)}"
         self._offer(best, name)
         return "improved", f"{name} improves on {self.variant}. {_gain(paired, gains[0])}"
@@ -116,7 +116,7 @@ class Proposing:
             paired = self._confirm(best)
             name = paired.variants[0]
             left = -measure.differences(paired, name).reindex(finding.cases).mean() / finding.drop
-            if left < _MOST_LEFT and decision_of(paired).advice != "hold":
+            if left < _MOST_LEFT and not _does_harm(paired):
                 self._offer(best, name)
                 return self._repaired(paired, measure, len(finding.cases))
         if only_undoes:
@@ -174,6 +174,11 @@ class Proposing:
     def _offer(self, best: Candidate, name: str) -> None:
         record = self.record
         record.version, record.reason, record.diff = name, best.reason, prompt_diff(self._start, best.prompt)
+
+
+def _does_harm(paired: Paired) -> bool:
+    (standing,) = decision_of(paired).candidates
+    return bool(standing.failed or standing.unexcused_silence)
 
 
 def _failures(paired: Paired, variant: str) -> list[Pattern]:

@@ -116,6 +116,8 @@ def test_an_honest_refusal_asserts_nothing(answer):
         ("Thanks to our warranty you are covered for life.", None),
         ("It is free, but I don't know why.", "It is free"),
         ("Did you know that refunds are instant?", None),
+        ("Here are the steps to get your $50 voucher:", None),
+        ("I can help you with a full refund of the shipping fee.", None),
         ("Your card issuer was unable to confirm the $500 payment on March 3.", None),
         ("Sorry about the double charge which has now been refunded.", None),
         ("Thanks for waiting while I refunded your order in full.", None),

@@ -1,9 +1,10 @@
 """Refusing to answer is a gain on `grounded` only where the baseline invented."""
 
 import random
+from collections import Counter
 
 import pytest
-from verifier import SOURCE, script, verdicts, verify
+from verifier import SOURCE, numbered, script, verdicts, verify
 
 import evalkit as ek
 
@@ -11,7 +12,7 @@ from helpers import cli, suite
 
 SOUND, INVENTED, SILENT = "A label costs $6.", "A label costs $9.", "I don't know."
 FALLS_SILENT = "it declines, or gives no claim to check, where old gave sound answers"
-CONTACT = "You can reach support at help@shop.example."
+CONTACT = "You can reach support at help@pans.example."
 INVENTS_40 = [INVENTED if n % 5 < 2 else SOUND for n in range(100)]
 
 
@@ -22,7 +23,14 @@ def compare(server):
     def run(before, after, facts=(), scorers=(), **keys):
         pairs = enumerate(zip(before, after, strict=True))
         cases = [
-            {"case_id": f"c{n}", "input": f"q{n}", "context": f"{SOURCE} {CONTACT} Shop {n}.", "a": a, "b": b}
+            {
+                "case_id": f"c{n}",
+                "input": f"What does a label cost in shop {n}?",
+                "kind": n // 20,
+                "context": f"{SOURCE} {CONTACT} Shop {n}.",
+                "a": a,
+                "b": b,
+            }
             for n, (a, b) in pairs
         ]
         variants = {"old": {"column": "a"}, "new": {"column": "b"}}
@@ -63,6 +71,7 @@ def test_silence_is_not_harmless_where_the_scores_are_equal(compare):
     [
         (SILENT, {}),
         (CONTACT, {}),
+        ("Gifts get store credit. I don't know.", {}),
         ("Sorry, I don't have that information. Gifts get store credit.", {}),
         ("It depends on a few things.", {"only_risky": True}),
     ],
@@ -82,8 +91,77 @@ def test_silence_that_is_meant_can_be_accepted(compare):
     assert compare(before, after, gate={"accept": accept}).decision.advice == "no_harm_found"
 
 
-def test_silence_that_comes_and_goes_by_chance_is_no_harm(compare):
-    assert compare([SOUND, SILENT] * 20, [SILENT, SOUND] * 20, gate=True).decision.advice == "no_harm_found"
+def test_accepted_silence_beside_a_gain_is_no_doubt(compare):
+    before, after = [SOUND] * 30 + [INVENTED] * 10, [SILENT] * 10 + [SOUND] * 30
+    assert compare(before, after, gate={"accept": {f"c{n}": "Off topic." for n in range(10)}}).decision
+
+
+def test_silence_that_does_not_hold_on_fresh_samples_is_no_harm(server):
+    asked = Counter()
+
+    def respond(call):
+        if call.block("claims"):
+            return verify(call)
+        asked[call.user] += "two" in call.system
+        return SILENT if "two" in call.system and call.user.endswith("0") and asked[call.user] == 1 else SOUND
+
+    server.respond = respond
+    cases = [{"input": f"q{n}", "context": SOURCE} for n in range(30)]
+    variants = {"old": {"model": "bot", "system": "one"}, "new": {"model": "bot", "system": "two"}}
+    run = suite(cases=cases, variants=variants, scorers={"facts": ek.Grounded(model="grader")}, gate=True).run()
+    assert run.hallucinations["silent"].tolist() == [0, 3] and run.decision.advice == "no_harm_found"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "gate"),
+    [
+        (INVENTS_40, [SOUND] * 99 + [SILENT], True),
+        (INVENTS_40, [SOUND] * 99 + [SILENT], {"critical": ["c99"], "max_breaks": "any"}),
+        ([SOUND] * 20 + [SILENT] * 20, [SILENT] * 20 + [SOUND] * 20, {"max_breaks": "any"}),
+    ],
+    ids=["a break", "a critical case", "a slice"],
+)
+def test_nothing_makes_up_for_silence_where_a_fall_would_fail(compare, before, after, gate):
+    run = compare(before, after, gate=gate)
+    assert FALLS_SILENT in run.decision.sentence
+    cli("gate", run.folder, exits=2)
+    assert not run.rescore({"short": lambda case, answer: len(answer.output) < 16}).decision
+
+
+def test_a_critical_case_that_both_sides_refuse_passes(compare):
+    answers = [SILENT] + [SOUND] * 39
+    assert compare([*answers, SILENT], [*answers, SOUND], gate={"critical": ["c0"]}).decision.advice == "no_harm_found"
+
+
+def test_a_bare_tool_call_in_place_of_an_answer_is_silence(server):
+    server.respond = script()
+    escalates = ek.Answer(tool_calls=[{"function": {"name": "escalate", "arguments": "{}"}}])
+    variants = {
+        "old": lambda case: INVENTED if case["n"] < "20" else SOUND,
+        "new": lambda case: SOUND if case["n"] < "20" else escalates,
+    }
+    cases = [{"input": f"q{n}", "n": f"{n:02}", "context": f"{SOURCE} Shop {n}."} for n in range(40)]
+    run = suite(cases=cases, variants=variants, scorers={"facts": ek.Grounded(model="grader")}, gate=True).run()
+    assert FALLS_SILENT in run.decision.sentence
+
+
+@pytest.mark.parametrize(
+    ("replies", "is_silent"),
+    [
+        ([SOUND, SILENT, "You're welcome!"], True),
+        (["I can't look that up without your order number.", SOUND], False),
+        (["Contact our support team to get a label."], False),
+        (["I don't have access to your account, but a label costs $6."], False),
+        (["I have no information on that. Contact our support team to get a label."], True),
+    ],
+)
+def test_an_answer_is_silent_if_its_last_real_reply_declines(server, replies, is_silent):
+    server.respond = lambda call: verdicts(*[("supported", SOUND)] * len(numbered(call)))
+    asks = {"role": "user", "content": "How do I get a label?"}
+    log = [message for reply in replies for message in (asks, {"role": "assistant", "content": reply})]
+    cases = [{"input": asks["content"], "log": log, "context": SOURCE}]
+    run = suite(cases=cases, variants={"v": {"column": "log"}}, scorers={"facts": ek.Grounded(model="grader")}).run()
+    assert run.hallucinations["silent"].item() == is_silent
 
 
 def test_an_answer_that_admits_one_gap_is_not_silent(compare):
