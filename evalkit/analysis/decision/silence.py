@@ -58,7 +58,8 @@ def silenced_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
         if not objections:
             continue
         fell = view.paired.differences(scorer, variant).loc[lambda change: change < 0].index
-        cases = tuple(dict.fromkeys(case_id for check in objections for case_id in check.cases or sorted(fell)))
+        named = {case_id for check in objections for case_id in check.cases or fell}
+        cases = tuple(sorted(named.intersection(fell) or named))  # A slice also names its cases that did not fall.
         clause = f"it declines, or gives no claim to check, where {gated.paired.baseline} gave sound answers"
         message = f"{variant} passes {scorer} on {plural(len(cases), 'case')}, but {clause}: {some(cases)}. {_CURE}"
         not_rechecked = all(check.not_rechecked for check in objections)
