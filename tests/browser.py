@@ -3,6 +3,9 @@
 Leaving the block fails the test if the page logged an error, opened a dialog or asked for anything but itself.
 """
 
+import asyncio
+import atexit
+import functools
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,16 +32,34 @@ FLAGS = [
 ]
 
 
-@contextmanager
-def chromium():
-    """One browser, to pass to several `opened` blocks. Starting it takes a second or two."""
+@functools.cache
+def _started():
+    """The one browser of this process, and the event loop that Playwright drives it with."""
     found = next(filter(None, map(shutil.which, NAMES)), None)
     if found is None:
         pytest.skip("no chromium or google-chrome on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=found, args=FLAGS)
-        yield browser
+    playwright = sync_playwright().start()
+    browser = playwright.chromium.launch(executable_path=found, args=FLAGS)
+    atexit.register(_stop, playwright)
+    return browser, asyncio.get_running_loop()
+
+
+def _stop(playwright):
+    with chromium() as browser:
         browser.close()
+        playwright.stop()
+
+
+@contextmanager
+def chromium():
+    """The browser. Playwright marks its loop as running, which outside this block would make `asyncio.run` fail."""
+    loop_before = asyncio._get_running_loop()
+    browser, loop = _started()
+    asyncio._set_running_loop(loop)
+    try:
+        yield browser
+    finally:
+        asyncio._set_running_loop(loop_before)
 
 
 @contextmanager

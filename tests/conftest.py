@@ -31,6 +31,15 @@ def quick_garbage_collection():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def other_test_modules_hidden(request):
+    """evalkit would take them for modules of the user's project, and trace the imports of each after every edit."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in sys.modules if name.startswith("test_") and name != request.module.__name__]:
+            patch.delitem(sys.modules, name)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
     """Every test works in its own folder, with its own loopback server as the default address."""

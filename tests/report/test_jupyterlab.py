@@ -36,8 +36,7 @@ def lab(tmp_path_factory):
             while not (started := [path for path in home.glob("jpserver-*.json") if path.stat().st_size]):
                 assert process.poll() is None, "JupyterLab did not start"
                 time.sleep(0.2)
-            with chromium() as browser:
-                page = browser.new_page(base_url=json.loads(started[0].read_text())["url"])
+            with chromium() as browser, browser.new_page(base_url=json.loads(started[0].read_text())["url"]) as page:
                 page.set_default_timeout(120_000)
                 page.goto(f"lab?token={TOKEN}")
                 yield root, page
