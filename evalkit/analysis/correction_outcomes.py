@@ -35,13 +35,14 @@ def guides(data: RunData, variant: str) -> set[str]:
 
 @once
 def attempts(paired: Paired, variant: str) -> pd.DataFrame:
-    """By case and repeat: the first draft (`_before`), the kept one, and whether that became a refusal."""
+    """By answer: the first draft (`_before`), the kept one, and whether that became a refusal, in any turn."""
     rounds = paired.data["rounds"]
     drafts = with_counts(rounds[(rounds["variant"] == variant) & rounds["detail"].notna()])
-    columns = ["round", "output", "failed", "silent"]
-    first, kept = (drafts[rows].set_index(_PAIR)[columns] for rows in (drafts["round"] == 0, drafts["kept"]))
+    columns = ["round", "failed", "silent"]
+    drafts = drafts.fillna({"turn": 1}).set_index([*_PAIR, "turn"])
+    first, kept = (drafts[rows][columns] for rows in (drafts["round"] == 0, drafts["kept"]))
     both = kept.join(first.add_suffix("_before"))
-    return both.assign(refusal=both["silent"] & ~both["silent_before"])
+    return both.assign(refusal=both["silent"] & ~both["silent_before"]).groupby(level=_PAIR).max()
 
 
 @once

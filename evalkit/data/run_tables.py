@@ -22,8 +22,8 @@ CORE_SCHEMAS = {
 }
 EXTRA_SCHEMAS = {
     "claims": f"{_KEYS} scorer round:int64 claim start:int64 end:int64 verdict confidence:float64 evidence source "
-    "risk:float64",
-    "rounds": f"{_KEYS} round:int64 output score:float64 kept:bool error detail",
+    "risk:float64 turn:int64",
+    "rounds": f"{_KEYS} round:int64 output score:float64 kept:bool error detail turn:int64",
     "blame": "variant scorer hunk:int64 added removed recovery:float64 ci_low:float64 ci_high:float64 blamed:bool "
     "detail",
     "coverage": "field line:int64 text status cases evidence tokens:int64 usd_per_1000_calls:float64",

@@ -58,7 +58,7 @@ def section(paired: Paired) -> Section | None:
         stages = correction_outcomes.stages(serving[serving["variant"] == name], premium)
         labels = _labels(paired, name) if paired.data.has_answers else {}
         answers = list(_rewrites(paired.data, name, labels))
-        parts.append((name, _outcomes(paired, name), stages, premium, answers, len(labels) - len(answers)))
+        parts.append((name, _outcomes(paired, name), stages, premium, answers, max(len(labels) - _MOST_ANSWERS, 0)))
     return filled("corrections", "Corrections", parts=parts) if parts else None
 
 
@@ -85,9 +85,12 @@ def _rewrites(data: RunData, variant: str, labels: _Labels) -> Iterator[_Rewrite
     inputs = dict(tuples(data["cases"], "case_id", "input"))
     # By label, "bad" sorts before "good" and "warn", and "~" puts answers without a label last.
     for key in sorted(labels, key=lambda key: min(labels[key], default=("~",))[0])[:_MOST_ANSWERS]:
-        first, *later = records(by_answer.get_group(key).sort_values("round"))
-        kept = next((draft["output"] for draft in (first, *later) if draft["kept"]), first["output"])
-        note = str(outputs.get(key, kept)).removeprefix(kept).strip()
-        for draft in later:
-            draft["diff"] = [] if draft["output"] is None else text_diff(first["output"], draft["output"])
-        yield _Rewrite(inputs.get(key[0]) or "", labels[key], first, later, note)
+        turns = [drafts for _, drafts in by_answer.get_group(key).groupby("turn", dropna=False)]
+        for drafts in turns:
+            first, *later = records(drafts.sort_values("round"))
+            kept = next((draft["output"] for draft in (first, *later) if draft["kept"]), first["output"])
+            note = str(outputs.get(key, kept)).removeprefix(kept).strip() if drafts is turns[-1] else ""
+            for draft in later:
+                draft["diff"] = [] if draft["output"] is None else text_diff(first["output"], draft["output"])
+            if later:
+                yield _Rewrite(inputs.get(key[0]) or "", labels[key], first, later, note)

@@ -37,7 +37,7 @@ class Checked:
         return self._table("calls")
 
     def _table(self, name: str) -> "pd.DataFrame":
-        run_columns = ["case_id", "variant", "repeat", "scorer", "purpose"]
+        run_columns = ["case_id", "variant", "repeat", "scorer", "purpose", "turn"]
         return table(name, self._rows[name]).drop(columns=run_columns, errors="ignore")
 
 

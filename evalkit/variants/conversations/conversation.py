@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Literal
 
-from evalkit.core.answer import Answer, failed_answer
+from evalkit.core.answer import Answer, Rows, failed_answer
 from evalkit.core.case import Case, conversation, texts
 from evalkit.core.errors import Failure
 from evalkit.core.text import plural, to_text
@@ -129,5 +129,14 @@ class Conversation:
             finish_reason=finish_reason,
             latency_s=sum(latencies) if latencies else None,
             failure=self.failure,
-            rows=last.rows,
+            rows=_rows_of_all_turns(self.replies),
         )
+
+
+def _rows_of_all_turns(replies: list[Answer]) -> Rows:
+    """Such as a `correct` variant's drafts. Only an application has rows, and it gives one reply in each turn."""
+    rows: Rows = {}
+    for turn, reply in enumerate(replies, 1):
+        for table, new_rows in reply.rows.items():
+            rows.setdefault(table, []).extend(row | {"turn": turn} for row in new_rows)
+    return rows

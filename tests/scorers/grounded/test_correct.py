@@ -182,3 +182,27 @@ def test_rescoring_keeps_the_rounds_and_their_claims(server):
     again = run.rescore({"short": ek.Length(max=99)})
     assert len(again.rounds) == len(run.rounds) == 2
     assert list(again.claims["verdict"]) == ["contradicted", "supported"]
+
+
+def test_the_rounds_of_every_turn_are_stored_counted_and_shown(server):
+    corrections = script(rewrites={WRONG: GOOD, MOON: REFUSAL})
+    answers = {"a": WRONG, "b": GOOD, "c": MOON}
+
+    def respond(call):
+        asked = call.body["messages"][-1]["content"]
+        return answers.get(asked[-1], GIFTS) if call.body["model"] == "bot" else corrections(call)
+
+    server.respond = respond
+    run = suite(
+        cases=[{"case_id": asked, "input": asked, "context": SOURCE, "turns": ["And gifts?"]} for asked in answers],
+        variants={"plain": {"model": "bot"}, "checked": {"correct": "plain", "check": "facts", "model": "grader"}},
+        scorers={"facts": FACTS},
+    ).run()
+    drafts = ek.load(run.folder).rounds.query("case_id == 'a'")[["turn", "round", "output", "kept"]]
+    assert drafts.values.tolist() == [[1, 0, WRONG, False], [1, 1, GOOD, True], [2, 0, GIFTS, True]]
+    assert run.corrections[["answers", "rewritten", "fixed", "refusals", "caveated"]].values.tolist() == [
+        [3, 2, 1, 1, 0]
+    ]
+    page = run.report().read_text(encoding="utf-8")
+    assert (page.count("</a> turn 1"), page.count("</a> turn 2")) == (2, 0)
+    assert "Added to the answer" not in page
