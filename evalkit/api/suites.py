@@ -69,7 +69,8 @@ def run_suites(
             results.append(SuiteResult(file.as_posix(), 2, f"It could not be run: {error}"))
         else:
             show(run)
-            results.append(SuiteResult(file.as_posix(), run.exit_code, run.decision.sentence, str(run.folder)))
+            sentence, is_gated = run.decision.sentence, run.decision.is_gate
+            results.append(SuiteResult(file.as_posix(), run.exit_code, sentence, str(run.folder), is_gated))
             billed = float(run.calls["billed_usd"].sum())
         if budget_usd is not None:
             # The cache also knows what a run paid before it failed, and what a lost reply may have cost.

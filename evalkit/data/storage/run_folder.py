@@ -28,7 +28,8 @@ def read_info(folder: Path) -> RunInfo:
             raise EvalkitError(f"{folder} has format {stored['format']}, newer than this evalkit reads. Upgrade it.")
         return RunInfo.model_validate(stored)
     except (FileNotFoundError, NotADirectoryError):
-        raise EvalkitError(f"{folder} is not a run folder: it has no run.json.") from None
+        cure = f" Give one of the runs in it, such as {runs[-1]}." if (runs := runs_in(folder)) else ""
+        raise EvalkitError(f"{folder} is not a run folder: it has no run.json.{cure}") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         cause = shorten(" ".join(str(error).split()), 200)
         raise EvalkitError(f"{path} is damaged ({cause}). Run the suite again.") from None
