@@ -9,7 +9,7 @@ from typing import Any
 from evalkit.core.errors import Unreadable
 from evalkit.core.templates import FENCE_RULE, fence
 from evalkit.core.text import nfc, shorten, to_json
-from evalkit.core.words import split, terms
+from evalkit.core.words import split, stem, terms
 from evalkit.models import Model, Reply, Request
 from evalkit.models.json_reply import object_schema, read_number, read_object
 from evalkit.scorers.grounded.claims import Claim, Verdict
@@ -168,19 +168,30 @@ def _quoted(quote: str, passages: list[Passage]) -> tuple[str, str] | None:
 def _quoted_fields(quote: str, facts: list[Fact]) -> tuple[list[Passage], str]:
     """The fields that the quote gives with their true values, however it is punctuated, and the rest of the quote."""
     words = set(split(quote.casefold()))
-    candidates = [fact for fact in facts if words.issuperset(split(fact.quote.casefold()))]
+    stems = set(map(stem, words))
+    candidates = [fact for fact in facts if stems.issuperset(map(stem, split(fact.quote.casefold())))]
     # Many rows may have the same field. The row that the quote names, or shares most with, comes first.
     shared = Counter(fact.heading for fact in candidates)
     named = {fact: len(words.intersection(split(f"{fact.source} {fact.heading}".casefold()))) for fact in candidates}
     quoted = []
     for fact in sorted(candidates, key=lambda fact: (-named[fact], -shared[fact.heading])):
         key = fact.key or fact.source.rpartition(".")[2]
-        value = re.escape(fact.value)
-        field = rf"(?i)(?<!\w)(?:[\w\[\]]+\.)*{re.escape(key)}[\"'`]?\s*[:=|][\s\"'`\[]*{value}(?!\w|[.,:]\d)"
+        key, value = _however_written(key), _however_written(fact.value)
+        field = rf"(?i)(?<!\w)(?:[\w\[\]]+\.)*{key}[\"'`]?\s*[:=|][\s\"'`\[]*{value}(?!\w|[.,:]\d)"
         quote, count = re.subn(field, "…", quote)
         if count:
             quoted.append(Passage(fact.quote, fact.source))
     return quoted, _AROUND_FIELDS.sub("…", quote) if quoted else quote
+
+
+def _however_written(text: str) -> str:
+    """A pattern for a field's name or value, with or without emphasis and the zeros that end a decimal."""
+    plain = text.strip("*`") or text
+    pattern = re.escape(plain)
+    if number := re.fullmatch(r"(\D?\d+)(?:\.(\d*?)0*)?", plain):
+        whole, decimals = re.escape(number[1]), number[2]
+        pattern = rf"{whole}\.{decimals}0*" if decimals else rf"{whole}(?:\.0+)?"
+    return f"[*`]*{pattern}[*`]*+"
 
 
 def _first_match(quote: str, passages: list[Passage]) -> Passage | None:

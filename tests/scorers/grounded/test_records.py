@@ -55,6 +55,19 @@ def test_a_cell_of_a_table_is_cited_by_row_and_column(server, table):
     assert cited(server, "price: 4", table) == "context[1].price"
 
 
+@pytest.mark.parametrize(
+    ("quote", "is_true"),
+    [
+        *[(quote, True) for quote in ("plan: Pro", "plan: **Pro**", "**plan**: Pro; fee: $4.00", "price: 9.5")],
+        *[(quote, True) for quote in ("price: 9.50", "price: 20", "price: 20.0", "fee: $10")],
+        *[(quote, False) for quote in ("plan: Pr", "price: 9.55", "price: 9", "price: 2", "fee: $1", "fee: $4.000")],
+    ],
+)
+def test_emphasis_and_the_zeros_that_end_a_decimal_do_not_make_a_quote_false(server, quote, is_true):
+    table = "| **plan** | price | fee |\n|---|---|---|\n| **Pro** | 9.50 | $4 |\n| Max | 20.00 | $10 |"
+    assert (cited(server, quote, table) is not None) == is_true
+
+
 def test_a_large_record_keeps_its_paths_in_windows_and_in_knowledge(server):
     stock = {"items": [{"name": f"Spoon {n}", "price": n, "sold": False} for n in range(1000)]}
     assert cited(server, "items[7].price: 7", stock) == "context.items[7].price"
