@@ -24,6 +24,7 @@ class History:
 
     Attributes:
         best: The version with the highest mean, of those that were not held, and not refuted by the holdout.
+            One whose advice was `unsure` is passed over too, if the suite has a gate or another version got `ship`.
         runs: A row for each variant of each run, oldest first, with the advice, verdict and breaks of that run's card.
             A run's baseline is compared with its own last run, so a model that drifts shows here.
         versions: Oldest first: the latest mean, the change that its card gave (else from the first version), and spend.

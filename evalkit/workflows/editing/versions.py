@@ -147,9 +147,16 @@ class Versions:
 
     @cached_property
     def best(self) -> Contender:
-        """The highest mean, of the versions that no Decision held and no holdout refuted."""
+        """The highest mean, of the versions that no Decision held and no holdout refuted.
+
+        With no gate, noise alone can make the advice unsure. So that counts only under a gate, or against a Ship.
+        """
+        has_shipped = any(each.point.advice == "ship" for each in self.ranking)
         for each in self.ranking:
-            if each.version not in self.holds and not (each.point.is_confirmation and each.point.refutes_its_try()):
+            point = each.point
+            if point.advice == "unsure" and not point.is_baseline and (has_shipped or point.run.info.suite.gate):
+                continue
+            if each.version not in self.holds and not (point.is_confirmation and point.refutes_its_try()):
                 return each
         return self.ranking[0]
 
