@@ -1,6 +1,7 @@
 """Whether the model called the right tool in the right way."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -42,6 +43,7 @@ class ToolCall(Rule):
 
     Every step of a conversation counts. `calls` lists several that must all be made, and with `in_order`, in that
     order; the default is then the case's `expected_calls`. `forbid` names tools that must not be called.
+    With both `in_order` and `exact`, an expected tool may not be called more often than it is listed.
     """
 
     kind: ClassVar[str] = "tool_call"
@@ -125,6 +127,9 @@ class ToolCall(Rule):
             return False, problem
         if (unmatched := first_unmatched(calls, wanted, self._fits)) is not None:
             return False, f"Called {names[unmatched]} too few times."
+        surplus = Counter(call.name for call in calls if call.name in names) - Counter(names)
+        if self.in_order and self.exact and surplus:
+            return False, f"Called {next(iter(surplus))} more often than expected."
         listed = (", then " if self.in_order else ", ").join(names)
         return True, shorten(f"Called {listed}.", 400) if wanted else "No wrong call was made."
 

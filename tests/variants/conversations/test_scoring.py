@@ -61,6 +61,14 @@ def conversation(names):
                 "pay": "Called pay, not find.",
             },
         ),
+        (
+            {"calls": [{"name": "pay", "arguments": {"order": 1}}], "in_order": True, "exact": True},
+            {
+                "note pay note": "Called pay.",
+                "note pay pay": "Called pay more often than expected.",
+                "pay pay": "Called pay more often than expected.",
+            },
+        ),
         ({"name": ["pay", "pay"]}, {"pay find pay": "Called pay, pay.", "pay": "Called pay too few times."}),
         ({"forbid": ["pay"]}, {"": "No wrong call was made.", "find pay": "Called pay, which is forbidden."}),
         (
