@@ -312,6 +312,7 @@ class Suite:
         """Have `model` write cases for the untested lines. A case is `verified` if removing its line breaks it.
 
         It runs `coverage` first, which is free when cached. `out` is a dataset file to write or add to.
+        The table's `attrs["cut_short"]` says why some of the work is undone, or is None.
         """
         from evalkit.workflows.coverage.draft import draft
         from evalkit.workflows.coverage.run import Target

@@ -67,7 +67,7 @@ def draft(
     drafts = ek.Suite.from_yaml(suite).draft(model, per_line=per_line, variant=variant, only=only, out=out, **shared)
     if len(drafts):
         show(out)
-    raise typer.Exit(2 if drafts["verified"].isna().any() else 0)
+    raise typer.Exit(2 if drafts.attrs["cut_short"] else 0)
 
 
 @app.command()

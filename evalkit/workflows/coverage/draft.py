@@ -59,6 +59,7 @@ def draft(target: Target, options: Options, model: ModelLike, per_line: int, out
         file.add(drafting.records)
     notify(drafting.summary())
     table = pd.DataFrame(drafting.records, columns=None if drafting.records else COLUMNS)
+    table.attrs["cut_short"] = drafting.cause
     return table.astype({"verified": "boolean"})
 
 

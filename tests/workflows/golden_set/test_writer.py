@@ -1,12 +1,13 @@
 """A weak model that writes drafts."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import evalkit as ek
 
-from helpers import suite
+from helpers import cli, suite, write_suite
 from server import default
 
 
@@ -34,3 +35,16 @@ def test_a_writer_that_copies_the_example_is_asked_again_without_it(server):
     variants = {"v1": {"model": "bot", "system": "Be brief."}}
     shop = suite(cases=[{"input": "Where is it?"}], variants=variants, scorers={"any": ek.Length(min=1)})
     assert shop.draft(model="grader")["input"].tolist() == ["Something new?"]
+
+
+@pytest.mark.parametrize(("unwritable", "code"), [("Be kind.", 2), (None, 0)])
+def test_the_command_exits_2_if_one_line_gets_no_drafts_and_keeps_the_others(server, unwritable, code):
+    def respond(call):
+        if (line := call.block("line-to-test")) is None:
+            return default(call)
+        return "No." if line == unwritable else json.dumps({"cases": [{"input": f"Why? {line}", "rubric": "Does."}]})
+
+    server.respond = respond
+    write_suite(variants={"v1": {"model": "bot", "system": "Be brief.\nBe kind."}})
+    cli("draft", "--model", "grader", "-o", "drafts.csv", exits=code)
+    assert "Why? Be brief." in Path("drafts.csv").read_text(encoding="utf-8")
