@@ -129,3 +129,17 @@ def test_replaying_llmbar_gives_the_published_accuracy_of_gpt_4(server, subset):
     assert row.n == published.n
     assert 100 * row["mean"] == pytest.approx(published.accuracy)
     assert 100 * (1 - run.judge_health.flip_rate.item()) == pytest.approx(published.order_agreement)
+
+
+@pytest.mark.parametrize(
+    ("old", "gate", "decided"),
+    [
+        ("fine", True, (2, "unsure")),
+        ("fine", {"accept": {f"c{n}": "Nothing is to be said." for n in range(8)}}, (0, "ship")),
+        ("", True, (0, "ship")),
+    ],
+)
+def test_wins_do_not_hide_answers_that_became_empty(server, old, gate, decided):
+    server.respond = fair
+    run = duels([(old, "")] * 8 + [("fine", "GOOD")] * 32 + [("fine", "fine")] * 20, gate=gate).run()
+    assert (run.exit_code, run.decision.advice) == decided

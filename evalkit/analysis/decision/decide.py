@@ -31,6 +31,7 @@ RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     serving_checks,
     soundness.odd_replies,
     soundness.cut_off_answers,
+    soundness.outvoted_failures,
     soundness.dodged_criteria,
     soundness.unfit_judges,
     soundness.flat_headline,

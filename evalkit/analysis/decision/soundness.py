@@ -67,11 +67,8 @@ def cut_off_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
     is_cut = answers["finish_reason"].isin(["length"])
     if not paired.variants or not is_cut.any():
         return
-    shares = is_cut.groupby([answers["case_id"], answers["variant"]]).mean().unstack()
-    shares = shares.reindex(columns=[paired.baseline, variant]).dropna()
-    rise = shares[variant] - shares[paired.baseline]
-    if paired.independence.test(rise, 1, len(paired.variants)).low > 0:
-        before, after = shares.mean()
+    if rise := _proven_rise(paired, variant, answers, is_cut):
+        before, after = rise
         clause = f"{after:.0%} of its answers are cut off at the token limit"
         message = (
             f"{after:.0%} of the answers of {variant} are cut off at the token limit, and {before:.0%} of those of "
@@ -79,6 +76,28 @@ def cut_off_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
         )
         is_judged = any(scorer in gated.scorers for scorer in judges(paired.data))
         yield Check("cut_off", variant, "", "undecided", message, clause=clause, advisory=not is_judged)
+
+
+def outvoted_failures(gated: GatedRun, variant: str) -> Iterator[Check]:
+    """A lost pair is never a break. So with pairwise scores alone, wins could hide answers that are now empty."""
+    paired, outputs = gated.paired, gated.paired.data["outputs"]
+    if not paired.variants or {paired.compared[name].unit for name in gated.scorers} != {"pair"}:
+        return
+    accepted = [case_id for scorer in gated.scorers for case_id in gated.accepted(scorer)]
+    answers = outputs[outputs["error"].isna() & ~outputs["case_id"].isin(accepted)]
+    if rise := _proven_rise(paired, variant, answers, answers["failure"].notna()):
+        before, after = rise
+        clause = f"{after:.0%} of its answers are empty or blocked, and {before:.0%} of those of {paired.baseline}"
+        message = f"Read the failed answers of {variant}, and `accept` them if they are right: {clause}."
+        yield Check("failures", variant, "", "undecided", message, clause=clause)
+
+
+def _proven_rise(paired: Paired, variant: str, answers: pd.DataFrame, has_fault: "pd.Series[bool]") -> list[float]:
+    """The baseline's and the variant's share of answers with a fault. Empty unless the variant's is proven higher."""
+    shares = has_fault.groupby([answers["case_id"], answers["variant"]]).mean().unstack()
+    shares = shares.reindex(columns=[paired.baseline, variant]).dropna()
+    rise = shares[variant] - shares[paired.baseline]
+    return shares.mean().tolist() if paired.independence.test(rise, 1, len(paired.variants)).low > 0 else []
 
 
 def dodged_criteria(gated: GatedRun, variant: str) -> Iterator[Check]:
