@@ -143,21 +143,22 @@ def _trait_moves(pairs: list[_Pair], width: int) -> tuple[list[str], csr_array]:
 
 def _phrase_moves(pairs: list[_Pair], width: int) -> tuple[list[str], csr_array]:
     """The phrases, and in how many more answers of each unit each stands. One that moved too rarely is left out."""
-    moved: list[str] = []
+    numbers: dict[str, int] = {}  # Each phrase's row.
+    moved: list[int] = []
     units: list[int] = []
     directions: list[int] = []
     for pair in pairs:
         if pair.before.line != pair.after.line:
             before, after = phrases.of_pair(pair.before.line, pair.after.line)
             for direction, each in ((1, after - before), (-1, before - after)):
-                moved += each
+                moved += [numbers.setdefault(phrase, len(numbers)) for phrase in each]
                 units += [pair.unit] * len(each)
                 directions += [direction] * len(each)
-    rows, names = pd.factorize(np.array(moved, dtype=object))
+    rows, names = np.array(moved, int), list(numbers)
     common = np.flatnonzero(np.bincount(rows) >= _FEWEST_MOVED)
     kept = sorted((row for row in common if phrases.is_telling(names[row])), key=lambda row: names[row])
     table = csr_array((np.array(directions, float), (rows, np.array(units, int))), shape=(len(names) or 1, width))
-    return names[kept].tolist(), table[np.array(kept, int)]
+    return [names[row] for row in kept], table[np.array(kept, int)]
 
 
 def _phrase_changes(

@@ -18,14 +18,17 @@ _NEARLY_ALL = 0.8
 _LETTERS = rf"(?:[^\W_{UNSPACED}]+|[{MARKS}]+)+"
 # Punctuation matches outside the group, and so gives an empty word.
 _WORD = re.compile(
-    rf"([{UNSPACED}][\u0e31\u0e34-\u0e3a\u0e47-\u0e4e]*|{_LETTERS}(?:(?:['.@-]|,(?=\d{{3}})){_LETTERS})*)|\S|\n"
+    rf"([{UNSPACED}][\u0e31\u0e34-\u0e3a\u0e47-\u0e4e]*|{_LETTERS}(?:(?:['.@-]|,(?=\d{{3}})){_LETTERS})*)|\S"
 )
 _NEEDLESS_SPACE = re.compile(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])")
 _FILLER = STOP_WORDS | {START, END, "it's", "i'm", "you're", "that's", "here's"}
 
 
 def as_line(text: str) -> str:
-    return f" {START} {' '.join(_WORD.findall(text)).strip()} {END} "
+    pieces = text.replace("\n", " . ").split()  # A line break ends a clause, as a full stop does.
+    # Most pieces are one plain word, and skipping the pattern for those saves half the time.
+    words = [piece if piece.isascii() and piece.isalnum() else " ".join(_WORD.findall(piece)) for piece in pieces]
+    return f" {START} {' '.join(words).strip()} {END} "
 
 
 def of_pair(*lines: str) -> list[set[str]]:

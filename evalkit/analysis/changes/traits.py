@@ -26,10 +26,10 @@ _FORMS = {
     "has code": re.compile("```"),
     "has a link": re.compile("https?://"),
     "has an emoji": re.compile("[\U0001f300-\U0001faff\u2600-\u27bf]"),
-    "asks a question": re.compile(r"\?(?!\w)|[？؟]"),
+    "asks a question": re.compile(r"\?(?!\w)|？|؟"),
     "has an exclamation mark": re.compile(r"!(?![=\[\w])|！"),
-    "apologises": re.compile("sorry|apolog|抱歉|对不起|申し訳|xin lỗi|lo siento|désolé|tut mir leid"),
 }
+_APOLOGIES = ("sorry", "apolog", "抱歉", "对不起", "申し訳", "xin lỗi", "lo siento", "désolé", "tut mir leid")
 _REFUSAL = re.compile(
     r"\b(?:i|we)(?: cannot| can't| won't|(?: am|'m| are|'re) (?:unable|not able) to) "
     r"(?:help|assist|answer|provide|do that|comply|fulfill?|share|discuss|give|offer)"
@@ -74,6 +74,7 @@ def read(output: Mapping[Any, Any]) -> Reading:
         "is cut off": answer.finish_reason == "length",
         f"is in {language}": language,
         **{name: pattern.search(lower) for name, pattern in _FORMS.items()},
+        "apologises": any(words in lower for words in _APOLOGIES),
         **{f"calls {tool}": True for tool, _ in calls},
         **{f'says "{sign}"': True for sign in sorted(set(text)) if unicodedata.category(sign) == "Sc"},  # Currencies.
     }

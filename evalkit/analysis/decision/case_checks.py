@@ -93,7 +93,7 @@ def _with_scores(case: Rechecked) -> str:
 def _breaks(gated: GatedRun, scorer: str, variant: str, suspects: _Suspects) -> Check:
     status, cases, allowed = suspects.status, suspects.cases, suspects.allowed
     rose = gated.paired.differences(scorer, variant)
-    fixed = sorted(rose.index[fell_far(-rose, gated.paired.scales[scorer])])
+    fixed = sorted(rose.index[fell_far(-rose.to_numpy(), gated.paired.scales[scorer])].tolist())
     broke = f"{plural(len(cases), 'case')} on {scorer} ({some(cases, 3)})"
     but_fixed = f" and fixed {len(fixed):,} ({some(fixed, 3)})" if fixed else ""
     if status == "failed":
