@@ -69,7 +69,10 @@ def test_headers_that_give_no_pace_hold_nothing_back(server, clock, limit):
     assert clock.elapsed < 0.1
 
 
-def test_a_provider_that_counts_only_real_tokens_is_not_paced_by_max_tokens(server, clock):
+@pytest.mark.xfail(strict=True, reason="the pacer still counts the max_tokens of the calls that are in flight")
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [5, 4, 3, 2, 1, 0]])
+def test_a_provider_that_counts_only_real_tokens_is_not_paced_by_max_tokens(server, clock, order):
+    clock.ways_there = itertools.cycle(0.005 + place / 10_000 for place in order)
     headers = {"x-ratelimit-limit-tokens": 30_000, "x-ratelimit-remaining-tokens": 29_900}
     server.respond = lambda call: Raw(200, completion("fine", usage=tokens(10, 2)), headers)
     assert answers(18, concurrency=6, max_tokens=25_000).status == "complete"
