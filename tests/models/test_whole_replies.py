@@ -140,7 +140,10 @@ def test_broken_arguments_do_not_end_the_loop(server):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"parameters": {"type": "object", "properties": {"order": {"type": "str"}}}}, "parameters.properties.order"),
+        (
+            {"parameters": {"type": "object", "properties": {"order": {"type": "str"}}}},
+            "parameters is not a JSON Schema: at ..properties.order",
+        ),
         ({"parameters": {"type": "string"}}, "schema of an object"),
         ({"name": "give refund"}, "needs a name"),
     ],
