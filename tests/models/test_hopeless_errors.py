@@ -70,7 +70,6 @@ def test_an_error_that_most_requests_get_stops_nothing_while_others_succeed(serv
     assert len({call.user for call in server.requests}) == 60
 
 
-@pytest.mark.xfail(strict=True, reason="refusals with answers between them are taken for one row")
 def test_nor_does_it_when_refusals_come_back_sooner_than_answers(server, clock):
     def respond(call):
         if not call.user.endswith("7"):

@@ -69,7 +69,6 @@ def test_headers_that_give_no_pace_hold_nothing_back(server, clock, limit):
     assert clock.elapsed < 0.1
 
 
-@pytest.mark.xfail(strict=True, reason="the pacer still counts the max_tokens of the calls that are in flight")
 @pytest.mark.parametrize("order", [[0, 1, 2, 3, 4, 5], [5, 4, 3, 2, 1, 0]])
 def test_a_provider_that_counts_only_real_tokens_is_not_paced_by_max_tokens(server, clock, order):
     clock.ways_there = itertools.cycle(0.005 + place / 10_000 for place in order)

@@ -181,8 +181,9 @@ class Health:
     async def _after_refusal(self, call: Call, error: CallError) -> CallError:
         """After a 4xx that may be the model's fault: the error to fail the request with. It may stop the model too."""
         wording = _VARYING_WORDS.sub("", str(error))
-        self._refused[wording].add(call.key)
-        count = len(self._refused[wording])
+        in_a_row = self._refused[wording]  # An answer ends the row, and the next refusal begins a new one.
+        in_a_row.add(call.key)
+        count = len(in_a_row)
         has_answered = bool(self._answered_at or self.has_cached_replies)
         if error.action == "confirm":
             most = _REFUSALS_TO_STOP if has_answered else 1
@@ -190,9 +191,9 @@ class Health:
             most = _REFUSALS_TO_STOP_A_WORKING_MODEL if has_answered else _REFUSALS_TO_STOP
         if count < most:
             return error
-        while self.in_flight and wording in self._refused:  # Refusals come back sooner than answers do.
+        while self.in_flight and self._refused.get(wording) is in_a_row:  # Refusals come back sooner than answers do.
             await asyncio.sleep(_POLL_S)
-        if wording not in self._refused:
+        if self._refused.get(wording) is not in_a_row:
             return error
         if error.action == "confirm":  # Its message has the cure.
             return self.stop(error)

@@ -30,7 +30,8 @@ class Ticket:
 
     sent_at: float
     calls: int  # The running totals, up to and including this call.
-    tokens: float  # Without the hidden ones.
+    tokens: float  # Of the prompts and the likely replies, without the hidden ones.
+    unused: float  # What max_tokens allows beyond those replies. Only some providers count it.
     close_before: int = 0  # The calls that it may have overtaken.
     close_after: int = 0  # The calls that may have overtaken it.
 
@@ -68,6 +69,7 @@ class Pacer:
         self._buckets: dict[str, _Bucket] = {}
         self._calls = 0
         self._tokens = 0.0
+        self._unused = 0.0
         self._hidden_tokens = 0.0  # The most that a prompt has counted beyond what its bytes suggest.
         self._counts_max_tokens = True  # As OpenAI does. Other providers count only what a reply really holds.
         self._longest_reply = 0
@@ -107,8 +109,9 @@ class Pacer:
             for unit, bucket in self._buckets.items():
                 bucket.take(self._amount(request, unit), now)
             self._calls += 1
-            self._tokens += self._amount(request, "tokens") - self._hidden_tokens
-            ticket = Ticket(now, self._calls, self._tokens)
+            self._tokens += request.size / _BYTES_PER_TOKEN + self._longest_reply
+            self._unused += request.max_tokens - self._longest_reply if request.max_tokens else 0
+            ticket = Ticket(now, self._calls, self._tokens, self._unused)
             for other in self._in_flight:
                 if now - other.sent_at < _ACCEPTED_AFTER_S:
                     other.close_after += 1
@@ -124,7 +127,10 @@ class Pacer:
 
     def _taken_since(self, ticket: Ticket, unit: str) -> float:
         calls = self._calls - ticket.calls
-        return calls if unit == "requests" else self._tokens - ticket.tokens + calls * self._hidden_tokens
+        if unit == "requests":
+            return calls
+        unused = self._unused - ticket.unused if self._counts_max_tokens else 0
+        return self._tokens - ticket.tokens + calls * self._hidden_tokens + unused
 
     def _wait(self, request: Request) -> float:
         now = monotonic()
@@ -174,7 +180,7 @@ class Pacer:
         if known := self._buckets.get(unit):
             counted = known.free_at(now)
         else:
-            counted = reading.limit - self._taken_since(Ticket(sent_at=0, calls=0, tokens=0), unit)
+            counted = reading.limit - self._taken_since(Ticket(sent_at=0, calls=0, tokens=0, unused=0), unit)
         bucket = _Bucket(reading, ticket.sent_at, self._taken_since(ticket, unit))
         one_call = self._amount(request, unit)
         least = bucket.free_at(now) - ticket.close_before * one_call
