@@ -117,14 +117,20 @@ def packages_around(file: Path) -> Iterator[Path]:
         yield folder
 
 
-def with_imports(files: Iterable[Path]) -> set[Path]:
-    """These modules, and all the user's own that they import, at the top or inside a function, or name in text."""
+def with_imports(files: Iterable[Path], known: dict[Path, list[Path]] | None = None) -> set[Path]:
+    """These modules, and all the user's own that they import, at the top or inside a function, or name in text.
+
+    `known` keeps each module's own imports, for a caller that asks about many modules in a row.
+    """
+    known = {} if known is None else known
     found: set[Path] = set()
     waiting = list(files)
     while waiting:
         if (file := waiting.pop()) not in found:
             found.add(file)
-            waiting += [*_imported_by(file), *(folder / "__init__.py" for folder in packages_around(file))]
+            if file not in known:
+                known[file] = [*_imported_by(file), *(folder / "__init__.py" for folder in packages_around(file))]
+            waiting += known[file]
     return found
 
 

@@ -149,14 +149,16 @@ def edited(modules: set[Path]) -> set[Path]:
 
 def drop_outdated(name: str, folders: list[Path]) -> None:
     """Forget the modules that would keep `import name` from giving today's code, from these folders first."""
-    modules = with_imports(files_of(name))
+    imports: dict[Path, list[Path]] = {}
+    modules = with_imports(files_of(name), imports)
     stale = edited(modules)
     find = functools.partial(files_of, folders=folders)
     for file, module in list(own_modules()):
         # Another suite's folder may have given a module of the same name.
         namesakes = find(module.__name__)
         is_another = bool(modules.intersection(namesakes)) and file.resolve() not in map(Path.resolve, namesakes)
-        if module.__name__ != "__main__" and (is_another or (stale and edited(with_imports([file])) & stale)):
+        used = with_imports([file], imports) if stale else set()
+        if module.__name__ != "__main__" and (is_another or stale & (used | read_by(used))):
             _drop(module)
     for file in stale:
         del as_read[file]

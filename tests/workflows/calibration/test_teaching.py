@@ -1,5 +1,6 @@
 """A judge's examples, and a better judge proposed from labels."""
 
+import functools
 import json
 import random
 import re
@@ -150,8 +151,8 @@ def test_a_judge_that_learns_only_the_usual_label_is_not_called_improved(server)
 
 
 def test_labels_picked_for_the_judges_mistakes_do_not_make_a_second_try_look_like_a_gain(server):
-    luck = random.Random(0)
-    server.respond = lambda call: verdict(luck.choice([2, 9]))
+    luck = functools.cache(random.Random)  # A generator for each request, so that their order does not count.
+    server.respond = lambda call: verdict(luck(call.system + call.user).choice([2, 9]))
     run = judged()
     opposite = run.scores.assign(score=lambda rows: rows.score.map({2: "pass", 9: "fail"}))
     row = run.calibrate(opposite, random=False).teach().summary.iloc[0]
