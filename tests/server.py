@@ -170,7 +170,8 @@ class Server:
     def close(self):
         if self._is_open:
             self._is_open = False
-            socket.create_connection(self._http.server_address).close()  # It wakes the listener.
+            with socket.socket() as knock:  # It wakes the listener, even in a test that forbids `connect`.
+                knock.connect_ex(self._http.server_address)
             self._listener.join()
             self._http.server_close()
 

@@ -23,6 +23,7 @@ _PUBLIC_PATH_WORD = re.compile(
     r"deployments|inference|compatible-mode|serving-endpoints|anthropic|v\d+(alpha|beta)\d*"
     "|completions|responses|messages|embeddings"
 )
+_ORDINARY = re.compile(r".{,11}|[^\W\d]{,19}|.* .*")  # A short text, one word, or several.
 _MASK = re.compile(r"\[hidden-[0-9a-f]{6}\]")
 
 _BY_MASK: dict[str, str] = {}
@@ -70,6 +71,11 @@ def scrub(text: str, only: Iterable[str] | None = None) -> str:
     for secret in secrets:
         text = text.replace(secret, "[key]")
     return text
+
+
+def unmistakable_secrets() -> list[str]:
+    """The registered secrets that cannot be an ordinary word of an answer, as a weak password can."""
+    return [secret for secret in _spellings if not _ORDINARY.fullmatch(secret)]
 
 
 def masked_address(address: str) -> str:

@@ -112,10 +112,17 @@ class WorstCases:
             limit = self.token_limit(call.request)
             usual = self.of_call(call.request, self._usual(call))
             worst += count * (self.of_call(call.request, limit.wanted) if limit else usual)
-            mean = seen.usd / seen.replies if limit and seen.replies else usual
+            mean = seen.usd / seen.replies if limit and seen.replies else self._likely(call, usual)
             likely += count * mean
             slack = max(slack, usual - mean)
         return worst, min(worst, likely + slack)
+
+    def _likely(self, call: Planned, most: float) -> float:
+        """A live call gives back at once what a roomy `max_tokens` reserved in vain. A batch holds it all."""
+        model = call.request.model
+        if model.backend != "live":
+            return most
+        return min(most, self.of_call(call.request, _OVER_LONGEST * self._seen[model.model].usual))
 
     def usual_length(self, call: Planned) -> int:
         return self._usual(call) * _BYTES_PER_TOKEN

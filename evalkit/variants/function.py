@@ -17,7 +17,7 @@ from evalkit.core.errors import EvalkitError, Failure
 from evalkit.core.extension import accepts, describe_extension, instantiate, is_built_in, takes_ask
 from evalkit.core.project import reads
 from evalkit.core.project.sources import Fingerprints, Sources
-from evalkit.core.secrets import protect_environment, scrub
+from evalkit.core.secrets import protect_environment, scrub, unmistakable_secrets
 from evalkit.core.spec import Description, import_name
 from evalkit.core.text import digest, to_json, to_text
 from evalkit.core.transcript import as_messages, tool_calls_in
@@ -100,7 +100,7 @@ class Function(Variant):
 
     def _remember(self, llm: BoundClient, key: str, reply: Reply) -> None:
         """Which files it reads is known only after a call. So an answer names their list, which is stored once."""
-        files = self.files_seen()
+        files = self.files_seen() | self.sources.siblings()
         listing = digest(files)
         if not self._listings.get(listing):
             llm.remember(listing, Reply(to_json(files)))
@@ -116,7 +116,7 @@ class Function(Variant):
             stored = llm.recall(listing)
             files = json.loads(stored.text) if stored else {}
             self._listings[listing] = stored is not None and self.sources.still_has(files)
-            self.sources.seen |= files
+            self.sources.seen |= {name: files[name] for name in files if Path(name).stem != "*"}
         return cached if self._listings[listing] else None
 
     @asks_models
@@ -215,11 +215,11 @@ def encode(value: Any) -> str:
     result = _as_result(value)
     if isinstance(result["output"], Iterator | AsyncIterator):
         raise Failure("function_error", "the function returned a stream; join its parts and return the text")
-    if turns := as_messages(result.get("transcript")):  # Its own tools may have returned a key.
-        protect_environment(os.environ)
+    protect_environment(os.environ)
+    if turns := as_messages(result.get("transcript")):  # Its own tools may have returned any secret.
         result["transcript"] = [map_texts(turn, scrub) if turn["role"] == "tool" else turn for turn in turns]
     try:
-        return to_json(result)
+        return scrub(to_json(result), only=unmistakable_secrets())
     except (TypeError, ValueError, RecursionError) as error:
         raise Failure("function_error", f"what the function returned cannot be written as JSON: {error}") from None
 

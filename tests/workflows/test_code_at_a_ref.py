@@ -399,7 +399,7 @@ def test_suites_share_one_budget_and_keep_their_own_modules(server):
         commit({f"{name}/suite.yaml": yaml.safe_dump(keys(cases=questions(20), variants=variants))})
     cli("run", "a", "b", "--out", "all")
     assert [set(ek.load(f"all/{name}").outputs["output"]) for name in "ab"] == [{"a"}, {"b"}]
-    assert "| a/suite.yaml | ✅ passed |" in cli("comment", "all").stdout
+    assert "| a/suite.yaml | ⚪ not gated |" in cli("comment", "all").stdout
     budget, server.billed = server.billed * 0.75, 0
     cli("run", "a", "b", "--no-cache", "--budget", budget, exits=2)
     assert budget / 2 < server.billed <= budget

@@ -57,8 +57,10 @@ def _installed_from() -> list[Path]:
 
 
 def fingerprint(path: Path) -> str | None:
-    """A hash of a file's content, or of the names in a folder. None if there is nothing to read."""
+    """A hash of a file's content, or of the names in a folder or a `*.md` of it. None if there is nothing to read."""
     try:
+        if path.stem == "*":
+            return digest(sorted(each.name for each in path.parent.glob(path.name)))
         if path.is_dir():
             return digest(sorted(each.name for each in path.iterdir() if not each.name.startswith((".", "__"))))
         status = path.stat()

@@ -27,6 +27,7 @@ class Sources:
     known: Fingerprints  # Of the modules, and of the files that the function is declared to read.
     hash: str  # Of `known`, and of any code that has no file, as in a notebook.
     seen: Fingerprints = field(default_factory=dict)  # Of the files that it has been seen to read, as it read them.
+    _siblings: Fingerprints = field(default_factory=dict)  # By a pattern, such as prompts/*.md.
 
     @classmethod
     def of(cls, function: Any, folder: Path, declared: Iterable[str] = (), named: str = "") -> Self:
@@ -49,6 +50,13 @@ class Sources:
     def note_reads(self) -> None:
         files = sorted(reads.read_by(self.modules) - self.modules)
         self.seen = {_name(file, self.root): reads.as_read[file] for file in files if file in reads.as_read}
+
+    def siblings(self) -> Fingerprints:
+        """The names of the files that are like those it read. Python does not tell when code looks for one in vain."""
+        patterns = {(file.parent / f"*{file.suffix}").as_posix() for file in map(Path, self.seen) if file.suffix}
+        for pattern in sorted(patterns - self._siblings.keys()):
+            self._siblings[pattern] = fingerprint(self.root / pattern)
+        return self._siblings
 
     def still_has(self, files: Fingerprints) -> bool:
         return all(fingerprint(self.root / name) == files[name] for name in files)
