@@ -119,3 +119,11 @@ def test_a_killed_run_holds_no_money_and_no_request(server, capsys):
     server.respond = default
     assert ek.Suite.from_yaml().run().status == "complete"
     assert "a run was killed during calls that may have cost $0.0" in capsys.readouterr().err
+
+
+def test_a_roomy_max_tokens_is_reserved_call_by_call_and_not_for_a_whole_case(server):
+    model = ek.Model("bot", max_tokens=8000, price={"input": 1, "output": 10})  # A call could cost $0.08.
+    variants = {f"v{n}": {"model": model, "system": f"Prompt {n}."} for n in range(5)}
+    scorers = {"short": lambda case, answer: len(answer.output) < 999}
+    run = suite(4, variants=variants, scorers=scorers).run(budget_usd=0.25)
+    assert run.status == "complete" and len(server.requests) == 20
