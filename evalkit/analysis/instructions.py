@@ -16,6 +16,7 @@ from evalkit.core.prompt_text import PromptText, prompt_in
 from evalkit.data.storage import RunData
 
 COLUMNS = ["instruction", "status", "variant", "applies", "followed", "scorer"]
+_STOPPED = 0.25  # Answers stopped following a removed instruction if it fell in this share of its cases.
 
 
 class Verdict(NamedTuple):
@@ -33,11 +34,6 @@ class Tally:
     after: list[Verdict]
     judged: frozenset[str]  # The cases that were judged on both sides.
     by_old_wording: list[Verdict] = field(default_factory=list)  # The variant's answers, if it reworded this one.
-
-    @property
-    def as_removed(self) -> "Tally":
-        """A new wording may mean something else, and then the old instruction is as good as removed."""
-        return Tally(Instruction(self.instruction.before, None), self.before, self.by_old_wording, self.judged)
 
     @property
     def is_gated(self) -> bool:
@@ -61,6 +57,10 @@ class Tally:
     @property
     def rose(self) -> list[str]:
         return [case_id for case_id, (before, after) in self.pairs.items() if after > before]
+
+    @property
+    def has_stopped(self) -> bool:
+        return len(self.fell) - len(self.rose) >= max(_STOPPED * len(self.pairs), 1)
 
     @property
     def from_to(self) -> str:
@@ -102,6 +102,19 @@ def scorecard(paired: Paired, scorer: str, variant: str) -> list[Tally]:
     ]
 
 
+def as_reported(tallies: list[Tally]) -> list[Tally]:
+    """A new wording may mean something else. If answers follow it alone, it is added and the old one removed."""
+    reported, removed = [], []
+    for tally in tallies:
+        old = Tally(Instruction(tally.instruction.before, None), tally.before, tally.by_old_wording, tally.judged)
+        if old.has_stopped and not tally.has_stopped:
+            reported.append(Tally(Instruction(None, tally.instruction.after), [], tally.after, tally.judged))
+            removed.append(old)
+        else:
+            reported.append(tally)
+    return reported + removed
+
+
 def _with_verdicts(rows: pd.DataFrame) -> pd.DataFrame:
     """A failed answer has a score and no verdicts. The gate's rule about breaks sees to it."""
     return rows[rows["error"].isna() & (rows["detail"].notna() | (rows["status"] == "not_applicable"))]
@@ -126,7 +139,7 @@ def instruction_table(paired: Paired) -> pd.DataFrame:
     rows: dict[tuple[str, str, str], tuple[str | int, ...]] = {}
     for scorer in instruction_scorers(paired.data):
         for variant in paired.variants or [paired.baseline]:
-            for tally in scorecard(paired, scorer, variant):
+            for tally in as_reported(scorecard(paired, scorer, variant)):
                 each = tally.instruction
                 sides = ((paired.baseline, each.old_text, tally.before), (variant, each.text, tally.after))
                 for name, text, verdicts in sides:

@@ -123,7 +123,7 @@ def _telling_cases(paired: Paired, summary: Summary) -> list[Move]:
     variant = summary.leader.variant
     falls = [fall for fall in summary.falls if fall.after.variant == variant]
     rises = with_answers(paired, [rise for rise in changed(paired, 1, summary.scorer) if rise.variant == variant][:2])
-    return [*falls, *rises] if summary.decision.advice == "hold" else [*rises[:1], *falls, *rises[1:]]
+    return [*falls, *rises] if summary.decision.leader.advice == "hold" else [*rises[:1], *falls, *rises[1:]]
 
 
 def render_brief(paired: Paired, title: str | None, note: str | None, answers_per_day: float) -> str:

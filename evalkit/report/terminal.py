@@ -30,7 +30,7 @@ def _gate(summary: Summary) -> list[str]:
     """The gate's verdict, with the rules that other variants than the leading one did not pass."""
     if not summary.gate:
         return []
-    checks = [check for standing in summary.decision.candidates[1:] for check in standing.checks]
+    checks = [check for standing in summary.decision.others for check in standing.checks]
     reasons = summary.decision.reasons
     checks = [check for check in checks if check.status != "passed" and check.message not in reasons]
     return [summary.gate, *(f"  {check.status:<9}  {check.message}" for check in checks), *summary.decision.notes]

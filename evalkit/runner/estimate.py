@@ -255,12 +255,12 @@ def _recheck_range(plan: Plan, cache: Cache) -> RecheckRange | None:
     can_fall = [case for case in plan.cases if len(plan.variants) > 1 or case["case_id"] in critical]
     parents = score_parents(plan.scorers, [rule.scorer for rule in plan.gate])
     gated = {parents[score] for rule in plan.gate for score in covered_scores(rule, parents)}
-    gated_plan = replace(plan, scorers={name: scorer for name, scorer in plan.scorers.items() if name in gated})
+    scorers = {name: scorer.for_rechecks() for name, scorer in plan.scorers.items() if name in gated}
     priced = can_fall[:: max(len(can_fall) // _CASES_TO_PRICE, 1)]
-    sample = _estimate_units(gated_plan, [Unit(case, 0, "never-cached") for case in priced], cache)
+    sample = _estimate_units(replace(plan, scorers=scorers), [Unit(case, 0, "never-cached") for case in priced], cache)
     if not sample.calls:
         return None
-    pools = any(isinstance(scorer, Instructions) for scorer in gated_plan.scorers.values())
+    pools = any(isinstance(scorer, Instructions) for scorer in scorers.values())
     samples = len(POOLED) if pools else SAMPLES
     calls = samples * sample.calls / len(priced)
     cost = None if sample.cost_usd is None else samples * sample.cost_usd / len(priced)

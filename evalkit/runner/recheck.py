@@ -11,6 +11,7 @@ from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.instruction_checks import losses
 from evalkit.analysis.decision.rechecks import (
+    CRASHED,
     FIRST_LOOK,
     POOLED,
     SAMPLES,
@@ -21,6 +22,7 @@ from evalkit.analysis.decision.rechecks import (
     Suspect,
 )
 from evalkit.analysis.decision.silence import silent_cases
+from evalkit.analysis.decision.soundness import unanswered_pairs
 from evalkit.analysis.instructions import instruction_scorers
 from evalkit.core.answer import Answer
 from evalkit.core.errors import Failure
@@ -29,7 +31,6 @@ from evalkit.data.storage import RunData
 from evalkit.runner.plan import Plan
 from evalkit.runner.session import Session
 from evalkit.runner.units import Unit
-from evalkit.scorers.instructions import Instructions
 from evalkit.variants.variation import can_vary
 
 _Reader = Callable[[pd.DataFrame], pd.DataFrame]
@@ -46,6 +47,9 @@ def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
                 sampler.settle_instructions(gated, scorer, variant)
         for scorer, silent in silent_cases(gated, variant):
             sampler.settle_cases(silent.gated(), scorer, variant, silent.scored)
+        unanswered = gated.unanswered(sampler.baseline, variant)
+        sampler.retry(unanswered[unanswered["kind"] == CRASHED], [sampler.baseline])
+        sampler.retry(unanswered_pairs(gated, variant), [sampler.baseline, variant])
     table = sampler.table()
     for pending in table["error"][storage.error_kinds(table["error"]) == "batch_pending"][:1]:
         data.info.status = "waiting"
@@ -102,9 +106,17 @@ class _Sampler:
             if all(self.rows[case_id, variant, repeat, scorer].get("error") for case_id, repeat in due):
                 return  # Further calls would fail too.
 
+    def retry(self, failed: pd.DataFrame, sides: list[str]) -> None:
+        """Ask again until each of these `failed` scores of the last side comes. That tells a crash from chance."""
+        for scorer, case_ids in failed.drop_duplicates("case_id").groupby("scorer")["case_id"]:
+            plan, due = self._plan_of(sides, self.scales[str(scorer)].scorer), list(case_ids)
+            for repeat in UNVARIED:
+                if due:
+                    self._sample(plan, [Unit(self.cases[case_id], repeat, f"recheck-{repeat}") for case_id in due])
+                due = [case_id for case_id in due if self.rows[case_id, sides[-1], repeat, scorer].get("error")]
+
     def _plan_of(self, sides: Sequence[str], scorer: str) -> Plan:
-        judge = self.plan.scorers[scorer]
-        scorers = {scorer: judge.for_rechecks() if isinstance(judge, Instructions) else judge}
+        scorers = {scorer: self.plan.scorers[scorer].for_rechecks()}
         variants = {name: self.plan.variants[name] for name in sides}
         return replace(self.plan, variants=variants, scorers=scorers, used_columns=self.plan.variables)
 

@@ -77,6 +77,10 @@ class Cascade(JointScorer):
     def columns_read(self) -> list[str]:
         return [*super().columns_read(), *(self.route or ())]
 
+    def for_rechecks(self) -> Self:
+        """The strong judge has the last word on a break. An empty route matches every case."""
+        return self.model_copy(update={"route": {}})
+
     def _routed(self, case: Case) -> bool:
         return self.route is not None and matches(case, self.route)
 

@@ -121,6 +121,10 @@ class Scorer(Extension):
         """A copy with names, files and models looked up. Only a bound scorer is ever run."""
         return scope.bind(self)
 
+    def for_rechecks(self) -> Self:
+        """The scorer that judges the gate's fresh samples."""
+        return self
+
     def own_code(self) -> Callable[..., Any] | None:
         """The user's code that gives the scores. None for a built-in."""
         return None if is_built_in(self.score) else self.score

@@ -76,3 +76,23 @@ def test_cases_that_go_together_prove_less_of_the_cheap_judge(server, cluster, d
     scorers = {"quality": {"type": "cascade", "cheap": "cheap", "strong": "strong", "audit": 1}}
     run = suite(cases=cases, models=TIERS, variants={"a": {"column": "a"}}, scorers=scorers, cluster=cluster).run()
     assert run.cascades[["audited", "fitness"]].values.tolist() == [[audited, fitness]]
+
+
+def test_the_strong_judge_rechecks_a_break_and_the_estimate_allows_for_it(server):
+    def respond(call):
+        answer = call.block("answer")
+        if answer is None:
+            is_ruined = call.system.startswith("two") and call.user == "question 3"
+            return f"{'BAD' if is_ruined else 'fine'} {call.system}"
+        if call.model == "strong":
+            return verdict(0 if "BAD" in answer else 9)
+        return verdict(5 if answer == "BAD two" else 8)  # The cheap judge has doubts only the first time.
+
+    server.respond = respond
+    models = TIERS | {"bot": TIERS["cheap"] | {"model": "bot"}}
+    scorers = {"quality": {"type": "cascade", "cheap": "cheap", "strong": "strong", "audit": 0}}
+    tiered = suite(20, models=models, scorers=scorers, gate=True)
+    strong = suite(20, models=models, scorers={"quality": {"type": "judge", "model": "strong"}}, gate=True)
+    assert tiered.estimate().rechecks == strong.estimate().rechecks
+    run = tiered.run()
+    assert (run.exit_code, run.decision.sentence) == (1, "Hold v2: it broke 1 case on quality (c3).")

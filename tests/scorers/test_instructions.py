@@ -338,9 +338,21 @@ def test_a_rewording_that_turns_an_instruction_round_is_in_the_sentence(server):
         return followed({n: rule == call.block("answer") for n, rule in rules}) if rules else call.system
 
     server.respond = respond
-    decision = edit("Always promise a date.", old="Never promise a date.", count=6).run().decision
-    assert decision.exit_code == 0
-    assert "no longer follows the removed 'Never promise a date' (6 of 6 cases, now 0)" in decision.sentence
+    run = edit("Always promise a date.", old="Never promise a date.", count=6).run()
+    assert run.decision.exit_code == 0
+    assert "no longer follows the removed 'Never promise a date' (6 of 6 cases, now 0)" in run.decision.sentence
+    assert card(run)["v2", "Never promise a date."] == ("removed", 6, 0)
+    assert card(run)["v2", "Always promise a date."] == ("added", 6, 6)
+    assert "| Never promise a date. | removed | 6 of 6 | 0 of 6 | fell |" in run.comment()
+
+
+@pytest.mark.parametrize("prompt", ["", "TODO"])
+def test_an_edit_that_keeps_no_instruction_needs_another_scorer_to_pass(server, prompt):
+    airline(server)
+    run = edit(prompt).run()
+    assert (run.exit_code, run.decision.advice) == (2, "unsure")
+    assert "so nothing was tested" in run.decision.sentence
+    assert edit(prompt, scorers=FOLLOWS | {"brief": {"type": "length", "max": 99}}).run().exit_code == 0
 
 
 def test_a_broken_instruction_is_not_acceptable_and_fails_a_critical_case_only_where_a_rule_asks(server):

@@ -1,6 +1,7 @@
 """The judge that picks between two answers."""
 
 import json
+from collections import Counter
 
 import pandas as pd
 import pytest
@@ -24,7 +25,9 @@ def fair(call):
 
 def duels(pairs, **changes):
     cases = [{"case_id": f"c{n}", "input": f"q{n}", "old": old, "new": new} for n, (old, new) in enumerate(pairs)]
-    return suite(cases=cases, variants={"v1": {"column": "old"}, "v2": {"column": "new"}}, scorers=DUEL, **changes)
+    return suite(
+        cases=cases, variants={"v1": {"column": "old"}, "v2": {"column": "new"}}, **{"scorers": DUEL} | changes
+    )
 
 
 def of(run, variant):
@@ -143,3 +146,42 @@ def test_wins_do_not_hide_answers_that_became_empty(server, old, gate, decided):
     server.respond = fair
     run = duels([(old, "")] * 8 + [("fine", "GOOD")] * 32 + [("fine", "fine")] * 20, gate=gate).run()
     assert (run.exit_code, run.decision.advice) == decided
+
+
+def test_a_rule_for_some_cases_does_not_let_wins_hide_empty_answers_to_the_others(server):
+    server.respond = fair
+    narrow = {"polite": {"type": "regex", "pattern": "idiot", "negate": True, "when": {"input": ["q38", "q39"]}}}
+    run = duels([("fine", "")] * 8 + [("fine", "GOOD")] * 32, scorers=DUEL | narrow, gate=True).run()
+    assert run.exit_code == 2
+    assert "of its answers are empty or blocked" in run.decision.sentence
+
+
+def crashing(text, cases=0, times=99):
+    """A function that raises, so many times each, on the first `cases`."""
+    calls = Counter()
+
+    async def answer(case):
+        calls[case["case_id"]] += 1
+        if int(case["case_id"][1:]) < cases and calls[case["case_id"]] <= times:
+            raise KeyError("plan")
+        return text
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("times", "gate", "exit_code"),
+    [(99, True, 2), (2, True, 0), (99, {"accept": {"c0": "Known.", "c1": "Known."}}, 0), (99, {"max_breaks": 2}, 0)],
+)
+def test_wins_do_not_hide_a_crash_that_holds_on_rechecks(server, times, gate, exit_code):
+    server.respond = fair
+    run = suite(30, variants={"v1": crashing("fine"), "v2": crashing("GOOD", 2, times)}, scorers=DUEL, gate=gate).run()
+    assert run.exit_code == exit_code
+    assert ("it has no answer to 2 cases that v1 answered" in run.decision.sentence) == (exit_code == 2)
+
+
+@pytest.mark.parametrize(("times", "exit_code"), [(99, 0), (1, 2)])
+def test_a_fix_for_the_baselines_crash_passes_a_pairwise_gate(server, times, exit_code):
+    server.respond = fair
+    run = suite(30, variants={"v1": crashing("a", 10, times), "v2": crashing("b")}, scorers=DUEL, gate=True).run()
+    assert run.exit_code == exit_code

@@ -42,13 +42,20 @@ class Decision:
 
     @property
     def leader(self) -> Standing:
-        """The variant that the opening sentence is about."""
+        """The variant that the opening sentence is about: the best, unless it is no gain and another fails a gate."""
+        if self.is_gate and self.advice == "no_harm_found":
+            return min(self.candidates, key=lambda standing: WORST_FIRST.index(worst_status(standing.checks)))
         return self.candidates[0]
 
     @property
+    def others(self) -> list[Standing]:
+        leader = self.leader
+        return [standing for standing in self.candidates if standing is not leader]
+
+    @property
     def advice(self) -> Advice:
-        """`ship`, `no_harm_found`, `hold` or `unsure`."""
-        return self.leader.advice
+        """`ship`, `no_harm_found`, `hold` or `unsure`, for the best variant."""
+        return self.candidates[0].advice
 
     @property
     def pick(self) -> str | None:
@@ -91,12 +98,14 @@ class Decision:
     @property
     def evidence(self) -> str:
         """What follows the sentence's colon. Another variant that keeps the gate from passing stands here too."""
-        clauses, others = [wording.evidence(self.leader)], self.candidates[1:]
+        clauses, others = [wording.evidence(self.leader)], self.others
         if held := [each.variant for each in others if each.advice == "hold"]:
-            clauses.append(f"hold {some(held, 3)}{' too' if self.advice == 'hold' else ''}")
+            clauses.append(f"hold {some(held, 3)}{' too' if self.leader.advice == 'hold' else ''}")
         undecided = [each.variant for each in others if each.advice == "unsure" and each.undecided]
-        if undecided and self.advice != "unsure":
+        if undecided and self.leader.advice != "unsure":
             clauses.append(f"not sure about {some(undecided, 3)}")
+        if self.leader.advice != self.advice:
+            clauses.append(f"no harm found in {self.candidates[0].variant}")
         return "; ".join(clauses)
 
     @property
@@ -105,7 +114,7 @@ class Decision:
         return list(dict.fromkeys(self._reasons()))
 
     def _reasons(self) -> Iterator[str]:
-        leader, *others = self.candidates
+        leader, others = self.leader, self.others
         yield from wording.findings(leader, self.headline)
         for standing in (leader, *(each for each in self.standings if each.is_baseline)):
             yield from wording.failed_answers(standing)
@@ -126,7 +135,7 @@ class Decision:
     @property
     def could_miss(self) -> str:
         """What harm these cases could have missed. Empty unless the advice is `ship` or `no_harm_found`."""
-        return wording.could_miss(self.leader)
+        return wording.could_miss(self.candidates[0])
 
     @property
     def variants(self) -> pd.DataFrame:

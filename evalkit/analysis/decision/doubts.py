@@ -29,7 +29,7 @@ def doubts(gated: GatedRun, standing: Standing) -> Iterator[Check]:
         return
     ungated = [scorer for scorer in paired.scales if scorer not in gated.scorers]
     yield from soundness.lopsided_failures(gated, variant, paired.baseline, ungated)
-    yield from soundness.lopsided_failures(gated, paired.baseline, variant, list(paired.scales))
+    yield from soundness.lopsided_failures(gated, paired.baseline, variant, list(paired.scales), gated.baseline_crashes)
     yield from _unsound_gains(gated, standing)
     yield from _gains_at_a_price(paired, standing)
     yield from _blind_judges(paired, standing)

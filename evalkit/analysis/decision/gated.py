@@ -8,7 +8,16 @@ from functools import cached_property
 import pandas as pd
 
 from evalkit.analysis.compare import Paired, missing
-from evalkit.analysis.decision.rechecks import RETIRED, ROUNDING, Rechecked, RecheckSamples, Suspect, fell_far
+from evalkit.analysis.decision.rechecks import (
+    CRASHED,
+    RETIRED,
+    ROUNDING,
+    SAMPLES,
+    Rechecked,
+    RecheckSamples,
+    Suspect,
+    fell_far,
+)
 from evalkit.analysis.decision.rules import Gate, breaks_allowed, covered_scores, critical_ids, margin_of
 from evalkit.analysis.judges import kind
 from evalkit.analysis.slices import cases_in, is_slice
@@ -58,9 +67,38 @@ class GatedRun:
         rows = self.missing
         return rows[(rows["scorer"] == self.paired.score_behind(name)) & rows["variant"].isin(variants)]
 
+    def unanswered(self, side: str, other: str) -> pd.DataFrame:
+        """The gated scores that are missing because `side` could not answer a case that `other` answered."""
+        outputs = self.paired.data["outputs"]
+        rows = self.missing[(self.missing["status"] == "error") & (self.missing["variant"] == side)]
+        answers = outputs[outputs["case_id"].isin(rows["case_id"]) & outputs["error"].isna()]
+        here, there = (set(answers["case_id"][answers["variant"] == name]) for name in (side, other))
+        return rows[rows["case_id"].isin(there - here) & rows["scorer"].isin(self.scorers)]
+
+    @cached_property
+    def baseline_crashes(self) -> set[str]:
+        """The cases on which the baseline's own code raised in every recheck, so that no run will fill them in."""
+        rows = missing(self.paired.data["rechecks"])
+        rows = rows[(rows["variant"] == self.paired.baseline) & (rows["kind"] == CRASHED)]
+        samples = rows.groupby("case_id")["repeat"].nunique()
+        unanswered = pd.concat([self.unanswered(self.paired.baseline, variant) for variant in self.variants])
+        return set(samples.index[samples >= SAMPLES]) & set(unanswered["case_id"])
+
+    def only_in_pairs(self, variant: str) -> set[str]:
+        """The cases, less the accepted ones, that a gated pairwise score covers and no gated score that can break."""
+        if not self.paired.variants or all(map(self.can_break, self.scorers)):
+            return set()
+        rows = pd.concat([self.paired.score_rows(scorer, variant) for scorer in self.scorers])
+        rows = rows[rows["status"] != "not_applicable"]
+        can_break = rows["case_id"][rows["scorer"].map(self.can_break).astype(bool)]
+        return set(rows["case_id"]).difference(can_break, *map(self.accepted, self.scorers))
+
     @cached_property
     def at_worst(self) -> Paired:
-        """The run with the variants' missing scores at the bottom of the scale, and the baseline's at the top."""
+        """The run with the variants' missing scores at the bottom of the scale, and the baseline's at the top.
+
+        Where the baseline always crashes it gets the pass mark, so that only a poor answer there can count as a loss.
+        """
         return self._filled(favour_variants=False)
 
     @cached_property
@@ -74,10 +112,13 @@ class GatedRun:
         low = scores["scorer"].map({name: scale.low for name, scale in scales.items()})
         high = scores["scorer"].map({name: scale.high for name, scale in scales.items()})
         is_baseline = ~scores["variant"].isin(self.variants)
-        fill = high.mask(is_baseline, low) if favour_variants else low.mask(is_baseline, high)
-        # On a pairwise score the baseline ties with itself, whatever went wrong.
+        pass_mark = scores["scorer"].map({name: scale.pass_at for name, scale in scales.items()})
+        crashed = scores["case_id"].isin(self.baseline_crashes)
+        baseline_best = high.mask(crashed, pass_mark)
+        fill = high.mask(is_baseline, low) if favour_variants else low.mask(is_baseline, baseline_best)
+        # On a pairwise score the baseline ties with itself, whatever went wrong. Its crash counts as a tie too.
         fixed_score = scores["scorer"].map({name: scale.baseline_score for name, scale in scales.items()})
-        fill = fill.mask(is_baseline & fixed_score.notna(), fixed_score.astype(float))
+        fill = fill.mask((is_baseline | crashed) & fixed_score.notna(), fixed_score.astype(float))
         filled = scores.assign(score=scores["score"].mask(scores.index.isin(self.missing.index), fill))
         data = replace(self.paired.data, tables=self.paired.data.tables | {"scores": filled})
         return Paired(data, self.paired.baseline, self.paired.variants)

@@ -15,7 +15,14 @@ from evalkit.analysis.decision.check import MOST_NAMED, Check, count_errors
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.rechecks import POOLED, RETIRED
 from evalkit.analysis.decision.soundness import FEWEST_CASES
-from evalkit.analysis.instructions import Tally, count_followed, instruction_scorers, scorecard, stored_verdicts
+from evalkit.analysis.instructions import (
+    Tally,
+    as_reported,
+    count_followed,
+    instruction_scorers,
+    scorecard,
+    stored_verdicts,
+)
 from evalkit.analysis.stats.intervals import ALPHA
 from evalkit.core.frames import records
 from evalkit.core.instructions import NEW_SENTENCES
@@ -26,7 +33,6 @@ from evalkit.core.text import digest, plural, shorten, some
 LOOKS = {1: 0.5, 2: 0.4, 5: 0.15, len(POOLED): 0.0}
 _MOST_CASES = 20  # That are rechecked for one instruction. A wider loss shows in the run itself.
 _SHARE_OF_ALPHA = 4  # Each of the two ways may block a quarter of 5% of harmless edits.
-_STOPPED = 0.25  # Answers stopped following a removed instruction if it fell in this share of its cases.
 _LONGEST_QUOTE = 160
 _HOW_TO_RECHECK = "To recheck that, run all the cases with `gate: true`"
 
@@ -123,12 +129,22 @@ def instruction_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
         tallies = scorecard(paired, scorer, variant)
         if scorer in gated.scorers and any(tally.is_gated and tally.pairs for tally in tallies):
             yield _kept(gated, scorer, variant, tallies)
+        elif scorer in gated.scorers and paired.test(scorer, variant).n and not _is_tested(gated, variant):
+            clause = f"it keeps none of the instructions that {scorer} could check, so nothing was tested"
+            message = f"Nothing tests {variant}. Add a judge to the gate, or give {scorer} its own `instructions`."
+            yield Check("scored", variant, scorer, "undecided", message, clause=clause)
         if added := [tally for tally in tallies if tally.instruction.status == "added" and tally.judged]:
             yield _added(scorer, variant, added)
-        removed = [tally for tally in tallies if tally.instruction.status == "removed" and tally.judged]
-        removed += [each.as_removed for each in tallies if _has_stopped(each.as_removed) and not _has_stopped(each)]
-        if removed:
+        if removed := [each for each in as_reported(tallies) if each.instruction.status == "removed" and each.judged]:
             yield _removed(scorer, variant, removed)
+
+
+def _is_tested(gated: GatedRun, variant: str) -> bool:
+    """Whether any gated score could show harm. One of instructions cannot, unless the edit kept one that applies."""
+    paired, checklists = gated.paired, instruction_scorers(gated.paired.data)
+    tallies = [tally for name in checklists if name in gated.scorers for tally in scorecard(paired, name, variant)]
+    is_scored = any(paired.test(scorer, variant).n for scorer in gated.scorers if scorer not in checklists)
+    return is_scored or any(tally.is_gated and tally.is_reached for tally in tallies)
 
 
 def _quoted(tally: Tally) -> str:
@@ -199,20 +215,16 @@ def _added(scorer: str, variant: str, tallies: list[Tally]) -> Check:
     return Check("added", variant, scorer, "passed", message, clause=clause)
 
 
-def _has_stopped(tally: Tally) -> bool:
-    return len(tally.fell) - len(tally.rose) >= max(_STOPPED * len(tally.pairs), 1)
-
-
 def _removed(scorer: str, variant: str, tallies: list[Tally]) -> Check:
     def fate(tally: Tally) -> str:
         if not (tally.pairs and tally.after):
             return f"{_quoted(tally)} is untested, as it applied to none of its answers"
-        outcome = "is no longer followed" if _has_stopped(tally) else "is followed about as before"
+        outcome = "is no longer followed" if tally.has_stopped else "is followed about as before"
         return f"{_quoted(tally)} {outcome} ({tally.from_to})"
 
     tallies = sorted(tallies, key=lambda tally: len(tally.rose) - len(tally.fell))
     message = f"Removed by {variant}: {_listed([fate(tally) for tally in tallies])}."
-    stopped = [tally for tally in tallies if _has_stopped(tally)]
+    stopped = [tally for tally in tallies if tally.has_stopped]
     clause = f"it no longer follows the removed {_named(stopped, 2)}" if stopped else ""
     return Check("removed", variant, scorer, "passed", message, clause=clause)
 

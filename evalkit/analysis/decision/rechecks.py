@@ -20,6 +20,7 @@ UNVARIED, VARIED = range(SAMPLES), range(SAMPLES, 2 * SAMPLES)
 POOLED = range(2 * SAMPLES, 4 * SAMPLES)  # Under variations too, to be pooled over the cases of an instruction.
 ROUNDING = 1e-9
 RETIRED = "model_not_found"  # On the baseline, this kind of error is for good: its provider has dropped the model.
+CRASHED = "function_error"  # The user's own code raised.
 State = Literal["confirmed", "cleared", "open", "accepted"]
 
 

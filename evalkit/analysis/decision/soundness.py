@@ -79,17 +79,30 @@ def cut_off_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
 
 
 def outvoted_failures(gated: GatedRun, variant: str) -> Iterator[Check]:
-    """A lost pair is never a break. So with pairwise scores alone, wins could hide answers that are now empty."""
+    """A lost pair is never a break. So where pairwise scores stand alone, wins could hide answers that now fail."""
     paired, outputs = gated.paired, gated.paired.data["outputs"]
-    if not paired.variants or {paired.compared[name].unit for name in gated.scorers} != {"pair"}:
+    if not (case_ids := gated.only_in_pairs(variant)):
         return
-    accepted = [case_id for scorer in gated.scorers for case_id in gated.accepted(scorer)]
-    answers = outputs[outputs["error"].isna() & ~outputs["case_id"].isin(accepted)]
+    answers = outputs[outputs["error"].isna() & outputs["case_id"].isin(case_ids)]
     if rise := _proven_rise(paired, variant, answers, answers["failure"].notna()):
         before, after = rise
         clause = f"{after:.0%} of its answers are empty or blocked, and {before:.0%} of those of {paired.baseline}"
         message = f"Read the failed answers of {variant}, and `accept` them if they are right: {clause}."
         yield Check("failures", variant, "", "undecided", message, clause=clause)
+    rechecks = paired.data["rechecks"]
+    answered = rechecks["case_id"][(rechecks["variant"] == variant) & rechecks["error"].isna()]
+    rows = unanswered_pairs(gated, variant).drop_duplicates("case_id").loc[lambda rows: ~rows["case_id"].isin(answered)]
+    if len(rows) > min(map(gated.breaks_allowed, gated.scorers)):
+        cases = tuple(rows["case_id"])
+        clause = f"it has no answer to {plural(len(cases), 'case')} that {paired.baseline} answered"
+        message = f"Fix {variant}, or `accept` the cases: {clause} ({count_errors(rows['error'])}): {some(cases)}."
+        yield Check("failures", variant, "", "undecided", message, cases, clause=clause)
+
+
+def unanswered_pairs(gated: GatedRun, variant: str) -> pd.DataFrame:
+    """The scores that are missing because the variant gave no answer, where no rule about breaks sees to that."""
+    rows = gated.unanswered(variant, gated.paired.baseline)
+    return rows[rows["case_id"].isin(gated.only_in_pairs(variant))]
 
 
 def _proven_rise(paired: Paired, variant: str, answers: pd.DataFrame, has_fault: "pd.Series[bool]") -> list[float]:
@@ -133,7 +146,8 @@ def flat_headline(gated: GatedRun, variant: str) -> Iterator[Check]:
         clause = f"the judge of {scorer} gave every answer {given}, so it may not notice a change"
         message = f"Read a few answers, as {clause}."
         status: Status = "undecided" if is_lowest else "passed"
-        yield Check("judge", variant, scorer, status, message, clause=clause, advisory=is_lowest)
+        is_advisory = is_lowest and scorer not in gated.scorers
+        yield Check("judge", variant, scorer, status, message, clause=clause, advisory=is_advisory)
 
 
 def unfit_judges(gated: GatedRun, variant: str) -> Iterator[Check]:

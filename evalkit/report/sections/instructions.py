@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from evalkit.analysis.compare import Paired
 from evalkit.analysis.decision.decide import decision_of
-from evalkit.analysis.instructions import Tally, Verdict, count_followed, instruction_scorers, scorecard
+from evalkit.analysis.instructions import Tally, Verdict, as_reported, count_followed, instruction_scorers, scorecard
 from evalkit.report.markdown_blocks import fold_out, table
 from evalkit.report.sections.parts import Section, cases_link, fill
 
@@ -44,7 +44,7 @@ def _cards(paired: Paired) -> list[_Card]:
 
 def _card(paired: Paired, scorer: str, variant: str, lost: set[str]) -> _Card:
     rows = []
-    for tally in scorecard(paired, scorer, variant):
+    for tally in as_reported(scorecard(paired, scorer, variant)):
         sides = {paired.baseline: tally.before, variant: tally.after}
         counts = [_count(tally, verdicts, variant=variant, scorer=scorer) for verdicts in sides.values()]
         fell = set(tally.fell)

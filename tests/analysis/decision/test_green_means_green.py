@@ -1,10 +1,11 @@
 """All that a run knows reaches its decision: slices, cut answers, missing scores, unseen cases and cost."""
 
 import json
+from collections import Counter
 
 import pandas as pd
 import pytest
-from test_decision import run_with
+from test_decision import plain, run_with
 
 import evalkit as ek
 
@@ -283,3 +284,42 @@ def test_an_edit_that_changed_nothing_is_called_so():
     same = {"model": "bot", "system": "Be brief."}
     sentence = suite(8, variants={"v1": same, "v2": same}).run().decision.sentence
     assert sentence == "No harm found in v2: it has the same prompt and model as v1, so no edit was tested."
+
+
+@pytest.mark.parametrize(
+    ("crashes", "score", "decided"),
+    [(99, 9, (0, "no_harm_found")), (99, 1, (2, "unsure")), (3, 9, (2, "unsure"))],
+    ids=["fixed", "answered badly", "the baseline's error passes"],
+)
+def test_a_fix_for_cases_on_which_the_baseline_always_crashes_passes(crashes, score, decided):
+    calls = Counter()
+
+    def old(n):
+        calls[n] += 1
+        return None if n >= 22 and calls[n] <= crashes else 9
+
+    run = run_with({"v1": old, "v2": lambda n: score if n >= 22 else 9}, 30, gate=True)
+    assert (run.exit_code, run.decision.advice) == decided
+    assert ek.load(run.folder).decision.sentence == run.decision.sentence
+
+
+@pytest.mark.page
+def test_a_failed_gate_does_not_open_with_a_variant_that_is_no_gain():
+    scores = {"v1": lambda n: 9, "same": lambda n: 9, "bad": lambda n: 2}
+    run = run_with(scores, gate=True)
+    sentence = "Hold bad: it is worse than v1 on quality (0 of 48 acceptable, down from 48); no harm found in same."
+    assert (run.decision.sentence, run.exit_code, run.decision.advice) == (sentence, 1, "no_harm_found")
+    for page in (run.report().read_text("utf-8"), run._repr_html_()):
+        assert sentence in plain(page)
+        assert 'verdict hold"' in page
+    assert sentence in plain(run.report(brief=True).read_text("utf-8"))
+    assert run_with(scores).decision.sentence.startswith("No harm found in same")
+
+
+@pytest.mark.parametrize(("gate", "exit_code"), [(True, 2), ({"scorer": "brief"}, 0)])
+def test_a_judge_that_gives_every_answer_the_lowest_score_cannot_pass_a_gate(server, gate, exit_code):
+    server.respond = lambda call: verdict(0) if call.model == "grader" else call.system
+    scorers = {"quality": {"type": "judge", "model": "grader"}, "brief": {"type": "length", "max": 99}}
+    run = suite(12, scorers=scorers, gate=gate).run()
+    assert (run.exit_code, run.decision.advice) == (exit_code, "unsure")
+    assert "gave every answer 0" in run.decision.sentence
