@@ -86,7 +86,8 @@ def outvoted_failures(gated: GatedRun, variant: str) -> Iterator[Check]:
     answers = outputs[outputs["error"].isna() & outputs["case_id"].isin(case_ids)]
     if rise := _proven_rise(paired, variant, answers, answers["failure"].notna()):
         before, after = rise
-        clause = f"{after:.0%} of its answers are empty or blocked, and {before:.0%} of those of {paired.baseline}"
+        shares = f"{after:.0%} of its answers are empty or blocked, and {before:.0%} of those of {paired.baseline}"
+        clause = f"where only pairs are judged, {shares}"
         message = f"Read the failed answers of {variant}, and `accept` them if they are right: {clause}."
         yield Check("failures", variant, "", "undecided", message, clause=clause)
     rechecks = paired.data["rechecks"]
