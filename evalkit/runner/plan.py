@@ -19,6 +19,8 @@ from evalkit.core.text import fold
 from evalkit.data.attachments import attach_files, files_note
 from evalkit.data.cases import read_dataset
 from evalkit.data.holdout import Holdout, held_out_ids
+from evalkit.data.storage import runs_in
+from evalkit.data.storage.elsewhere import listed_runs
 from evalkit.data.storage.records import GitBaseline, RescoredFrom, TryRecord
 from evalkit.data.storage.run_info import SuiteInfo
 from evalkit.models import Model, Scope
@@ -117,6 +119,14 @@ class Plan:
     @property
     def runs_folder(self) -> Path:
         return self.scope.root / "runs" / (re.sub(r"[^\w.-]+", "-", self.name).strip(".-") or "suite")
+
+    @property
+    def runs_index(self) -> Path:
+        return self.scope.root / ".evalkit" / "runs" / f"{self.runs_folder.name}.jsonl"
+
+    def stored_runs(self) -> list[Path]:
+        """The folders of the suite's runs, wherever they were written."""
+        return [*runs_in(self.runs_folder), *listed_runs(self.runs_index)]
 
     @cached_property
     def variables(self) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from evalkit.data import storage
 from evalkit.data.cases import as_record
 from evalkit.data.storage import RunData, RunInfo
 from evalkit.data.storage.case_files import add_files
+from evalkit.data.storage.elsewhere import list_run
 from evalkit.runner.code_changes import ref_caveats
 from evalkit.runner.estimate import keep_lengths
 from evalkit.runner.git import head_commit
@@ -80,12 +81,12 @@ def run_plan(
             end = Ending("interrupted", "the run was interrupted") if interrupted else Ending("failed", str(error))
             data = collect(plan, units, session, NotRun(end.status, str(end.message)))
             data.info.status, data.info.message = end
-            save(data, out or _new_folder(plan), report=False)
+            _save(plan, data, out or _new_folder(plan), report=False)
             _tell_of_stop(error, str(data.folder), options)
             raise
         if len(calls := session.client.calls) > len(data["calls"]):
             data.tables["calls"] = storage.table("calls", calls)
-        paired = save(data, out or _new_folder(plan))
+        paired = _save(plan, data, out or _new_folder(plan))
         keep_lengths(plan, session.cache, data.info.lengths)
         _tell_of_end(plan, units, data, session)
     return paired
@@ -198,18 +199,22 @@ def _tell_of_end(plan: Plan, units: list[Unit], data: RunData, session: Session)
         notify(f"The run is not finished ({data.info.status}): {data.info.message.rstrip('.')}.")
 
 
-def save(data: RunData, folder: Path, report: bool = True) -> "Paired":
+def _save(plan: Plan, data: RunData, folder: Path, report: bool = True) -> "Paired":
     """Write the run folder, with the pages that are made from its tables."""
-    from evalkit.analysis.calibration.labels import take_over_labels
+    from evalkit.analysis.calibration.inheriting import take_over_labels
     from evalkit.analysis.compare import Paired
     from evalkit.analysis.decision.decide import decision_of
     from evalkit.report.markdown import render_summary
     from evalkit.report.page import render_page
 
-    take_over_labels(data, folder)
+    take_over_labels(data, folder, plan.stored_runs())
     paired = Paired(data)
     pages = {"report.html": render_page(paired), "summary.md": render_summary(paired)} if report else {}
     data.info.advice = {each.variant: each.label for each in decision_of(paired).standings} if report else {}
     storage.write(data, folder, pages)
+    parent = folder.resolve().parent
+    is_beside_its_source = data.info.rescored_from and parent.parent.name == "runs"
+    if parent != plan.runs_folder.resolve() and not (is_beside_its_source or data.info.coverage):
+        list_run(plan.runs_index, folder, data.info.created)
     logger.info("stored the run in %s with status %s", folder, data.info.status)
     return paired

@@ -4,8 +4,6 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,15 +11,14 @@ import pandas as pd
 
 from evalkit.analysis.judges import KEYS, judges
 from evalkit.core.case import is_of_case
-from evalkit.core.errors import EvalkitError, suggest
+from evalkit.core.errors import suggest
 from evalkit.core.frames import records, tuples
 from evalkit.core.scale import Scale
 from evalkit.core.text import digest, fold, nfc, plural
 from evalkit.core.transcript import Step, as_messages, as_script, as_transcript, steps_of
-from evalkit.data import storage
 from evalkit.data.storage import RunData
 from evalkit.data.storage.answers import passages
-from evalkit.data.storage.label_file import LABELS_FILE, Label, read_labels
+from evalkit.data.storage.label_file import Label
 
 _LEAST_LABELLED = 0.9  # If more than a tenth of the drawn answers are skipped, the sample is no longer random.
 
@@ -208,10 +205,12 @@ def match_labels(data: RunData, labels: list[Label]) -> Matched:
             left_out["the answer that was rated is not this run's answer. Label the new one."].append(label)
         else:
             left_out["the run has no such answer."].append(label)
-    notes = []
-    for cause, unmatched in list(left_out.items())[:10]:
-        first = f"{unmatched[0].place}, case '{unmatched[0].case_id}'"
-        notes.append(f"{plural(len(unmatched), 'label')} left out (first at {first}): {cause}")
+    notes, placed = [], {label._replace(variant="", repeat=None) for label in matched}
+    for cause, group in list(left_out.items())[:10]:
+        # A label that went with its answer to a variant of another name is not missed.
+        if unmatched := [label for label in group if label._replace(variant="", repeat=None) not in placed]:
+            first = f"{unmatched[0].place}, case '{unmatched[0].case_id}'"
+            notes.append(f"{plural(len(unmatched), 'label')} left out (first at {first}): {cause}")
     if guessed:
         notes.append(
             f"{plural(guessed, 'label')} went to the first of several different answers to the case. "
@@ -233,20 +232,3 @@ def with_newer(data: RunData, earlier: list[Label], newer: list[Label]) -> tuple
     kept = [label for label in earlier if (subject(label), label.rater) not in renewed]
     scores = {(subject(label), label.score) for label in (*kept, *newer)}
     return [*kept, *newer], [label for label in earlier if (subject(label), label.score) not in scores]
-
-
-def take_over_labels(data: RunData, folder: Path) -> None:
-    """Give a run that is about to be stored the labels in its folder or, with none, the suite's latest labels."""
-    try:
-        data.labels, _ = with_newer(data, data.labels, read_labels(folder))
-    except EvalkitError as error:
-        data.labels_fault = str(error)
-    files = list(folder.parent.glob(f"[!.]*/{LABELS_FILE}")) if folder.parent.parent.name == "runs" else []
-    if data.labels or data.labels_fault or not files:
-        return
-    latest = max(files, key=lambda path: path.stat().st_mtime).parent
-    with suppress(EvalkitError):  # A fault of another run is for that run to report.
-        labels, scales = read_labels(latest), storage.read_info(latest).scales
-        same_scales = all(data.scales.get(name, scale) == scale for name, scale in scales.items())
-        if same_scales and main_judge(data) in scales and match_labels(data, labels).labels:
-            data.labels = labels

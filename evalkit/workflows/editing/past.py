@@ -204,7 +204,7 @@ class EarlierRuns:
     """The earlier runs of a plan's suite, oldest first."""
 
     def __init__(self, plan: Plan) -> None:
-        self.folders = storage.runs_in(plan.runs_folder)
+        self.folders = plan.stored_runs()
         runs, faults = read_runs(self.folders)
         for fault in faults:
             notify(f"Warning: {fault}")

@@ -201,3 +201,48 @@ def test_several_files_and_a_second_calibration_add_to_the_labels():
     assert len(run.calibrate().labels) == 60
     run.calibrate("ana.csv", replace=True)
     assert ek.load("run").exit_code == 0
+
+
+@pytest.mark.parametrize(("first", "second"), [("runs/tuesday", None), (None, "out"), ("../one", "two")])
+def test_labels_follow_their_answers_wherever_the_runs_are_stored(first, second, monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    scored(LEVELS, LEVELS + 1).run(out=first).calibrate(labels(v1=LEVELS, v2=LEVELS - 2))
+    assert scored(LEVELS, LEVELS + 1).run(out=second).decision.sentence.startswith(HOLD)
+
+
+def test_a_folder_that_is_used_again_gets_the_labels_that_were_given_since():
+    shop = scored(LEVELS, LEVELS + 1)
+    shop.run(out="out").calibrate(labels(v1=LEVELS))
+    shop.run().calibrate(labels(v2=LEVELS - 2))
+    assert shop.run(out="out", overwrite=True).decision.sentence.startswith(HOLD)
+
+
+@pytest.mark.parametrize("out", ["out", None])
+def test_labels_follow_their_answers_to_variants_of_other_names(out):
+    scored(LEVELS, LEVELS + 1).run(out=out).calibrate(labels(v1=LEVELS, v2=LEVELS - 2))
+    promoted = scored(LEVELS, LEVELS + 1, variants={"main": COLUMNS["v1"], "v1": COLUMNS["v2"]})
+    for _ in range(2):
+        run = promoted.run(out=out, overwrite=True)
+        assert run.decision.sentence.startswith("Hold v1: people's labels show it to be worse than main")
+        calibration = run.calibrate()
+        assert len(calibration.labels) == 60
+        assert "left out" not in str(calibration.notes)
+    assert scored(LEVELS, LEVELS + 1).run(out=out, overwrite=True).decision.sentence.startswith(HOLD)
+
+
+def test_an_edit_is_not_held_by_the_labels_of_the_answers_that_it_shares_with_another():
+    scored(LEVELS, LEVELS + 0.5).run().calibrate(labels(v1=LEVELS, v2=LEVELS - 2))
+    half_new = LEVELS + np.tile([0.5, 1], 15)
+    run = scored(LEVELS, half_new, variants={"v1": COLUMNS["v1"], "v3": COLUMNS["v2"]}).run()
+    assert run.decision.advice == "ship"
+    assert "People labelled 15 answers of this run before" in run.comment()
+
+
+@pytest.mark.parametrize(("keys", "advice"), [({}, "hold"), ({"rubric": "Is it safe?"}, "ship")])
+def test_labels_follow_a_scorer_that_is_only_renamed_and_are_otherwise_missed_aloud(keys, advice):
+    first = scored(LEVELS, LEVELS + 1, scorers={"quality": ek.Judge(model="grader")}).run()
+    first.calibrate(labels(v1=LEVELS, v2=LEVELS - 2))
+    run = scored(LEVELS, LEVELS + 1, scorers={"helpful": ek.Judge(model="grader", **keys)}).run()
+    assert run.decision.advice == advice
+    assert ("People labelled 60 answers of this run before" in repr(run)) == (advice == "ship")

@@ -1,6 +1,7 @@
 """A try is written where the baseline came from, and an open suite follows its files."""
 
 import runpy
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import evalkit as ek
 
 from helpers import suite
+from server import verdict
 
 SUITE = """\
 # The shop's bot.
@@ -200,3 +202,21 @@ def test_a_string_of_a_python_file_is_written_with_the_settings_and_the_code_sta
     names = runpy.run_path("prompts.py")
     assert (names["ANSWER"], names["OTHER"]) == (PROMPT, "Old.")
     assert [copy.read_text() for copy in promotion.backup.glob("*.py")] == [code % '"Old."']
+
+
+@pytest.mark.parametrize("fate", ["kept", "deleted", "taken"])
+def test_a_hold_that_was_stored_elsewhere_counts_while_its_run_is_there(server, fate):
+    server.respond = lambda call: verdict(9 * (call.block("answer") == "Old.")) if call.block("answer") else call.system
+    opened("  v1: {model: bot, system_file: prompt.md}\n  v2: {model: bot, system: Bad.}")
+    Path("cases.csv").write_text("input\n" + "".join(f"Question {n}\n" for n in range(12)))
+    shop = ek.Suite.from_yaml()
+    assert shop.run(out="out").decision.advice == "hold"
+    if fate == "kept":
+        with pytest.raises(ek.EvalkitError, match="v2 was held"):
+            shop.promote("v2")
+        return
+    shutil.rmtree("out")
+    if fate == "taken":
+        shutil.copytree(".", "other")
+        assert ek.Suite.from_yaml("other/suite.yaml").run(out="out").decision.advice == "hold"
+    assert shop.promote("v2").files == [Path("prompt.md")]
