@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from evalkit.core.errors import EvalkitError
 from evalkit.core.spec import Description
 from evalkit.core.transcript import Message
-from evalkit.data.files import parse_yaml
+from evalkit.data.files import parse_yaml, read_text
 from evalkit.data.messages import standard_role
 
 _FRONT_MATTER = re.compile(r"(?s)\s*---[ \t]*\n(.*?\n)?---[ \t]*(?:\n|\Z)")
@@ -24,7 +24,11 @@ class PromptFile(NamedTuple):
     """`content` is a list of messages, or plain text where the file names no roles."""
 
     content: str | list[Message]
-    left_out: list[str]  # What the file holds that is not sent and that its owner might expect to count.
+    unsent: Description  # What the file holds that is not sent and that its owner might expect to count.
+
+    @property
+    def left_out(self) -> list[str]:
+        return list(self.unsent)
 
     def prompt_keys(self, text_key: str) -> Description:
         """Those of a Prompt's `system`, `messages` and `user` that the file fills. Plain text goes to `text_key`."""
@@ -46,8 +50,14 @@ def parse_prompt_file(text: str, path: Path) -> PromptFile | None:
     return _from_markdown(text, path) if name.endswith(_WITH_FRONT_MATTER) else None
 
 
-def _left_out(keys: dict[Any, Any]) -> list[str]:
-    return [str(key) for key, value in keys.items() if value and key not in _DESCRIPTIVE_KEYS]
+def unsent_settings(path: Path) -> Description:
+    """What the file holds beside its prompt and its cases."""
+    parsed = parse_prompt_file(read_text(path).replace("\r\n", "\n"), path)
+    return {key: value for key, value in parsed.unsent.items() if key != "testData"} if parsed else {}
+
+
+def _left_out(keys: dict[Any, Any]) -> Description:
+    return {str(key): value for key, value in keys.items() if (value or value == 0) and key not in _DESCRIPTIVE_KEYS}
 
 
 def _from_document(text: str, path: Path) -> PromptFile | None:
@@ -84,10 +94,10 @@ def _from_markdown(text: str, path: Path) -> PromptFile | None:
     if not is_declared and not has_settings:
         return None  # Markdown that begins with a horizontal rule.
     body = text[front.end() :] if front else text
-    left_out = _left_out(keys) if isinstance(keys, dict) else []
+    left_out = _left_out(keys) if isinstance(keys, dict) else {}
     if not is_declared:
         return PromptFile(body.lstrip("\n"), left_out)
-    left_out += [f"the loop over {loop[2]}" for loop in _HISTORY_LOOP.finditer(body)]
+    left_out |= {f"the loop over {loop[2]}": loop[0] for loop in _HISTORY_LOOP.finditer(body)}
     opening, *pieces = _ROLE_LINE.split(_HISTORY_LOOP.sub("", body))
     if not pieces:
         return PromptFile(opening.strip(), left_out)

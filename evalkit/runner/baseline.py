@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from evalkit.core.project.modules import loads_by_path
 from evalkit.core.text import notify
 from evalkit.data.cases import read_cases
 from evalkit.data.files import read_text
+from evalkit.data.prompt_files import unsent_settings
 from evalkit.data.python_strings import literal_text, split_name
 from evalkit.data.storage.records import GitBaseline
 from evalkit.models import Scope
@@ -20,13 +22,16 @@ from evalkit.runner import untraced
 from evalkit.runner.git import Commit
 from evalkit.runner.old_gate import list_cases, loosened, with_old_rules
 from evalkit.runner.suite_file import SuiteFile
+from evalkit.scorers.checks import Checks
+from evalkit.scorers.instructions import Instructions
+from evalkit.scorers.judge import RubricJudge
 from evalkit.scorers.scorer import Scorer
 from evalkit.scorers.scoring import bind_scorer
 from evalkit.variants.at_ref import ColumnAtRef, FunctionAtRef, ToolAtRef, load
 from evalkit.variants.checkout import Checkout
 from evalkit.variants.column import Column
 from evalkit.variants.function import Function, VariantReference
-from evalkit.variants.prompt import Prompt
+from evalkit.variants.prompt import Prompt, prompts_in
 from evalkit.variants.same_as import SameAs
 from evalkit.variants.variant import Variant
 
@@ -59,6 +64,19 @@ def _follow(name: str, variants: Mapping[str, Variant]) -> Variant:
             return variant
         name = variant.same_as
     raise EvalkitError("same_as goes round in a circle. One of these variants needs a prompt of its own.")
+
+
+def _pin(suite: SuiteFile) -> SameAs | None:
+    """The suite's baseline, if it comes from a ref."""
+    baseline = _follow(next(iter(suite.variants)), suite.variants)
+    return baseline if isinstance(baseline, SameAs) else None
+
+
+def _is_a_judge(scorer: Scorer) -> bool:
+    """Whether it is told the suite's task."""
+    if isinstance(scorer, Checks):
+        return scorer.model is not None
+    return any(isinstance(part, RubricJudge | Instructions) for part in scorer.walk())
 
 
 def _runs_code(variants: Mapping[str, Variant]) -> bool:
@@ -127,6 +145,22 @@ class SuiteAtRef:
         tools = [untraced.named_tool(tool, ref) for tool in variant.tools]
         return variant.model_copy(update={"tools": ToolAtRef.of(self._checkout, ref, tools)})
 
+    def target_of_changed_ref(self, pin: SameAs | None) -> str | None:
+        """If the branch adds, changes or removes the baseline's `ref`, the variant that it is for."""
+        old_pin = _pin(self.suite)
+        if old_pin and pin and old_pin.ref == pin.ref:
+            return None
+        return next((each.same_as for each in (old_pin, pin) if each and each.same_as in self.suite.variants), None)
+
+    def edited_baseline(self, variants: Mapping[str, Variant]) -> str | None:
+        """If the branch edits the baseline, its name at the ref."""
+        name, baseline = next(iter(variants.items()))
+        if name not in self.suite.variants:
+            name = next(iter(self.suite.variants))
+            if name in variants:  # The old baseline is not renamed. A new one stands in front of it.
+                return None
+        return None if self._variant(name).describe() == baseline.describe() else name
+
     def review(
         self,
         suite: SuiteFile,
@@ -136,8 +170,11 @@ class SuiteAtRef:
     ) -> Review:
         scorer_changes = dict(self._scorer_changes(scorers))
         notes = [*dict.fromkeys(self._notes), *scorer_changes.values()]
-        if suite.task != self.suite.task:
+        notes += dict.fromkeys(self._unsent_changes(variants))
+        edited = [*scorer_changes]
+        if (suite.task or "").split() != (self.suite.task or "").split():
             notes.append("This branch changes the task, which every judge is told.")
+            edited += [name for name, scorer in scorers.items() if name not in edited and _is_a_judge(scorer)]
         old_cases = cases
         if isinstance(self.suite.cases.path, str | Path):
             try:
@@ -158,7 +195,7 @@ class SuiteAtRef:
         if is_same and not _runs_code(variants):
             notes.append(f"The prompt is the same as at {self.commit.ref}, so it is compared with itself.")
         baseline = GitBaseline(ref=self.commit.ref, commit=self.commit.id, changes=notes)
-        return Review(baseline, gate, is_untouched and bool(self._changed_files), [] if is_same else [*scorer_changes])
+        return Review(baseline, gate, is_untouched and bool(self._changed_files), [] if is_same else edited)
 
     @cached_property
     def _changed_files(self) -> set[Path]:
@@ -176,6 +213,18 @@ class SuiteAtRef:
         modules = [module for part in parts if isinstance(part, Function) for module in part.sources.modules]
         knows_modules = not (has_tools or any(map(loads_by_path, modules)))
         return all((file.suffix == ".py" and knows_modules) or file == self._file for file in self._changed_files)
+
+    def _unsent_changes(self, variants: Mapping[str, Variant]) -> Iterator[str]:
+        """An application may take its model from a prompt file's front matter, but a suite never does."""
+        prompts = [prompt for variant in variants.values() for prompt in prompts_in(variant)]
+        for file in [file for prompt in prompts for file in (prompt.system_file, prompt.user_file) if file]:
+            with suppress(EvalkitError):  # The file is on one side only.
+                old, new = self.commit.read(self.root / file, unsent_settings), unsent_settings(self.root / file)
+                if keys := [key for key in old | new if old.get(key) != new.get(key)]:
+                    yield (
+                        f"This branch changes the {' and '.join(keys)} in {file}. That was not tested, as only the "
+                        "file's prompt is sent. To test a model or its settings, change them in the suite too."
+                    )
 
     def _scorer_changes(self, scorers: Mapping[str, Scorer]) -> Iterator[tuple[str, str]]:
         for name, scorer in self.suite.scorers.items():
@@ -213,27 +262,31 @@ def resolve_same_as(suite: SuiteFile, path: Path | None) -> tuple[dict[str, Vari
 
 
 def with_old_baseline(suite: SuiteFile, path: Path | None, variants: Mapping[str, Variant]) -> SuiteFile | None:
-    """For a pull request that edits the baseline's own prompt, the suite with that prompt's old version first.
+    """For a pull request that edits the baseline's own prompt or its `ref`, the suite with the old version first.
 
     A baseline is never gated, so the edit would otherwise go untested, and ruining it would look like a gain.
     """
-    branch = os.environ.get("GITHUB_BASE_REF")
-    (name, baseline), *others = variants.items()
-    if not (branch and path and suite.gate and others and isinstance(baseline, Prompt)):
+    branch, name = os.environ.get("GITHUB_BASE_REF"), next(iter(variants))
+    ref, pin = f"origin/{branch}", _pin(suite)
+    if not (branch and path) or (pin and pin.ref == ref):
         return None
-    ref = f"origin/{branch}"
+    has_own_prompt = not pin and len(variants) > 1 and isinstance(variants[name], Prompt)
     try:
-        Commit(path.parent, ref)
+        base = SuiteAtRef(suite, path, ref)
+        old_name = base.target_of_changed_ref(pin)
+        if old_name is None and has_own_prompt:
+            old_name = base.edited_baseline(variants)
     except EvalkitError as error:
-        notify(f"Warning: an edit to the baseline '{name}' would go untested, as {error}")
+        if suite.gate and has_own_prompt:
+            notify(f"Warning: an edit to the baseline '{name}' would go untested, as {error}")
         return None
-    try:
-        old = SuiteAtRef(suite, path, ref).pinned(name).bound()
-    except EvalkitError:  # The pull request adds this suite or this variant.
+    if old_name is None or not (suite.gate or base.suite.gate):
         return None
-    if old.describe() == baseline.describe():
-        return None
-    return suite.model_copy(update={"variants": {f"old-{name}": SameAs(same_as=name, ref=ref), **suite.variants}})
+    notify(f"Note: this pull request changes the baseline, so it is tested against '{old_name}' at {ref}.")
+    old = SameAs(same_as=old_name, ref=ref)
+    if pin:
+        return suite.model_copy(update={"variants": {**suite.variants, name: old}})
+    return suite.model_copy(update={"variants": {f"old-{old_name}": old, **suite.variants}})
 
 
 def _case_changes(old: Sequence[Case], new: Sequence[Case]) -> Iterator[str]:

@@ -219,7 +219,7 @@ def resolve(suite: SuiteFile, path: Path | None) -> Plan:
     for name, variant in unbound.items():
         with located(f"variants.{name}"):
             variants[name] = variant.bind(scope)
-    if suite_at_ref is None and (guarded := with_old_baseline(suite, path, variants)):
+    if guarded := with_old_baseline(suite, path, variants):
         return resolve(guarded, path)
     scorers = bind_scorers(suite.scorers, scope)
 

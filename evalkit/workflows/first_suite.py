@@ -17,7 +17,7 @@ from evalkit.runner.suite_file import SuiteFile
 from evalkit.workflows.collect.collect import collect
 from evalkit.workflows.coverage.draft import draft as draft_cases
 from evalkit.workflows.coverage.run import Target
-from evalkit.workflows.starter_project import write_project
+from evalkit.workflows.starter_project import BASELINE_PROMPT, write_project
 
 _SUITE = """\
 # Run with `evalkit run`. Set OPENAI_API_KEY, and OPENAI_BASE_URL for another provider, in .env or the environment.
@@ -49,9 +49,9 @@ def write_first_suite(folder: Path, prompt: Path, logs: Sequence[Path], model: s
         bot=to_json(model or "gpt-6-luna"),
         grader=to_json(model or "gpt-6.2-sol"),
     )
-    written = write_project(
-        folder, {"suite.yaml": suite, "cases.csv": "", "prompts/v1.md": text, "prompts/v2.md": text}
-    )
+    files = {"suite.yaml": suite, "cases.csv": "", BASELINE_PROMPT: text, "prompts/v2.md": text}
+    written = write_project(folder, files, original=prompt)
+    notify(f"Note: the suite tests {folder / BASELINE_PROMPT}, a copy of {prompt}. Keep the two the same.")
     CaseFile(folder / "cases.csv").add(cases)
     if missing := sorted(variables(text) - {"input"}):
         notify(f"Warning: the prompt uses {some(missing)}. Add that to {folder / 'cases.csv'}, as a column each.")

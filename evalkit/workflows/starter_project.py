@@ -11,6 +11,19 @@ _STARTER = Path(__file__).parent / "starter"
 _IGNORED = (".env", ".evalkit/", "runs/", "history.html")
 _WORKFLOW = ".github/workflows/evalkit.yml"
 _KEYLESS = '          extras: local\n          key-env: ""\n'
+_COPY_CHECK = """\
+      # The suite tests a copy of your prompt. To test the file itself, name it in the suite and delete this step.
+      - name: Check that the tested prompt is the real one
+        if: ${{{{ !cancelled() }}}}
+        env:
+          REAL: {real}
+          COPY: {copy}
+        run: |
+          diff -u --strip-trailing-cr -- "$COPY" "$REAL" && exit 0
+          echo "::error title=evalkit::$REAL was not tested, as it differs from $COPY. Give both the same text."
+          exit 1
+"""
+BASELINE_PROMPT = "prompts/v1.md"
 
 
 def write_starter(folder: Path, local: bool, classification: bool = False) -> list[Path]:
@@ -23,8 +36,11 @@ def write_starter(folder: Path, local: bool, classification: bool = False) -> li
     return write_project(folder, {name: (_STARTER / path).read_text("utf-8") for name, path in sources.items()}, local)
 
 
-def write_project(folder: Path, files: dict[str, str], local: bool = False) -> list[Path]:
-    """The files, and a workflow. Nothing is overwritten. An existing .gitignore gains the lines that it lacks."""
+def write_project(folder: Path, files: dict[str, str], local: bool = False, original: Path | None = None) -> list[Path]:
+    """The files, and a workflow. Nothing is overwritten. An existing .gitignore gains the lines that it lacks.
+
+    `original` is the user's own file, of which the baseline's prompt is a copy.
+    """
     texts = files | {_WORKFLOW: (_STARTER / "workflow.yml").read_text("utf-8")}
     if taken := [str(folder / name) for name in texts if (folder / name).exists()]:
         raise EvalkitError(f"init would overwrite {', '.join(taken)}. Give it a new folder.")
@@ -36,6 +52,9 @@ def write_project(folder: Path, files: dict[str, str], local: bool = False) -> l
         suite = to_json((here.relative_to(root) / "suite.yaml").as_posix())
         texts[_WORKFLOW] = texts[_WORKFLOW].replace("suite: suite.yaml", f"suite: {suite}")
         notify(f"Note: move {folder / _WORKFLOW} to {root / _WORKFLOW}. GitHub looks only at the repository's root.")
+    if original and original.resolve().is_relative_to(root):
+        real, copy = (path.relative_to(root).as_posix() for path in (original.resolve(), here / BASELINE_PROMPT))
+        texts[_WORKFLOW] += _COPY_CHECK.format(real=to_json(real), copy=to_json(copy))
     written = [write_file(folder / name, text) for name, text in texts.items()]
     ignore = folder / ".gitignore"
     lines = read_text(ignore).splitlines() if ignore.exists() else []

@@ -237,3 +237,59 @@ def test_an_edit_that_also_rewrites_its_scorer_is_not_sure(repository):
     run = load().run()
     assert run.decision.sentence == "Not sure about edit: this branch also changes how it is scored, in quality."
     assert "Not sure about edit" in run.report(redact=True).read_text("utf-8")
+
+
+BOT, OTHER = VARIANTS["edit"], {"model": "bot", "system": "Be kind and warm."}
+
+
+def pinned(ref):
+    return {"main": {"same_as": "edit", "ref": ref}, "edit": BOT}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"variants": {"v1": BOT, "v2": OTHER}}, {"variants": {"prod": BOT, "v2": OTHER}}),
+        ({"variants": pinned("origin/main")}, {"variants": pinned(None)}),
+        ({"variants": pinned("origin/main")}, {"variants": pinned("HEAD")}),
+        ({"variants": pinned("origin/main")}, {"variants": {"edit": BOT}, "gate": False}),
+        ({"variants": {"edit": BOT, "v2": OTHER}}, {"variants": pinned("HEAD")}),
+    ],
+)
+def test_a_pull_request_cannot_pass_by_changing_what_the_baseline_is(repository, server, monkeypatch, before, after):
+    server.respond = lambda call: call.system
+    scorers = {"kind": {"type": "contains", "value": "kind"}}
+    commit({"my evals/suite.yaml": suite_file(scorers=scorers, **before), "my evals/bot.md": "Be kind."})
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
+    monkeypatch.setenv("GITHUB_BASE_REF", "main")
+    commit({"my evals/suite.yaml": suite_file(scorers=scorers, **after)})
+    assert load().run().exit_code == 0
+    commit({"my evals/bot.md": "Be rude."})
+    assert load().run().exit_code == 1
+
+
+def test_a_ref_that_a_pull_request_leaves_alone_is_used(repository, monkeypatch):
+    git("tag", "v1.0")
+    commit({"my evals/suite.yaml": suite_file(variants=pinned("v1.0")), "my evals/bot.md": "Be warm."})
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
+    monkeypatch.setenv("GITHUB_BASE_REF", "main")
+    assert load().preview()["main"][0]["content"] == "Be brief."
+
+
+def test_an_edit_that_also_rewrites_the_task_is_not_sure_if_a_judge_is_told_it(repository):
+    scorers = {"quality": keys()["scorers"]["quality"], "rule": {"type": "contains", "value": "a"}}
+    commit({"my evals/suite.yaml": suite_file(scorers=scorers, task="An agreeable bot.")})
+    assert load().run().decision.advice == "no_harm_found"
+    commit({"my evals/bot.md": "Ramble.\n"})
+    sentence = load().run().decision.sentence
+    assert sentence == "Not sure about edit: this branch also changes how it is scored, in quality."
+
+
+def test_the_comment_says_that_changed_front_matter_was_not_tested(repository):
+    text = "---\ndescription: {}\nmodel: {}\nconfig: {{maxOutputTokens: {}}}\n---\nBe brief.\n"
+    commit({"my evals/bot.md": text.format("A bot", "large", 500)})
+    git("branch", "-f", "main")
+    commit({"my evals/bot.md": text.format("The bot", "large", 500)})
+    assert "This branch" not in load().run().comment()
+    commit({"my evals/bot.md": text.format("The bot", "small", 5)})
+    assert "This branch changes the model and config in bot.md. That was not tested" in load().run().comment()

@@ -1,9 +1,12 @@
 """`evalkit init --from`."""
 
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 import evalkit as ek
 
@@ -60,3 +63,21 @@ def test_without_a_usable_model_the_suite_is_still_written(server, monkeypatch):
 def test_a_bad_log_leaves_nothing_behind():
     assert "absent.jsonl" in cli("init", "--from", "prompt.md", "--logs", "absent.jsonl", exits=2).stderr
     assert not Path("suite.yaml").exists()
+
+
+def test_the_workflow_fails_while_the_real_prompt_differs_from_the_tested_copy():
+    Path(".git").mkdir()
+    assert "a copy of prompt.md" in cli("init", "my evals", "--from", "prompt.md", "--no-draft").stderr
+    step = yaml.safe_load(Path("my evals/.github/workflows/evalkit.yml").read_text())["jobs"]["evaluate"]["steps"][-1]
+
+    def check():
+        return subprocess.run(
+            ["bash", "-ec", step["run"]], env=os.environ | step["env"], capture_output=True, text=True
+        )
+
+    assert check().returncode == 0
+    Path("prompt.md").write_text("Give recipes.\n")
+    assert check().returncode == 1
+    assert "prompt.md was not tested, as it differs from my evals/prompts/v1.md" in check().stdout
+    Path("my evals/prompts/v1.md").write_text("Give recipes.\n")
+    assert check().returncode == 0
