@@ -44,7 +44,10 @@ def trial(server, folder, seed, harmful):
         run={"seed": seed},
     )
     # No report is needed.
-    with patch("evalkit.runner.run.save", lambda data, folder: Paired(data)), contextlib.redirect_stderr(io.StringIO()):
+    with (
+        patch("evalkit.runner.run._save", lambda plan, data, folder: Paired(data)),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
         return suite.run(out=folder / "run", cache=folder / "cache.db")
 
 

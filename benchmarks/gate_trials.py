@@ -55,7 +55,10 @@ def trial(folder, seed, flaky=4, collapsed=0, refunds_change=0, others_change=0)
         gate=True,
     )
     # No report is needed.
-    with patch("evalkit.runner.run.save", lambda data, folder: Paired(data)), contextlib.redirect_stderr(io.StringIO()):
+    with (
+        patch("evalkit.runner.run._save", lambda plan, data, folder: Paired(data)),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
         return suite.run(out=folder / "run", cache=False).decision
 
 

@@ -73,7 +73,7 @@ class World:
             gate=True,
         )
         with (
-            patch("evalkit.runner.run.save", lambda data, folder: Paired(data)),  # No report, and no estimate.
+            patch("evalkit.runner.run._save", lambda plan, data, folder: Paired(data)),  # No report, and no estimate.
             patch("evalkit.runner.session.Session.announce"),
             patch.object(BoundClient, "ask", ask),
             contextlib.redirect_stderr(io.StringIO()),
