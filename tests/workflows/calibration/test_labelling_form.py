@@ -91,9 +91,10 @@ def test_two_tabs_keep_each_others_labels(browser):
         second.goto(first.url)
         for page in (first, second):
             page.click("#lab > summary")
-        for _ in range(3):
+        for place in (2, 3, 4):
             first.click("#lab-scores button[value='8']")
-        second.wait_for_selector("#lab-place:text-is('4 of 10')")
+            for page in (first, second):
+                page.wait_for_selector(f"#lab-place:text-is('{place} of 10')")
         second.click("#lab-scores button[value='2']")
         first.wait_for_selector("#lab-count:text-is('4 labelled')")
         first.reload()
