@@ -1,8 +1,8 @@
 """`same_as`: the variant that it stands for, and how the test itself has changed since that commit."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -77,6 +77,11 @@ def _is_a_judge(scorer: Scorer) -> bool:
     if isinstance(scorer, Checks):
         return scorer.model is not None
     return any(isinstance(part, RubricJudge | Instructions) for part in scorer.walk())
+
+
+def _names(setting: object, model: str) -> bool:
+    """Whether a prompt file's `model`, which may be nested, names that model. Either may begin with its provider."""
+    return model.rpartition("/")[2] in re.split(r"[^\w.:@-]+", str(setting))
 
 
 def _runs_code(variants: Mapping[str, Variant]) -> bool:
@@ -218,13 +223,21 @@ class SuiteAtRef:
         """An application may take its model from a prompt file's front matter, but a suite never does."""
         prompts = [prompt for variant in variants.values() for prompt in prompts_in(variant)]
         for file in [file for prompt in prompts for file in (prompt.system_file, prompt.user_file) if file]:
-            with suppress(EvalkitError):  # The file is on one side only.
+            try:
                 old, new = self.commit.read(self.root / file, unsent_settings), unsent_settings(self.root / file)
-                if keys := [key for key in old | new if old.get(key) != new.get(key)]:
-                    yield (
-                        f"This branch changes the {' and '.join(keys)} in {file}. That was not tested, as only the "
-                        "file's prompt is sent. To test a model or its settings, change them in the suite too."
-                    )
+            except EvalkitError:  # The file is on one side only.
+                continue
+            model, *others = {each.model.model for each in prompts if file in (each.system_file, each.user_file)}
+            if not others and "model" in new and _names(old.get("model"), model) and not _names(new["model"], model):
+                raise EvalkitError(
+                    f"{file} names another model than at {self.commit.ref}, but the suite still tests '{model}'. "
+                    "Only the file's prompt is sent, so change the model in the suite too."
+                )
+            if keys := [key for key in old | new if old.get(key) != new.get(key)]:
+                yield (
+                    f"This branch changes the {' and '.join(keys)} in {file}. That was not tested, as only the "
+                    "file's prompt is sent. To test a model or its settings, change them in the suite too."
+                )
 
     def _scorer_changes(self, scorers: Mapping[str, Scorer]) -> Iterator[tuple[str, str]]:
         for name, scorer in self.suite.scorers.items():

@@ -293,3 +293,19 @@ def test_the_comment_says_that_changed_front_matter_was_not_tested(repository):
     assert "This branch" not in load().run().comment()
     commit({"my evals/bot.md": text.format("The bot", "small", 5)})
     assert "This branch changes the model and config in bot.md. That was not tested" in load().run().comment()
+
+
+@pytest.mark.parametrize("setting", ["{}", "openai/{}", "{{api: chat, configuration: {{name: {}}}}}"])
+def test_a_new_model_in_the_front_matter_must_be_tested(repository, server, setting):
+    def file_with(model):
+        return {"my evals/bot.md": f"---\nmodel: {setting.format(model)}\n---\nBe brief.\n"}
+
+    commit(file_with("bot"))
+    git("branch", "-f", "main")
+    commit(file_with("bot-mini"))
+    with pytest.raises(ek.EvalkitError, match=r"bot\.md names another model than at main, but the suite still tests"):
+        load().run()
+    assert not server.requests
+    commit({"my evals/suite.yaml": suite_file(models=keys()["models"] | {"bot": {"model": "bot-mini"}})})
+    assert load().run().exit_code == 0
+    assert {call.model for call in server.requests} == {"bot", "bot-mini", "grader"}
