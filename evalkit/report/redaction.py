@@ -207,6 +207,8 @@ class _Copier:
                     return to_json({key: self._class(detail.get(key)) for key in ("expected", "predicted")})
                 case "instructions":
                     return to_json({side: [each | {"reason": ""} for each in detail[side]] for side in detail})
+                case "checks":
+                    return to_json({"checks": [_figures(each) | {"type": each["type"]} for each in detail["checks"]]})
                 case "cascade":
                     return to_json(_figures(detail) | {"why": detail.get("why")})
                 case "grounded" | "pairwise":

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from evalkit.analysis.compare import Paired
+from evalkit.analysis.decision.failing_cases import failing_cases
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.instruction_checks import losses
 from evalkit.analysis.decision.rechecks import (
@@ -45,8 +46,10 @@ def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
             sampler.settle_cases(gated, scorer, variant)
             if gated.paired.variants and scorer in instruction_scorers(data):
                 sampler.settle_instructions(gated, scorer, variant)
-        for scorer, silent in silent_cases(gated, variant):
-            sampler.settle_cases(silent.gated(), scorer, variant, silent.scored)
+        readers = [(scorer, cases.scored) for scorer, cases in silent_cases(gated, variant)]
+        readers += [(scorer, cases.scored) for scorer, cases in failing_cases(gated)]
+        for scorer, read in readers:
+            sampler.settle_cases(gated.rescored(read), scorer, variant, read)
         unanswered = gated.unanswered(sampler.baseline, variant)
         sampler.retry(unanswered[unanswered["kind"] == CRASHED], [sampler.baseline])
         sampler.retry(unanswered_pairs(gated, variant), [sampler.baseline, variant])

@@ -107,7 +107,7 @@ def _unchecked_holds(old: RunData, new: RunData) -> dict[str, list[str]]:
     unchecked = {}
     for standing in decision_of(Paired(old)).candidates:
         reasons = [*old.info.unchecked_holds.get(standing.variant, [])]
-        for check in (*standing.failed, *standing.unexcused_silence):
+        for check in (*standing.failed, *standing.hidden_losses):
             is_of_a_scorer = check.scorer and check.rule not in _RULES_OF_A_GATE
             reasons.append(check.scorer.partition(".")[0] if is_of_a_scorer else check.rule)
         if remaining := [reason for reason in dict.fromkeys(reasons) if not _is_run_again(reason, old, new)]:

@@ -10,7 +10,7 @@ Status = Literal["failed", "undecided", "passed"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "undecided", "passed")
 Rule = Literal[
     # About scores.
-    "regression", "margin", "min_mean", "slice", "break", "critical", "all_cases", "labels",
+    "regression", "margin", "min_mean", "slice", "break", "critical", "all_cases", "labels", "checks",
     # About the prompt's instructions: those that the edit kept or reworded, added, and removed.
     "instruction", "added", "removed", "new_facts",
     # About serving.

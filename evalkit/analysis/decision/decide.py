@@ -10,6 +10,7 @@ from evalkit.analysis.decision import silence, soundness
 from evalkit.analysis.decision.check import MOST_NAMED, Check
 from evalkit.analysis.decision.decision import Decision
 from evalkit.analysis.decision.doubts import doubts
+from evalkit.analysis.decision.failing_cases import lost_checks
 from evalkit.analysis.decision.gated import GatedRun
 from evalkit.analysis.decision.instruction_checks import instruction_checks, new_facts
 from evalkit.analysis.decision.label_checks import heed_labels
@@ -26,6 +27,7 @@ RULES: list[Callable[[GatedRun, str], Iterable[Check]]] = [
     score_checks,
     instruction_checks,
     new_facts,
+    lost_checks,
     silence.silenced_answers,
     silence.lost_sources,
     serving_checks,

@@ -1,7 +1,6 @@
 """The harm that a grounded scorer's numbers hide: answers that pass it only because it had nothing to hold them to."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pandas as pd
 
@@ -19,7 +18,7 @@ class SilentCases:
     """The cases in which one side gave a sound answer, and one was silent or only called a tool."""
 
     def __init__(self, gated: GatedRun, scorer: str, variant: str) -> None:
-        self._gated, self._scorer = gated, scorer
+        self._scorer = scorer
         rows = pd.concat([gated.paired.score_rows(scorer, side) for side in (gated.paired.baseline, variant)])
         is_silent = is_of_kind(rows, "silent") | (rows["status"] == "not_applicable")
         self.ids = set(rows["case_id"][is_silent]) & set(rows["case_id"][is_of_kind(rows, "sound")])
@@ -30,14 +29,6 @@ class SilentCases:
         rows = table[(table["scorer"] == self._scorer) & table["status"].isin(["ok", "not_applicable"])]
         passes = is_of_kind(rows, "sound") | ~rows["case_id"].isin(self.ids)
         return pd.concat([table.drop(rows.index), rows.assign(score=passes.astype(float), status="ok")]).sort_index()
-
-    def gated(self) -> GatedRun:
-        """The run under the same rules, `scored` so that a sound answer that falls silent is a break like any other."""
-        paired = self._gated.paired.on_all_cases
-        scores = self.scored(paired.data["scores"]).dropna(subset="score")  # Missing scores have rules of their own.
-        tables = paired.data.tables | {"scores": scores, "rechecks": self.scored(paired.data["rechecks"])}
-        data = replace(paired.data, tables=tables, info=paired.data.info.model_copy(update={"early_stop": None}))
-        return GatedRun(Paired(data, paired.baseline, paired.variants), self._gated.rules)
 
 
 def silent_cases(gated: GatedRun, variant: str) -> Iterator[tuple[str, SilentCases]]:
@@ -50,7 +41,7 @@ def silent_cases(gated: GatedRun, variant: str) -> Iterator[tuple[str, SilentCas
 def silenced_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
     """What would fail the gate if silence scored 0 leaves it undecided, as a refusal may be right."""
     for scorer, silent in silent_cases(gated, variant):
-        view = silent.gated()
+        view = gated.rescored(silent.scored)
         has_gain = gated.paired.on_all_cases.test(scorer, variant).verdict == "better"
         objections = [
             check for check in score_checks(view, variant) if check.scorer == scorer and _objects(check, has_gain)

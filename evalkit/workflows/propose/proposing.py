@@ -178,7 +178,7 @@ class Proposing:
 
 def _does_harm(paired: Paired) -> bool:
     (standing,) = decision_of(paired).candidates
-    return bool(standing.failed or standing.unexcused_silence)
+    return bool(standing.failed or standing.hidden_losses)
 
 
 def _failures(paired: Paired, variant: str) -> list[Pattern]:
