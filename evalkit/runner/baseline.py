@@ -79,7 +79,7 @@ def _is_a_judge(scorer: Scorer) -> bool:
     return any(isinstance(part, RubricJudge | Instructions) for part in scorer.walk())
 
 
-def _names(setting: object, model: str) -> bool:
+def _names_model(setting: object, model: str) -> bool:
     """Whether a prompt file's `model`, which may be nested, names that model. Either may begin with its provider."""
     return model.rpartition("/")[2] in re.split(r"[^\w.:@-]+", str(setting))
 
@@ -228,7 +228,8 @@ class SuiteAtRef:
             except EvalkitError:  # The file is on one side only.
                 continue
             model, *others = {each.model.model for each in prompts if file in (each.system_file, each.user_file)}
-            if not others and "model" in new and _names(old.get("model"), model) and not _names(new["model"], model):
+            is_replaced = _names_model(old.get("model"), model) and not _names_model(new.get("model", model), model)
+            if is_replaced and not others:
                 raise EvalkitError(
                     f"{file} names another model than at {self.commit.ref}, but the suite still tests '{model}'. "
                     "Only the file's prompt is sent, so change the model in the suite too."

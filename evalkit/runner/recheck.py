@@ -46,10 +46,10 @@ def recheck(plan: Plan, data: RunData, session: Session) -> pd.DataFrame:
             sampler.settle_cases(gated, scorer, variant)
             if gated.paired.variants and scorer in instruction_scorers(data):
                 sampler.settle_instructions(gated, scorer, variant)
-        readers = [(scorer, cases.scored) for scorer, cases in silent_cases(gated, variant)]
-        readers += [(scorer, cases.scored) for scorer, cases in failing_cases(gated)]
-        for scorer, read in readers:
-            sampler.settle_cases(gated.rescored(read), scorer, variant, read)
+        for scorer, silent in silent_cases(gated, variant):
+            sampler.settle_cases(silent.gated(), scorer, variant, silent.scored)
+        for scorer, failing in failing_cases(gated):
+            sampler.settle_cases(failing.gated(), scorer, variant, failing.scored)
         unanswered = gated.unanswered(sampler.baseline, variant)
         sampler.retry(unanswered[unanswered["kind"] == CRASHED], [sampler.baseline])
         sampler.retry(unanswered_pairs(gated, variant), [sampler.baseline, variant])

@@ -28,48 +28,55 @@ def _passed(detail: object) -> set[CheckName]:
 
 
 class FailingCases:
-    """The cases that the baseline fails, and the checks that it passes in each of them all the same."""
+    """`to_keep` has the cases that the baseline fails, each with the checks that it does pass there."""
 
     def __init__(self, gated: GatedRun, scorer: str) -> None:
-        self._scorer = scorer
+        self._gated, self._scorer = gated, scorer
         paired = gated.paired.on_all_cases
         rows = paired.score_rows(scorer, paired.baseline).dropna(subset="score")
         rows = rows[rows["case_id"].isin(rows["case_id"][rows["score"] == 0])]
-        self.kept: dict[str, set[CheckName]] = {}
+        in_every_repeat: dict[str, set[CheckName]] = {}
         for case_id, detail in tuples(rows, "case_id", "detail"):
             passed = _passed(detail)
-            self.kept[case_id] = self.kept.get(case_id, passed) & passed
+            in_every_repeat[case_id] = in_every_repeat.get(case_id, passed) & passed
+        self.to_keep = {case_id: checks for case_id, checks in in_every_repeat.items() if checks}
 
     def scored(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Scores or rechecks in which these cases are held to those checks alone. Every other case scores 1."""
+        """Scores or rechecks in which these cases are held to those checks alone."""
         rows = table[(table["scorer"] == self._scorer) & (table["status"] == "ok")]
-        passes = [
-            case_id not in self.kept or self.kept[case_id] <= _passed(detail)
-            for case_id, detail in tuples(rows, "case_id", "detail")
-        ]
-        return pd.concat([table.drop(rows.index), rows.assign(score=list(map(float, passes)))]).sort_index()
+        rows = rows[rows["case_id"].isin(self.to_keep)]
+        scores = [float(self.to_keep[case] <= _passed(detail)) for case, detail in tuples(rows, "case_id", "detail")]
+        return pd.concat([table.drop(rows.index), rows.assign(score=scores)]).sort_index()
+
+    def gated(self) -> GatedRun:
+        """The run `scored` so that a lost check is a break like any other."""
+        data = self._gated.paired.on_all_cases.data
+        return self._gated.with_scores(self.scored(data["scores"]), self.scored(data["rechecks"]))
 
 
 def failing_cases(gated: GatedRun) -> Iterator[tuple[str, FailingCases]]:
-    """By gated `checks` scorer, if any such case has a check to lose."""
+    """For each gated `checks` scorer, its failing cases, if any has a check to lose."""
     for scorer in gated.scorers if gated.paired.variants else []:
-        if kind(gated.paired.data, scorer) == "checks" and any((failing := FailingCases(gated, scorer)).kept.values()):
+        if kind(gated.paired.data, scorer) == "checks" and (failing := FailingCases(gated, scorer)).to_keep:
             yield scorer, failing
 
 
 def lost_checks(gated: GatedRun, variant: str) -> Iterator[Check]:
-    """What would be a break but for the check that already fails leaves the gate undecided."""
+    """The gate is undecided if the variant fails a check that the baseline passed, in a case that both fail."""
     for scorer, failing in failing_cases(gated):
-        view = gated.rescored(failing.scored)
-        breaks = [check for check in case_checks(view, scorer, variant) if check.rule == "break" and check.cases]
-        cases = tuple(sorted(case_id for check in breaks if check.status != "passed" for case_id in check.cases))
+        checks = case_checks(failing.gated(), scorer, variant)
+        breaks = [check for check in checks if check.rule == "break" and check.status != "passed"]
+        broken = {case_id for check in breaks for case_id in check.cases if case_id in failing.to_keep}
         fewer = _proven_to_pass_fewer(gated, scorer, variant)
-        if cases := fewer or cases:
-            clause = f"it loses further checks in {plural(len(cases), 'case')} that {gated.paired.baseline} fails too"
-            cure = "Read those answers, and `accept` them if they are right."
-            message = f"{variant} looks no worse on {scorer}, but {clause}: {some(cases)}. {cure}"
-            not_rechecked = not fewer and all(check.not_rechecked for check in breaks)
-            yield Check("checks", variant, scorer, "undecided", message, cases, not_rechecked, clause)
+        cases = tuple(sorted(broken.union(fewer)))
+        if not cases:
+            continue
+        verb = "loses" if fewer or any(check.status == "failed" for check in breaks) else "may lose"
+        clause = f"it {verb} further checks in {plural(len(cases), 'case')} that {gated.paired.baseline} fails too"
+        cure = "Read those answers, and `accept` them if they are right."
+        message = f"The {scorer} score of {variant} does not show that {clause}: {some(cases)}. {cure}"
+        not_rechecked = not fewer and all(check.not_rechecked for check in breaks)
+        yield Check("checks", variant, scorer, "undecided", message, cases, not_rechecked, clause)
 
 
 def _proven_to_pass_fewer(gated: GatedRun, scorer: str, variant: str) -> tuple[str, ...]:

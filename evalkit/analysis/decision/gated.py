@@ -1,7 +1,7 @@
 """A run together with its gate's rules: what every check starts from."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -123,11 +123,10 @@ class GatedRun:
         data = replace(self.paired.data, tables=self.paired.data.tables | {"scores": filled})
         return Paired(data, self.paired.baseline, self.paired.variants)
 
-    def rescored(self, read: Callable[[pd.DataFrame], pd.DataFrame]) -> "GatedRun":
-        """The run under the same rules, with its scores and rechecks `read` so that a hidden loss becomes a break."""
+    def with_scores(self, scores: pd.DataFrame, rechecks: pd.DataFrame) -> "GatedRun":
+        """All the run's cases under the same rules, but with these tables in place of its own."""
         paired = self.paired.on_all_cases
-        scores = read(paired.data["scores"]).dropna(subset="score")  # Missing scores have rules of their own.
-        tables = paired.data.tables | {"scores": scores, "rechecks": read(paired.data["rechecks"])}
+        tables = paired.data.tables | {"scores": scores, "rechecks": rechecks}
         data = replace(paired.data, tables=tables, info=paired.data.info.model_copy(update={"early_stop": None}))
         return GatedRun(Paired(data, paired.baseline, paired.variants), self.rules)
 

@@ -18,7 +18,7 @@ class SilentCases:
     """The cases in which one side gave a sound answer, and one was silent or only called a tool."""
 
     def __init__(self, gated: GatedRun, scorer: str, variant: str) -> None:
-        self._scorer = scorer
+        self._gated, self._scorer = gated, scorer
         rows = pd.concat([gated.paired.score_rows(scorer, side) for side in (gated.paired.baseline, variant)])
         is_silent = is_of_kind(rows, "silent") | (rows["status"] == "not_applicable")
         self.ids = set(rows["case_id"][is_silent]) & set(rows["case_id"][is_of_kind(rows, "sound")])
@@ -29,6 +29,12 @@ class SilentCases:
         rows = table[(table["scorer"] == self._scorer) & table["status"].isin(["ok", "not_applicable"])]
         passes = is_of_kind(rows, "sound") | ~rows["case_id"].isin(self.ids)
         return pd.concat([table.drop(rows.index), rows.assign(score=passes.astype(float), status="ok")]).sort_index()
+
+    def gated(self) -> GatedRun:
+        """The run `scored` so that a sound answer that falls silent is a break like any other."""
+        data = self._gated.paired.on_all_cases.data
+        scores = self.scored(data["scores"]).dropna(subset="score")  # Missing scores have rules of their own.
+        return self._gated.with_scores(scores, self.scored(data["rechecks"]))
 
 
 def silent_cases(gated: GatedRun, variant: str) -> Iterator[tuple[str, SilentCases]]:
@@ -41,7 +47,7 @@ def silent_cases(gated: GatedRun, variant: str) -> Iterator[tuple[str, SilentCas
 def silenced_answers(gated: GatedRun, variant: str) -> Iterator[Check]:
     """What would fail the gate if silence scored 0 leaves it undecided, as a refusal may be right."""
     for scorer, silent in silent_cases(gated, variant):
-        view = gated.rescored(silent.scored)
+        view = silent.gated()
         has_gain = gated.paired.on_all_cases.test(scorer, variant).verdict == "better"
         objections = [
             check for check in score_checks(view, variant) if check.scorer == scorer and _objects(check, has_gain)

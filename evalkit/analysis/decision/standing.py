@@ -13,7 +13,6 @@ from evalkit.core.scale import Scale
 Advice = Literal["ship", "no_harm_found", "unsure", "hold"]
 SAME_COST = 0.005  # Two costs that differ by less than this share count as the same.
 _OPENINGS = {"ship": "Ship", "no_harm_found": "No harm found in", "hold": "Hold", "unsure": "Not sure about"}
-_HIDDEN_LOSSES = ("silence", "checks")
 _RANKS = ("ship", "no_harm_found", "baseline", "unsure", "hold")
 
 
@@ -105,14 +104,17 @@ class Standing:
     @property
     def hidden_losses(self) -> list[Check]:
         """Losses that no score shows. They hold nothing, but no other feature may take such an edit for a good one."""
-        return [check for check in self.open_questions if check.rule in _HIDDEN_LOSSES]
+        return [check for check in self.open_questions if check.rule in ("silence", "checks")]
 
     def _is_outweighed(self, check: Check) -> bool:
         """With no gate, nothing is rechecked. Breaks that can be chance then pass, if a proven gain fixed more."""
         if check.rule == "not_run":
             return check.not_rechecked and bool(self.gains)
-        if check.rule in _HIDDEN_LOSSES:  # A gain has already counted silence as a loss, and those cases as failed.
+        if check.rule == "silence":  # A gain on a grounded scorer has already counted each as a loss.
             return check.not_rechecked and any(change.scorer == check.scorer for change in self.gains)
+        if check.rule == "checks":  # The score counts none of these cases as broken.
+            gains = [change for change in self.gains if change.scorer == check.scorer]
+            return check.not_rechecked and any(gain.fixed > gain.broke + len(check.cases) for gain in gains)
         outweighing = {change.scorer for change in self.gains if change.may_flip and change.fixed > change.broke}
         return check.not_rechecked and check.rule == "break" and check.scorer in outweighing
 

@@ -76,3 +76,23 @@ def test_a_prompt_that_loses_a_check_is_rechecked_and_named_in_the_comment(serve
     assert "that v1 fails too: c7." in run.comment()
     page = run.report(redact=True).read_text("utf-8")
     assert ("it loses further checks in 1 case" in page, "receipt within" in page) == (True, False)
+
+
+def test_a_crash_in_a_failing_case_is_no_pass():
+    run = run_with(one_case(RUDE), lambda n: RIGHT if n else 1 / n)
+    assert run.exit_code == 2
+    assert run.decision.sentence == "Not sure about v2: it may lose further checks in 1 case that v1 fails too."
+
+
+@pytest.mark.parametrize(("allowed", "exit_code"), [(1, 2), (2, 0)])
+def test_breaks_and_lost_checks_share_max_breaks(allowed, exit_code):
+    run = run_with(one_case(RUDE), lambda n: RIGHT if n > 1 else "Whenever.", gate={"max_breaks": allowed})
+    assert run.exit_code == exit_code
+
+
+@pytest.mark.parametrize(("swapped", "advice"), [(2, "ship"), (15, "unsure")])
+def test_with_no_gate_a_gain_must_fix_more_cases_than_lose_a_check(swapped, advice):
+    def new(n):
+        return RIGHT if n < 10 else "Thank you. Bring the receipt." if n < 10 + swapped else RUDE
+
+    assert run_with(lambda n: RUDE, new, gate=False).decision.advice == advice
